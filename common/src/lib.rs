@@ -1,0 +1,24 @@
+//! What Fermata's runner and state store both need.
+//!
+//! This crate serves the `fermata` executable. The stable interfaces are the gRPC API, the command
+//! line and the config file.
+
+pub mod checkpoint;
+mod error;
+mod host;
+pub mod limits;
+mod store_api;
+mod time;
+
+pub use error::{Error, Reason, Result};
+pub use host::{Host, SystemHost};
+pub use store_api::StoreApi;
+pub use time::{Time, duration_from_proto, duration_to_proto};
+
+/// The actor of the steps that the services take by themselves.
+pub const SYSTEM_ACTOR: &str = "fermata";
+
+/// SHA-256, in lower-case hex.
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+}

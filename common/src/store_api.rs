@@ -1,0 +1,57 @@
+//! What a runner asks of a store. `store.proto` documents each call.
+
+use async_trait::async_trait;
+use fermata_proto as pb;
+use futures::stream::BoxStream;
+
+use crate::Result;
+
+/// The store implements this, and so does the runner's gRPC client. Each call is one attempt:
+/// after a transient error the caller decides whether to repeat it.
+#[async_trait]
+pub trait StoreApi: Send + Sync + 'static {
+    async fn save_checkpoint(&self, request: pb::SaveCheckpointRequest) -> Result<()>;
+
+    async fn load_checkpoint(
+        &self,
+        request: pb::LoadCheckpointRequest,
+    ) -> Result<pb::LoadCheckpointResponse>;
+
+    async fn delete_then_continue(
+        &self,
+        request: pb::DeleteThenContinueRequest,
+    ) -> Result<pb::Accepted>;
+
+    async fn submit_input(&self, request: pb::SubmitInputRequest) -> Result<pb::Accepted>;
+
+    async fn claim_sessions(
+        &self,
+        request: pb::ClaimSessionsRequest,
+    ) -> Result<pb::ClaimSessionsResponse>;
+
+    async fn abandon_run(&self, request: pb::AbandonRunRequest) -> Result<()>;
+
+    /// The link ends when either stream does.
+    async fn link(
+        &self,
+        requests: BoxStream<'static, pb::LinkRequest>,
+    ) -> Result<BoxStream<'static, Result<pb::LinkResponse>>>;
+
+    async fn find_session(
+        &self,
+        request: pb::FindSessionRequest,
+    ) -> Result<pb::FindSessionResponse>;
+
+    async fn find_approvals(
+        &self,
+        request: pb::FindApprovalsRequest,
+    ) -> Result<pb::ListApprovalsResponse>;
+
+    async fn take_notices(
+        &self,
+        request: pb::TakeNoticesRequest,
+    ) -> Result<pb::TakeNoticesResponse>;
+
+    /// The link fell silent or keeps failing. A client with several stores moves to the next.
+    fn fail_over(&self) {}
+}

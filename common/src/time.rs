@@ -1,0 +1,63 @@
+//! Wall-clock time, and its conversions to and from protobuf.
+
+use std::{ops::Add, time::Duration};
+
+use fermata_proto as pb;
+
+/// Milliseconds since the Unix epoch. Arithmetic saturates at the years 1970 and 9999.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(u64);
+
+impl Time {
+    /// The last moment that a protobuf timestamp may hold.
+    const LAST: u64 = 253_402_300_799_999;
+
+    pub fn from_millis(millis: u64) -> Self {
+        Self(millis.min(Self::LAST))
+    }
+
+    pub fn millis(self) -> u64 {
+        self.0
+    }
+
+    /// Zero if `earlier` is not earlier.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self::from_millis(
+            self.0.saturating_add(duration.as_millis().try_into().unwrap_or(u64::MAX)),
+        )
+    }
+}
+
+impl From<Time> for pb::Timestamp {
+    fn from(time: Time) -> Self {
+        Self { seconds: (time.0 / 1000) as i64, nanos: (time.0 % 1000) as i32 * 1_000_000 }
+    }
+}
+
+impl From<pb::Timestamp> for Time {
+    fn from(time: pb::Timestamp) -> Self {
+        let millis =
+            time.seconds.saturating_mul(1000).saturating_add(i64::from(time.nanos) / 1_000_000);
+        Self::from_millis(millis.try_into().unwrap_or(0))
+    }
+}
+
+pub fn duration_to_proto(duration: Duration) -> pb::Duration {
+    pb::Duration {
+        seconds: duration.as_secs().try_into().unwrap_or(i64::MAX),
+        nanos: duration.subsec_nanos() as i32,
+    }
+}
+
+/// A negative duration reads as zero.
+pub fn duration_from_proto(duration: pb::Duration) -> Duration {
+    duration.try_into().unwrap_or_default()
+}

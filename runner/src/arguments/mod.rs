@@ -1,0 +1,1 @@
+//! Reading, repairing and comparing the JSON arguments of tool calls.

@@ -1,0 +1,20 @@
+//! Fermata's runner: the run state machine, its driver, history, models, tools and rules.
+//!
+//! This crate serves the `fermata` executable. The stable interfaces are the gRPC API, the command
+//! line and the config file.
+
+pub mod agent;
+
+pub mod arguments;
+
+pub mod config;
+
+pub mod history;
+
+pub mod model;
+
+pub mod prompt;
+
+pub mod rules;
+
+pub mod tools;

@@ -1,0 +1,62 @@
+//! Streaming clients for model providers, behind one small trait.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fermata_proto as pb;
+
+use crate::prompt::Prompt;
+
+#[async_trait]
+pub trait Model: Send + Sync {
+    /// The provider's name for the model.
+    fn name(&self) -> &str;
+
+    /// Names the API and the model. Provider data goes back only to the source that made it.
+    fn source(&self) -> &str;
+
+    /// Makes one attempt, within the configured deadlines. Retries are the caller's, since they must
+    /// survive a restart.
+    async fn respond(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError>;
+}
+
+/// Gets output as it arrives.
+pub type OnDelta<'a> = &'a (dyn for<'t> Fn(Channel, &'t str) + Send + Sync);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    Text,
+    Reasoning,
+}
+
+/// A whole answer, within `limits::TURN_BYTES` and `limits::CALLS_PER_TURN`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Turn {
+    /// Calls are as the model wrote them: only `tool` (an alias), `raw_arguments` and
+    /// `provider_call_id` are set.
+    pub parts: Vec<pb::Part>,
+    pub usage: pb::Usage,
+    pub stop_reason: pb::StopReason,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    pub kind: Failure,
+    /// Bounded, and free of secrets: it is logged and stored.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// An outage, a rate limit, a stall or a cut stream.
+    Transient { retry_after: Option<Duration> },
+    /// The prompt is too long for the model.
+    ContextOverflow,
+    /// The provider found fault with the request (400 or 422). It may accept the history as text.
+    BadRequest,
+    /// The key is missing, wrong or lacks access.
+    Unauthorized,
+    /// Anything else that will not pass.
+    Permanent,
+}

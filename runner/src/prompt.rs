@@ -1,0 +1,49 @@
+//! What goes to a model, in no provider's format.
+
+use std::sync::Arc;
+
+use fermata_proto as pb;
+use serde_json::value::RawValue;
+
+#[derive(Clone, Debug, Default)]
+pub struct Prompt {
+    /// May be empty.
+    pub system: Arc<str>,
+    /// Begins with a user's message. Two of one kind may follow each other.
+    pub messages: Vec<Arc<Message>>,
+    pub tools: Vec<Arc<ToolSpec>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Message {
+    User {
+        text: String,
+        attachments: Vec<pb::Attachment>,
+    },
+    /// A model's turn with the results of its calls, so that neither can be sent without the other.
+    Turn {
+        /// The `Model::source` that wrote it; empty for imported history.
+        source: String,
+        /// Calls carry real tool names and valid JSON objects.
+        parts: Vec<pb::Part>,
+        /// One for each call in `parts`, in that order.
+        results: Vec<CallResult>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CallResult {
+    pub text: String,
+    pub attachments: Vec<pb::Attachment>,
+    pub is_error: bool,
+}
+
+/// A tool as a model is told of it.
+#[derive(Debug)]
+pub struct ToolSpec {
+    /// A name that every provider accepts.
+    pub alias: String,
+    pub description: String,
+    /// A JSON Schema for an object.
+    pub parameters: Box<RawValue>,
+}

@@ -1,0 +1,83 @@
+//! The tools that an agent can call.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use fermata_proto as pb;
+
+use crate::prompt::ToolSpec;
+
+/// Where an agent's tools come from.
+#[async_trait]
+pub trait ToolSource: Send + Sync {
+    /// The tools as they are now. Fails, saying why, while an MCP server that the agent uses is down
+    /// and has never listed its tools.
+    async fn toolset(&self) -> Result<Arc<Toolset>, String>;
+
+    /// Whether a request's client tool of this name would shadow a configured or built-in tool.
+    fn reserves(&self, name: &str) -> bool;
+}
+
+#[derive(Clone, Default)]
+pub struct Toolset {}
+
+#[derive(Clone)]
+pub struct Tool {
+    /// The real name, which events and people see.
+    pub name: String,
+    /// What rules match: the name or, for a request's client tool, `client.NAME`.
+    pub rule_name: String,
+    pub spec: Arc<ToolSpec>,
+    /// A fingerprint of where calls go, without secrets.
+    pub target_digest: String,
+    pub if_unknown: IfUnknown,
+    pub runs: Runs,
+}
+
+#[derive(Clone)]
+pub enum Runs {
+    Here(Arc<dyn Executor>),
+    AtClient { timeout: Option<Duration> },
+}
+
+/// What to do about a call that was sent and got no reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IfUnknown {
+    /// Tell the model that the outcome is unknown.
+    #[default]
+    Report,
+    /// Send it again with the same idempotency key.
+    Retry,
+    /// Ask a person whether to send it again.
+    Ask,
+}
+
+#[async_trait]
+pub trait Executor: Send + Sync {
+    /// Sends the call at most once, and waits no longer than the tool's timeout. Dropping the future
+    /// abandons the call and ends any process that was started for it.
+    async fn execute(&self, call: &Call) -> Output;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Call {
+    pub tenant: String,
+    pub session_id: String,
+    pub run_id: String,
+    /// Also the idempotency key.
+    pub call_id: String,
+    /// Goes to the tool digit for digit.
+    pub arguments_json: String,
+    /// A JSON object, or empty.
+    pub context_json: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    /// The tool answered, or the call certainly never reached it (`is_error`). The text is within
+    /// `limits::RESULT_BYTES`, and the attachments within `limits::RESULT_ATTACHMENT_BYTES`.
+    Known { text: String, attachments: Vec<pb::Attachment>, is_error: bool },
+    /// It may have reached the tool, and no reply came.
+    Unknown { why: String },
+}
