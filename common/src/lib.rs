@@ -7,11 +7,13 @@ pub mod checkpoint;
 mod error;
 mod host;
 pub mod limits;
+mod principal;
 mod store_api;
 mod time;
 
 pub use error::{Error, Reason, Result};
 pub use host::{Host, SystemHost};
+pub use principal::{DEFAULT_TENANT, Principal, Role};
 pub use store_api::StoreApi;
 pub use time::{Time, duration_from_proto, duration_to_proto};
 
