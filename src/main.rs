@@ -1,1 +1,49 @@
-fn main() {}
+//! The `fermata` executable: both servers, and the commands that talk to them.
+
+mod commands;
+
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A durable agent runner with human approvals.
+#[derive(Parser)]
+#[command(name = "fermata", version)]
+struct Cli {
+    /// How logs on standard error are written. RUST_LOG sets their level.
+    #[arg(
+        long,
+        env = "FERMATA_LOG_FORMAT",
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: LogFormat,
+
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(cli.command.run());
+    // A read of standard input cannot be interrupted, and must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
