@@ -1,8 +1,13 @@
 //! Engines store ordered records and write them atomically. They know nothing of sessions or leases.
 
+mod memory;
+mod page;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
+
+pub use self::memory::MemoryEngine;
 
 /// At most 1 KiB. The first byte names the kind of record and is never zero, which leaves such keys
 /// to an engine's own bookkeeping.
