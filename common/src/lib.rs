@@ -4,12 +4,15 @@
 //! line and the config file.
 
 pub mod checkpoint;
+pub mod client;
 mod error;
 mod host;
 pub mod limits;
 mod principal;
 mod store_api;
+pub mod telemetry;
 mod time;
+pub mod tls;
 
 pub use error::{Error, Reason, Result};
 pub use host::{Host, SystemHost};
