@@ -13,6 +13,7 @@ mod store_api;
 pub mod telemetry;
 mod time;
 pub mod tls;
+pub mod toml_file;
 
 pub use error::{Error, Reason, Result};
 pub use host::{Host, SystemHost};
