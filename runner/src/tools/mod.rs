@@ -1,10 +1,29 @@
 //! The tools that an agent can call.
 
+mod alias;
+mod catalog;
+mod command;
+mod config;
+mod endpoint;
+mod http;
+mod output;
+mod process;
+mod schema;
+mod secrets;
+mod toolset;
+
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use fermata_proto as pb;
 
+use self::schema::Schema;
+pub use self::{
+    alias::alias,
+    catalog::Catalog,
+    config::{McpConfig, ToolConfig},
+    toolset::Toolset,
+};
 use crate::prompt::ToolSpec;
 
 /// Where an agent's tools come from.
@@ -18,9 +37,6 @@ pub trait ToolSource: Send + Sync {
     fn reserves(&self, name: &str) -> bool;
 }
 
-#[derive(Clone, Default)]
-pub struct Toolset {}
-
 #[derive(Clone)]
 pub struct Tool {
     /// The real name, which events and people see.
@@ -32,6 +48,41 @@ pub struct Tool {
     pub target_digest: String,
     pub if_unknown: IfUnknown,
     pub runs: Runs,
+    schema: Arc<Schema>,
+}
+
+impl Tool {
+    /// `parameters_json` is a JSON Schema for an object, or empty for any object.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters_json: impl AsRef<str>,
+        target_digest: impl Into<String>,
+        if_unknown: IfUnknown,
+        runs: Runs,
+    ) -> Result<Self, String> {
+        let name = name.into();
+        let (schema, parameters) = Schema::compile(parameters_json.as_ref())?;
+        let alias = alias(&name).into_owned();
+        Ok(Self {
+            rule_name: name.clone(),
+            name,
+            spec: Arc::new(ToolSpec { alias, description: description.into(), parameters }),
+            target_digest: target_digest.into(),
+            if_unknown,
+            runs,
+            schema: Arc::new(schema),
+        })
+    }
+
+    /// Checks arguments against the schema. The error is short, and tells a model what to correct.
+    pub fn check(&self, arguments_json: &str) -> Result<(), String> {
+        self.schema.check(arguments_json)
+    }
+
+    pub fn schema(&self) -> &serde_json::Value {
+        self.schema.value()
+    }
 }
 
 #[derive(Clone)]
@@ -71,6 +122,12 @@ pub struct Call {
     pub arguments_json: String,
     /// A JSON object, or empty.
     pub context_json: String,
+}
+
+impl Call {
+    fn context_object(&self) -> &str {
+        if self.context_json.is_empty() { "{}" } else { &self.context_json }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,0 +1,156 @@
+//! The `[tools.*]` and `[mcp.*]` tables of the config file.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::IfUnknown;
+
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+
+/// Reads one of the runner's environment variables.
+pub(super) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolConfig {
+    pub description: String,
+    /// A JSON Schema, as JSON text. Empty: any object.
+    #[serde(deserialize_with = "schema_text")]
+    pub parameters: String,
+    pub url: Option<String>,
+    pub command: Option<Vec<String>>,
+    pub client: bool,
+    pub headers: BTreeMap<String, String>,
+    /// From a header's name to a variable's name.
+    pub headers_env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+    pub cwd: Option<PathBuf>,
+    #[serde(deserialize_with = "timeout")]
+    pub timeout: Option<Duration>,
+    pub if_unknown: IfUnknown,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpConfig {
+    pub url: Option<String>,
+    pub command: Option<Vec<String>>,
+    pub headers: BTreeMap<String, String>,
+    /// From a header's name to a variable's name.
+    pub headers_env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+    pub cwd: Option<PathBuf>,
+    #[serde(deserialize_with = "timeout")]
+    pub timeout: Option<Duration>,
+    /// For starting or reaching the server and listing its tools.
+    #[serde(deserialize_with = "timeout")]
+    pub start_timeout: Option<Duration>,
+    pub if_unknown: IfUnknown,
+    /// By the server's own name for the tool.
+    pub tools: BTreeMap<String, McpToolConfig>,
+}
+
+/// What differs for one of a server's tools.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpToolConfig {
+    #[serde(deserialize_with = "timeout")]
+    pub timeout: Option<Duration>,
+    pub if_unknown: Option<IfUnknown>,
+}
+
+/// The keys that say where calls go, which both kinds of table have.
+pub(super) struct TargetKeys<'a> {
+    pub url: Option<&'a str>,
+    pub command: Option<&'a [String]>,
+    pub headers: &'a BTreeMap<String, String>,
+    pub headers_env: &'a BTreeMap<String, String>,
+    pub env: &'a BTreeMap<String, String>,
+    pub pass_env: &'a [String],
+    pub cwd: Option<&'a PathBuf>,
+}
+
+macro_rules! target_keys {
+    ($($config:ty),*) => {$(
+        impl $config {
+            pub(super) fn target_keys(&self) -> TargetKeys<'_> {
+                TargetKeys {
+                    url: self.url.as_deref(),
+                    command: self.command.as_deref(),
+                    headers: &self.headers,
+                    headers_env: &self.headers_env,
+                    env: &self.env,
+                    pass_env: &self.pass_env,
+                    cwd: self.cwd.as_ref(),
+                }
+            }
+        }
+    )*};
+}
+target_keys!(ToolConfig, McpConfig);
+
+impl TargetKeys<'_> {
+    /// Refuses a key that would have no effect.
+    pub fn check(&self) -> Result<(), Mistake> {
+        let (has_url, has_command) = (self.url.is_some(), self.command.is_some());
+        if has_url && has_command {
+            return Err(Mistake::at(&["command"], "give `url` or `command`, not both"));
+        }
+        let needs = [
+            ("headers", !self.headers.is_empty() && !has_url, "url"),
+            ("headers_env", !self.headers_env.is_empty() && !has_url, "url"),
+            ("env", !self.env.is_empty() && !has_command, "command"),
+            ("pass_env", !self.pass_env.is_empty() && !has_command, "command"),
+            ("cwd", self.cwd.is_some() && !has_command, "command"),
+        ];
+        match needs.into_iter().find(|&(_, misplaced, _)| misplaced) {
+            Some((key, _, other)) => Err(Mistake::at(&[key], format!("`{key}` needs `{other}`"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What is wrong, and at which key within a table.
+#[derive(Debug)]
+pub(super) struct Mistake {
+    keys: Vec<String>,
+    message: String,
+}
+
+impl Mistake {
+    pub fn at(keys: &[&str], message: impl Into<String>) -> Self {
+        Self { keys: keys.iter().map(|&key| key.into()).collect(), message: message.into() }
+    }
+
+    pub fn unset(keys: &[&str], variable: &str) -> Self {
+        Self::at(keys, format!("the environment variable {variable} is not set"))
+    }
+
+    pub fn within(mut self, section: &str, name: &str) -> (Vec<String>, String) {
+        self.keys.splice(0..0, [section.into(), name.into()]);
+        (self.keys, self.message)
+    }
+}
+
+fn schema_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(json) => Ok(json),
+        toml::Value::Table(table) => serde_json::to_string(&table).map_err(D::Error::custom),
+        _ => Err(D::Error::custom("expected a JSON Schema, as a table or as JSON in a string")),
+    }
+}
+
+fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    match value.as_str().and_then(|text| humantime::parse_duration(text).ok()) {
+        Some(timeout) if !timeout.is_zero() && timeout <= LONGEST_TIMEOUT => Ok(Some(timeout)),
+        Some(_) => Err(D::Error::custom("a timeout is above zero and at most ten years")),
+        None => {
+            Err(D::Error::custom(format!("{value} is not a duration such as \"30s\" or \"5m\"")))
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! A URL that calls go to, with its headers and a client that sends nothing twice.
+
+use std::{error::Error, net::IpAddr, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use reqwest::{Client, RequestBuilder, Url};
+use tokio::sync::OnceCell;
+
+use super::{
+    config::{Env, Mistake, TargetKeys},
+    output::Failure,
+    secrets::Secrets,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A call written to a connection that the server is just closing has an unknown outcome. Common
+/// servers close idle ones after two seconds or more.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+const OUR_HEADERS: [&str; 9] = [
+    "content-length",
+    "content-type",
+    "transfer-encoding",
+    "idempotency-key",
+    "fermata-tenant",
+    "fermata-session-id",
+    "fermata-run-id",
+    "fermata-call-id",
+    "fermata-context",
+];
+
+pub(super) struct Endpoint {
+    /// Without user and password, which are in `headers`.
+    url: Url,
+    headers: HeaderMap,
+    connect_timeout: Duration,
+    client: OnceCell<Client>,
+    pub secrets: Secrets,
+    pub digest: String,
+}
+
+impl Endpoint {
+    pub fn new(url: &str, keys: &TargetKeys, timeout: Duration, env: Env) -> Result<Self, Mistake> {
+        let mut url = (Url::parse(url).ok())
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .filter(|url| url.as_str().parse::<http::Uri>().is_ok())
+            .ok_or_else(|| Mistake::at(&["url"], "expected an http:// or https:// URL"))?;
+        let mut secrets = Secrets::default();
+        let mut headers = HeaderMap::new();
+        if let Some(basic) = take_credentials(&mut url, &mut secrets) {
+            add_header(&mut headers, "authorization", &basic)
+                .map_err(|why| Mistake::at(&["url"], why))?;
+        }
+        for (name, value) in keys.headers {
+            if sounds_secret(name) {
+                secrets.add_header(value);
+            }
+            add_header(&mut headers, name, value)
+                .map_err(|why| Mistake::at(&["headers", name], why))?;
+        }
+        for (name, variable) in keys.headers_env {
+            let at = ["headers_env", name];
+            let value = env(variable).filter(|value| !value.trim().is_empty());
+            let value = value.ok_or_else(|| Mistake::unset(&at, variable))?;
+            secrets.add_header(&value);
+            add_header(&mut headers, name, &value).map_err(|why| Mistake::at(&at, why))?;
+        }
+        let mut query = Vec::new();
+        for pair in url.query().unwrap_or_default().split('&') {
+            match pair.split_once('=') {
+                Some((name, value)) if sounds_secret(name) => {
+                    secrets.add(value);
+                    secrets.add(&percent_decoded(value));
+                }
+                _ => query.push(pair),
+            }
+        }
+        let plain: Vec<_> = keys.headers.iter().filter(|(name, _)| !sounds_secret(name)).collect();
+        let origin = url.origin().ascii_serialization();
+        let target = serde_json::json!(["url", origin, url.path(), query, plain, keys.headers_env]);
+        Ok(Self {
+            digest: fermata_common::digest(target.to_string().as_bytes()),
+            url,
+            headers,
+            // Shorter than the call's own, so that a host that never answers is a known failure.
+            connect_timeout: CONNECT_TIMEOUT.min(timeout / 2),
+            client: OnceCell::new(),
+            secrets,
+        })
+    }
+
+    /// A request with the configured headers.
+    pub async fn request(&self, method: Method) -> Result<RequestBuilder, Failure> {
+        let client = self.client.get_or_try_init(|| self.build_client()).await?;
+        Ok(client.request(method, self.url.clone()).headers(self.headers.clone()))
+    }
+
+    async fn build_client(&self) -> Result<Client, Failure> {
+        fermata_common::tls::install_provider();
+        // Below this, hyper sends a request again only if no byte of it was written.
+        let mut builder = Client::builder()
+            .retry(reqwest::retry::never())
+            .redirect(reqwest::redirect::Policy::none())
+            .user_agent(concat!("fermata/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(self.connect_timeout)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .tcp_nodelay(true);
+        if is_loopback(&self.url) {
+            builder = builder.no_proxy();
+        }
+        let built = if self.url.scheme() == "https" {
+            // This reads the system's root certificates.
+            let building = tokio::task::spawn_blocking(|| builder.build());
+            building.await.map_err(|error| Failure::NotSent(error.to_string()))?
+        } else {
+            builder.tls_certs_only([]).build()
+        };
+        built.map_err(Failure::from)
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        if error.is_connect() {
+            Self::NotSent(format!("could not connect: {cause}"))
+        } else if error.is_builder() {
+            Self::NotSent(format!("could not make the request: {cause}"))
+        } else {
+            Self::NoReply(format!("the connection broke before the reply was complete: {cause}"))
+        }
+    }
+}
+
+/// A gateway's 502 or 504 says only that it, too, got no reply.
+pub(super) fn check_gateway(status: StatusCode) -> Result<(), Failure> {
+    match status {
+        StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
+            Err(Failure::NoReply(format!("a gateway answered HTTP {status} in the tool's place")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn json_body(request: RequestBuilder, json: String) -> RequestBuilder {
+    request.header(header::CONTENT_TYPE, HeaderValue::from_static("application/json")).body(json)
+}
+
+pub(super) fn percent_decoded(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// Takes the user and password out of `url`, as a value for `Authorization`.
+fn take_credentials(url: &mut Url, secrets: &mut Secrets) -> Option<String> {
+    if url.username().is_empty() && url.password().is_none() {
+        return None;
+    }
+    let secret = url.password().filter(|password| !password.is_empty()).unwrap_or(url.username());
+    secrets.add(secret);
+    secrets.add(&percent_decoded(secret));
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
+    let basic = format!("Basic {}", BASE64_STANDARD.encode(pair));
+    secrets.add_header(&basic);
+    url.set_password(None).and(url.set_username("")).ok()?;
+    Some(basic)
+}
+
+fn add_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
+    let name = HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a header name"))?;
+    if OUR_HEADERS.contains(&name.as_str()) {
+        return Err(format!("Fermata sets the header {name} itself"));
+    }
+    let mut value = HeaderValue::try_from(value.trim())
+        .map_err(|_| format!("the value for {name} holds a control character"))?;
+    value.set_sensitive(true);
+    match headers.insert(&name, value) {
+        Some(_) => Err(format!("the header {name} is given twice")),
+        None => Ok(()),
+    }
+}
+
+fn sounds_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let endings =
+        ["key", "token", "secret", "password", "sig", "signature", "auth", "authorization"];
+    endings.iter().any(|ending| name.ends_with(ending))
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}

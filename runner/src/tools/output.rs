@@ -1,0 +1,158 @@
+//! Turns whatever a tool returned into a result that the store and any provider accept.
+
+use fermata_common::limits::{self, clip};
+use fermata_proto as pb;
+
+use super::{Output, secrets::Secrets};
+
+/// Room for the notes that follow a text.
+const NOTES_BYTES: usize = 4096;
+const IMAGES: usize = 16;
+
+/// The start of a stream of bytes.
+#[derive(Default)]
+pub(super) struct Capture {
+    bytes: Vec<u8>,
+    overflowed: bool,
+}
+
+impl Capture {
+    pub fn push(&mut self, chunk: &[u8]) {
+        let room = limits::RESULT_ATTACHMENT_BYTES - self.bytes.len();
+        self.overflowed |= chunk.len() > room;
+        self.bytes.extend_from_slice(&chunk[..chunk.len().min(room)]);
+    }
+
+    pub fn overflowed(&self) -> bool {
+        self.overflowed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// As text, with U+FFFD for what is not UTF-8, or a note if it is plainly not text.
+    pub fn into_text(self) -> String {
+        let size = self.bytes.len();
+        let text = String::from_utf8(self.bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        let is_noise = |c: &char| matches!(*c, '\0'..='\x06' | char::REPLACEMENT_CHARACTER);
+        let sample = clip(&text, 4096).chars();
+        if size > 64 && sample.clone().filter(is_noise).count() * 10 > sample.count() * 3 {
+            let over = if self.overflowed { "over " } else { "" };
+            return format!("[{over}{size} bytes of binary data, left out]");
+        }
+        if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text }
+    }
+}
+
+/// A result in the making.
+#[derive(Default)]
+pub(super) struct Answer {
+    text: String,
+    attachments: Vec<pb::Attachment>,
+}
+
+impl Answer {
+    /// Adds `text`, on a line of its own.
+    pub fn text(&mut self, text: String) {
+        if self.text.is_empty() {
+            self.text = text;
+        } else if !text.is_empty() {
+            if !self.text.ends_with('\n') {
+                self.text.push('\n');
+            }
+            self.text.push_str(&text);
+        }
+    }
+
+    /// Adds bytes that may be text, an image or neither.
+    pub fn captured(&mut self, capture: Capture) {
+        match image_type(&capture.bytes) {
+            Some(_) if capture.overflowed => self.leave_image_out(),
+            Some(_) => self.binary(capture.bytes),
+            None => self.text(capture.into_text()),
+        }
+    }
+
+    /// Attaches an image, and notes anything else. The bytes decide, not the declared type: a
+    /// provider that is sent a mislabelled image refuses every later turn of the session.
+    pub fn binary(&mut self, data: Vec<u8>) {
+        let Some(media_type) = image_type(&data) else {
+            return self.text(format!("[{} bytes of binary data, left out]", data.len()));
+        };
+        let sizes = self.attachments.iter().map(|image| match &image.source {
+            Some(pb::attachment::Source::Data(data)) => data.len(),
+            _ => 0,
+        });
+        let too_big = sizes.sum::<usize>() + data.len() > limits::RESULT_ATTACHMENT_BYTES;
+        if too_big || self.attachments.len() == IMAGES {
+            return self.leave_image_out();
+        }
+        let source = Some(pb::attachment::Source::Data(data));
+        self.attachments.push(pb::Attachment { media_type: media_type.into(), source });
+    }
+
+    pub fn finish(self, is_error: bool, secrets: &Secrets) -> Output {
+        // Scrub first: a cut could leave half of a secret, which nothing would match.
+        let text = cut(secrets.scrub(self.text), limits::RESULT_BYTES - NOTES_BYTES);
+        Output::Known { text, attachments: self.attachments, is_error }
+    }
+
+    fn leave_image_out(&mut self) {
+        let bytes = limits::RESULT_ATTACHMENT_BYTES;
+        self.text(format!(
+            "[an image, left out: a result holds {IMAGES} images and {bytes} bytes]"
+        ));
+    }
+}
+
+/// The first `bytes` of `text`, and a marker if there was more.
+pub(super) fn cut(mut text: String, bytes: usize) -> String {
+    if text.len() > bytes {
+        text.truncate(text.floor_char_boundary(bytes));
+        text.push_str(&format!("\n[output cut here, after {} bytes]", text.len()));
+    }
+    text
+}
+
+/// A call that ended without an answer from the tool.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("{0}")]
+    NotSent(String),
+    #[error("{0}")]
+    NoReply(String),
+}
+
+impl Failure {
+    pub fn timed_out(timeout: std::time::Duration) -> Self {
+        Self::NoReply(format!("no reply within {}", humantime::format_duration(timeout)))
+    }
+
+    pub fn message(&self, secrets: &Secrets) -> String {
+        clip(&secrets.scrub(self.to_string()), limits::ERROR_MESSAGE_BYTES).to_owned()
+    }
+
+    pub fn into_output(self, secrets: &Secrets) -> Output {
+        let why = self.message(secrets);
+        match self {
+            Self::NotSent(_) => {
+                let text = format!("The tool did not run: {why}");
+                Output::Known { text, attachments: Vec::new(), is_error: true }
+            }
+            Self::NoReply(_) => Output::Unknown { why },
+        }
+    }
+}
+
+/// The formats that all providers take.
+fn image_type(data: &[u8]) -> Option<&'static str> {
+    match data {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if data.contains(&0) => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
+}

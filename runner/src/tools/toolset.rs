@@ -1,0 +1,120 @@
+//! The tools of one agent or one run, by name and by alias.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use fermata_common::limits;
+use fermata_proto as pb;
+
+use super::{IfUnknown, Runs, Tool, alias};
+use crate::prompt::ToolSpec;
+
+/// Rules know a request's client tools by this prefix.
+pub(super) const CLIENT_PREFIX: &str = "client.";
+/// The target of every tool that the caller runs.
+pub(super) const CLIENT_TARGET: &str = "client";
+const NAME_BYTES: usize = 128;
+
+#[derive(Clone, Default)]
+pub struct Toolset {
+    tools: Vec<Tool>,
+    by_name: HashMap<String, usize>,
+    by_alias: HashMap<String, usize>,
+}
+
+impl Toolset {
+    /// Keeps the order. Of two tools with one name, the first stays.
+    pub fn new(tools: Vec<Tool>) -> Self {
+        let names: HashSet<String> = tools.iter().map(|tool| tool.name.clone()).collect();
+        let mut set = Self::default();
+        for mut tool in tools {
+            if set.by_name.contains_key(&tool.name) {
+                continue;
+            }
+            // An alias may not be another tool's alias or name, or a call would reach the wrong one.
+            let mut salted = tool.name.clone();
+            while set.by_alias.contains_key(&tool.spec.alias)
+                || (tool.spec.alias != tool.name && names.contains(&tool.spec.alias))
+            {
+                tool.spec = Arc::new(ToolSpec {
+                    alias: alias::hashed(&salted),
+                    description: tool.spec.description.clone(),
+                    parameters: tool.spec.parameters.clone(),
+                });
+                salted.push('_');
+            }
+            set.push(tool);
+        }
+        set
+    }
+
+    /// By real name.
+    pub fn get(&self, name: &str) -> Option<&Tool> {
+        self.by_name.get(name).map(|&index| &self.tools[index])
+    }
+
+    /// The tool that a model means: by alias, else by real name.
+    pub fn resolve(&self, said: &str) -> Option<&Tool> {
+        self.by_alias.get(said).map(|&index| &self.tools[index]).or_else(|| self.get(said))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter()
+    }
+
+    /// Always in the same order, which providers' prompt caches need.
+    pub fn specs(&self) -> Vec<Arc<ToolSpec>> {
+        self.iter().map(|tool| tool.spec.clone()).collect()
+    }
+
+    /// This set and a request's own tools. One whose name or alias is taken here is left out.
+    pub fn with_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {
+        if offered.len() > limits::CLIENT_TOOLS {
+            let (count, limit) = (offered.len(), limits::CLIENT_TOOLS);
+            return Err(format!("too many client tools: {count}; the limit is {limit}"));
+        }
+        let mut set = self.clone();
+        let mut seen = HashMap::new();
+        for pb::ClientTool { name, description, parameters_json } in offered {
+            let blame = |why| format!("client tool {:?}: {why}", limits::clip(name, NAME_BYTES));
+            check_name(name).map_err(blame)?;
+            match seen.insert(alias(name), name) {
+                Some(other) if other == name => return Err(blame("it is listed twice".into())),
+                Some(other) => return Err(blame(format!("a model cannot tell it from {other:?}"))),
+                None => {}
+            }
+            let runs = Runs::AtClient { timeout: None };
+            let mut tool = Tool::new(
+                name,
+                description,
+                parameters_json,
+                CLIENT_TARGET,
+                IfUnknown::Report,
+                runs,
+            )
+            .map_err(blame)?;
+            tool.rule_name = format!("{CLIENT_PREFIX}{name}");
+            if self.resolve(name).is_none() && self.resolve(&tool.spec.alias).is_none() {
+                set.push(tool);
+            }
+        }
+        Ok(set)
+    }
+
+    fn push(&mut self, tool: Tool) {
+        self.by_name.insert(tool.name.clone(), self.tools.len());
+        self.by_alias.insert(tool.spec.alias.clone(), self.tools.len());
+        self.tools.push(tool);
+    }
+}
+
+/// For the name of a configured tool or a client tool.
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    let allowed = |c| alias::is_allowed(c) || c == '.';
+    if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(allowed) {
+        return Err(format!("a name is 1 to {NAME_BYTES} ASCII letters, digits, `_`, `-` or `.`"));
+    }
+    Ok(())
+}
