@@ -1,0 +1,28 @@
+//! A world for scenarios: the real executable, a strict fake provider, and tools that keep a ledger.
+//!
+//! Unless a scenario says otherwise, the agent `ops` has the HTTP tools `refund` and `deploy` and
+//! the command tool `script`, which all ask, and the HTTP tool `lookup`, which does not.
+
+mod client;
+mod config;
+mod process;
+pub mod promises;
+mod provider;
+mod proxy;
+mod run;
+mod setup;
+mod tools;
+mod wait;
+mod world;
+
+pub use client::*;
+pub use fermata_proto as pb;
+pub use process::*;
+pub use provider::*;
+pub use proxy::*;
+pub use run::*;
+pub use serde_json::json;
+pub use setup::*;
+pub use tools::*;
+pub use wait::*;
+pub use world::*;

@@ -1,0 +1,137 @@
+//! Tools that keep their own ledger of what reached them.
+
+use std::{collections::HashMap, fs, path::PathBuf, sync::Arc};
+
+use axum::{
+    Router,
+    extract::{Path, State},
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
+use parking_lot::Mutex;
+
+use super::{Background, Gate, eventually, promises::Execution, serve_http};
+
+/// The rename makes an execution appear whole.
+const COMMAND: &str = r#"
+cd "$(dirname "$0")" || exit
+env > "$$.env"
+{ echo "$1"; echo "$FERMATA_IDEMPOTENCY_KEY"; cat; } > "$$.partial"
+mv "$$.partial" "$$.call"
+while [ -e hold ]; do sleep 0.05; done
+printf '%s done' "$1"
+"#;
+
+/// Unless told otherwise, the tool NAME answers "NAME done".
+pub struct Tools {
+    pub url: String,
+    state: Arc<Mutex<HttpTools>>,
+    commands: PathBuf,
+    _task: Background,
+}
+
+#[derive(Default)]
+struct HttpTools {
+    received: Vec<(Execution, HeaderMap)>,
+    replies: HashMap<String, (StatusCode, String)>,
+    gates: HashMap<String, Gate>,
+}
+
+impl Tools {
+    pub(super) async fn start(commands: PathBuf) -> Self {
+        fs::create_dir(&commands).unwrap();
+        fs::write(commands.join("tool.sh"), COMMAND).unwrap();
+        let state = Arc::<Mutex<HttpTools>>::default();
+        let router = Router::new().route("/{tool}", post(execute)).with_state(state.clone());
+        let (url, task) = serve_http(router).await;
+        Self { url, state, commands, _task: task }
+    }
+
+    /// Sets what an HTTP tool answers from now on.
+    pub fn reply(&self, tool: &str, status: u16, body: &str) {
+        let reply = (StatusCode::from_u16(status).unwrap(), body.to_owned());
+        self.state.lock().replies.insert(tool.to_owned(), reply);
+    }
+
+    /// From now on, calls of an HTTP tool take effect and then hang until the gate opens.
+    pub fn hold(&self, tool: &str) -> Gate {
+        let gate = Gate::default();
+        self.state.lock().gates.insert(tool.to_owned(), gate.clone());
+        gate
+    }
+
+    /// As [`Self::hold`], for command tools.
+    pub fn hold_commands(&self) {
+        fs::write(self.commands.join("hold"), "").unwrap();
+    }
+
+    pub fn release_commands(&self) {
+        fs::remove_file(self.commands.join("hold")).unwrap();
+    }
+
+    /// Every execution: those over HTTP in order, then those of commands.
+    pub fn ledger(&self) -> Vec<Execution> {
+        let mut ledger: Vec<_> =
+            self.state.lock().received.iter().map(|(call, _)| call.clone()).collect();
+        for pid in self.command_pids() {
+            let record = fs::read_to_string(self.commands.join(format!("{pid}.call"))).unwrap();
+            let mut fields = record.splitn(3, '\n').map(str::to_owned);
+            let mut field = || fields.next().unwrap();
+            ledger.push(Execution { tool: field(), key: field(), arguments: field() });
+        }
+        ledger
+    }
+
+    pub fn executions(&self, tool: &str) -> Vec<Execution> {
+        self.ledger().into_iter().filter(|call| call.tool == tool).collect()
+    }
+
+    /// The exact bytes that each execution of `tool` got.
+    pub fn arguments(&self, tool: &str) -> Vec<String> {
+        self.executions(tool).into_iter().map(|call| call.arguments).collect()
+    }
+
+    /// Waits until `tool` has been executed `count` times.
+    pub async fn called(&self, tool: &str, count: usize) {
+        let what = format!("execution {count} of {tool}");
+        eventually(&what, async || (self.executions(tool).len() >= count).then_some(())).await;
+    }
+
+    /// The headers of each call of an HTTP tool.
+    pub fn headers(&self, tool: &str) -> Vec<HeaderMap> {
+        let state = self.state.lock();
+        let calls = state.received.iter().filter(|(call, _)| call.tool == tool);
+        calls.map(|(_, headers)| headers.clone()).collect()
+    }
+
+    /// The process id of each execution of a command.
+    pub fn command_pids(&self) -> Vec<i32> {
+        let names = fs::read_dir(&self.commands).unwrap().map(|entry| entry.unwrap().file_name());
+        names.filter_map(|name| name.to_str()?.strip_suffix(".call")?.parse().ok()).collect()
+    }
+
+    /// What `env` printed in that execution.
+    pub fn command_environment(&self, pid: i32) -> String {
+        fs::read_to_string(self.commands.join(format!("{pid}.env"))).unwrap()
+    }
+}
+
+async fn execute(
+    State(state): State<Arc<Mutex<HttpTools>>>,
+    Path(tool): Path<String>,
+    headers: HeaderMap,
+    arguments: String,
+) -> (StatusCode, String) {
+    let key = headers.get("idempotency-key").and_then(|key| key.to_str().ok()).unwrap_or_default();
+    let execution = Execution { tool: tool.clone(), key: key.to_owned(), arguments };
+    let gate = {
+        let mut state = state.lock();
+        state.received.push((execution, headers));
+        state.gates.get(&tool).cloned()
+    };
+    if let Some(gate) = gate {
+        gate.pass().await;
+    }
+    let reply = state.lock().replies.get(&tool).cloned();
+    reply.unwrap_or((StatusCode::OK, format!("{tool} done")))
+}
