@@ -1,10 +1,23 @@
 //! Streaming clients for model providers, behind one small trait.
 
+#![expect(dead_code, reason = "parts serve only the other APIs")]
+
+mod chat;
+mod client;
+mod config;
+mod draft;
+mod failure;
+mod json;
+mod request;
+mod stream;
+mod transport;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
 use fermata_proto as pb;
 
+pub use self::config::ModelConfig;
 use crate::prompt::Prompt;
 
 #[async_trait]

@@ -1,0 +1,91 @@
+//! One attempt at a model call, for any of the APIs.
+
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use fermata_proto as pb;
+use humantime::format_duration;
+use tokio::time::timeout;
+
+use super::{
+    Model, ModelError, OnDelta, Turn, chat,
+    config::Api,
+    draft::Draft,
+    failure::{self, Secrets},
+    request::Settings,
+    stream::{self, Body},
+    transport::Transport,
+};
+use crate::prompt::Prompt;
+
+const ERROR_BODY_BYTES: usize = 64 * 1024;
+
+pub(super) struct HttpModel {
+    pub api: Api,
+    pub name: String,
+    pub settings: Settings,
+    pub transport: Transport,
+    pub deadlines: Deadlines,
+    pub secrets: Secrets,
+}
+
+pub(super) struct Deadlines {
+    pub idle: Duration,
+    pub attempt: Duration,
+}
+
+#[async_trait]
+impl Model for HttpModel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn source(&self) -> &str {
+        &self.settings.source
+    }
+
+    async fn respond(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError> {
+        let outcome = timeout(self.deadlines.attempt, self.attempt(prompt, on_delta)).await;
+        let outcome = outcome.unwrap_or_else(|_| {
+            let limit = format_duration(self.deadlines.attempt);
+            Err(ModelError::transient(format!("the answer took more than {limit} (timeout)")))
+        });
+        outcome.map_err(|error| self.secrets.make_safe(error))
+    }
+}
+
+impl HttpModel {
+    async fn attempt(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError> {
+        let request = match self.api {
+            Api::Chat => chat::request(&self.settings, prompt),
+            Api::Anthropic | Api::Responses => {
+                return Err(ModelError::permanent("this api is not supported"));
+            }
+        };
+        let body = self.send(request).await?;
+        let draft = Draft::new(on_delta);
+        let mut turn = stream::read(body, chat::Decoder::default(), draft).await?;
+        // Some servers call an answer complete although they cut it at the limit.
+        if turn.stop_reason == pb::StopReason::End
+            && self.settings.output_limit == Some(turn.usage.output_tokens)
+        {
+            turn.stop_reason = pb::StopReason::OutputLimit;
+        }
+        Ok(turn)
+    }
+
+    async fn send(&self, request: String) -> Result<Body, ModelError> {
+        let idle = self.deadlines.idle;
+        let response = timeout(idle, self.transport.post(request)).await;
+        let mut response = response.map_err(|_| stream::stalled(idle))??;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(Body::of(response, idle));
+        }
+        let headers = std::mem::take(response.headers_mut());
+        let body = Body::of(response, idle).start(ERROR_BODY_BYTES).await;
+        let body = String::from_utf8_lossy(&body);
+        let address = self.transport.address();
+        Err(failure::from_response(&address, status, &headers, &body, SystemTime::now()))
+    }
+}

@@ -1,0 +1,207 @@
+//! What the requests of all three APIs have in common.
+
+use std::{borrow::Cow, collections::HashSet};
+
+use fermata_proto::{self as pb, attachment::Source, part::Kind};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::json::Writer;
+use crate::prompt::{CallResult, Message, Prompt, ToolSpec};
+
+/// Stands for a message or result with nothing in it, which providers refuse.
+const NOTHING: &str = "(empty)";
+/// Providers refuse these in a request without tools.
+const TOOL_FIELDS: [&str; 2] = ["tool_choice", "parallel_tool_calls"];
+const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+
+#[derive(Default)]
+pub(super) struct Settings {
+    pub source: String,
+    pub vendor: Vendor,
+    pub send_reasoning: bool,
+    pub prompt_caching: bool,
+    pub output_limit: Option<u64>,
+    /// The fixed fields, as the inside of a JSON object.
+    pub fields: String,
+    /// More of them, each after a comma, for requests with tools.
+    pub tool_fields: String,
+}
+
+/// Hosts whose Chat Completions differ from the common form.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Vendor {
+    OpenAi,
+    Gemini,
+    DeepSeek,
+    #[default]
+    Other,
+}
+
+impl Vendor {
+    pub fn at(host: &str) -> Self {
+        let within = |domain| host.strip_suffix(domain).is_some_and(|sub| sub.ends_with('.'));
+        if within("openai.com") || within("azure.com") || within("azure.us") {
+            Self::OpenAi
+        } else if host == "generativelanguage.googleapis.com" {
+            Self::Gemini
+        } else if within("deepseek.com") {
+            Self::DeepSeek
+        } else {
+            Self::Other
+        }
+    }
+}
+
+impl Settings {
+    pub fn with_fields(fields: Map<String, Value>) -> Self {
+        let output_limit = LIMIT_FIELDS.iter().find_map(|key| fields.get(*key)?.as_u64());
+        let (mut always, mut tool_fields) = (Vec::new(), String::new());
+        for (key, value) in fields {
+            let field = format!("{}:{value}", Value::from(key.as_str()));
+            if TOOL_FIELDS.contains(&key.as_str()) {
+                tool_fields = format!("{tool_fields},{field}");
+            } else {
+                always.push(field);
+            }
+        }
+        Self { output_limit, fields: always.join(","), tool_fields, ..Self::default() }
+    }
+
+    /// Opens the request's object, and writes the fixed fields and the tools.
+    pub fn begin(&self, prompt: &Prompt, write_tool: impl Fn(&mut Writer, &ToolSpec)) -> Writer {
+        let mut out = Writer::with_capacity(self.fields.len() + estimated_size(prompt));
+        out.raw("{").raw(&self.fields);
+        if !prompt.tools.is_empty() {
+            out.raw(&self.tool_fields).raw(r#","tools":["#);
+            prompt.tools.iter().for_each(|tool| write_tool(&mut out, tool));
+            out.raw("]");
+        }
+        out
+    }
+}
+
+/// Enough that the buffer seldom has to grow.
+fn estimated_size(prompt: &Prompt) -> usize {
+    const FRAME: usize = 192;
+    let tool = |tool: &ToolSpec| FRAME + tool.description.len() + tool.parameters.get().len();
+    let message = |message: &Message| match message {
+        Message::User { text, .. } => FRAME + text.len(),
+        Message::Turn { parts, results, .. } => {
+            parts.iter().map(|part| FRAME + prost::Message::encoded_len(part)).sum::<usize>()
+                + results.iter().map(|result| result.text.len()).sum::<usize>()
+        }
+    };
+    let bytes = FRAME
+        + prompt.system.len()
+        + prompt.tools.iter().map(|spec| tool(spec)).sum::<usize>()
+        + prompt.messages.iter().map(|shared| message(shared)).sum::<usize>();
+    bytes + bytes / 8
+}
+
+/// Writes the fields `name` and, if there is one, `description`.
+pub(super) fn write_tool_name(out: &mut Writer, tool: &ToolSpec) {
+    out.item(r#""name":"#).string(&tool.alias);
+    if !tool.description.is_empty() {
+        out.item(r#""description":"#).string(&tool.description);
+    }
+}
+
+/// Writes an image's URL, or its bytes as a data URL.
+pub(super) fn write_image_url(out: &mut Writer, image: &pb::Attachment) {
+    match &image.source {
+        Some(Source::Data(bytes)) => {
+            out.raw("\"data:").escaped(&image.media_type).raw(";base64,").base64(bytes).raw("\"")
+        }
+        Some(Source::Url(url)) => out.string(url),
+        None => out.string(""),
+    };
+}
+
+pub(super) fn is_blank(text: &str) -> bool {
+    text.trim_start().is_empty()
+}
+
+pub(super) fn or_nothing(text: &str) -> &str {
+    if is_blank(text) { NOTHING } else { text }
+}
+
+/// A part's provider data, if it has any of the expected shape.
+pub(super) fn provider_data<'a, T: Deserialize<'a>>(part: &'a pb::Part) -> Option<T> {
+    let json = Some(&part.provider_data_json).filter(|json| !json.is_empty())?;
+    serde_json::from_str(json).ok()
+}
+
+/// A call of an earlier turn, as it goes on the wire.
+pub(super) struct WireCall<'a> {
+    pub id: Cow<'a, str>,
+    pub name: Cow<'a, str>,
+    pub arguments: &'a str,
+    pub part: &'a pb::Part,
+    pub result: &'a CallResult,
+}
+
+/// Gives each call of a prompt an id of its own. A choice depends only on earlier calls, so it
+/// stays the same as the history grows, and so does the provider's cached prefix.
+pub(super) struct CallIds<'a> {
+    used: HashSet<Cow<'a, str>>,
+    /// What this API allows in an id besides letters and digits.
+    punctuation: &'static [u8],
+}
+
+impl<'a> CallIds<'a> {
+    /// What every provider accepts from us.
+    const PORTABLE_BYTES: usize = 40;
+    const PROVIDER_BYTES: usize = 128;
+
+    pub fn new(prompt: &Prompt, punctuation: &'static [u8]) -> Self {
+        Self { used: HashSet::with_capacity(prompt.messages.len()), punctuation }
+    }
+
+    /// A turn's calls, in order. `own` says that the model now addressed wrote the turn.
+    pub fn calls(
+        &mut self,
+        parts: &'a [pb::Part],
+        results: &'a [CallResult],
+        own: bool,
+    ) -> Vec<WireCall<'a>> {
+        let calls = parts.iter().filter_map(|part| match &part.kind {
+            Some(Kind::ToolCall(call)) => Some((part, call)),
+            _ => None,
+        });
+        let wire = calls.zip(results).map(|((part, call), result)| WireCall {
+            id: self.choose(call, own),
+            name: crate::tools::alias(&call.tool),
+            arguments: if call.arguments_json.is_empty() { "{}" } else { &call.arguments_json },
+            part,
+            result,
+        });
+        wire.collect()
+    }
+
+    fn choose(&mut self, call: &'a pb::ToolCall, own: bool) -> Cow<'a, str> {
+        let (theirs, ours) = (call.provider_call_id.as_str(), call.call_id.as_str());
+        if own
+            && well_formed(theirs, Self::PROVIDER_BYTES, self.punctuation)
+            && self.used.insert(theirs.into())
+        {
+            return theirs.into();
+        }
+        if well_formed(ours, Self::PORTABLE_BYTES, b"_-") && self.used.insert(ours.into()) {
+            return ours.into();
+        }
+        let mut number = self.used.len();
+        loop {
+            let id = format!("call_{number}");
+            if self.used.insert(id.clone().into()) {
+                return id.into();
+            }
+            number += 1;
+        }
+    }
+}
+
+fn well_formed(id: &str, longest: usize, punctuation: &[u8]) -> bool {
+    (1..=longest).contains(&id.len())
+        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
+}
