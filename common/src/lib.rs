@@ -3,12 +3,15 @@
 //! This crate serves the `fermata` executable. The stable interfaces are the gRPC API, the command
 //! line and the config file.
 
+pub mod auth;
 pub mod checkpoint;
 pub mod client;
 mod error;
 mod host;
 pub mod limits;
 mod principal;
+mod reload;
+pub mod serving;
 mod store_api;
 pub mod telemetry;
 mod time;

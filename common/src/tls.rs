@@ -3,14 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::StreamExt;
+use parking_lot::RwLock;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::CertifiedKey;
 use rustls::{RootCertStore, ServerConfig};
+use tokio::net::TcpStream;
+use tokio_rustls::{Accept, TlsAcceptor};
 
-use crate::{Error, Result};
+use crate::{Error, Result, reload};
 
 /// What a server presents, and whom it lets in.
 #[derive(Clone, Debug)]
@@ -21,8 +25,40 @@ pub struct ServerTls {
     pub client_ca: Option<PathBuf>,
 }
 
+/// A server's side of the handshake, with the certificates that are current.
+#[derive(Clone)]
+pub struct Acceptor(Arc<RwLock<Arc<ServerConfig>>>);
+
+impl Acceptor {
+    /// Loads the files now, and again on SIGHUP and whenever they change.
+    pub fn start(files: ServerTls) -> Result<Self> {
+        let paths = [&files.cert, &files.key].into_iter().chain(&files.client_ca).cloned();
+        let mut changes = reload::changes(paths.collect()).boxed();
+        let acceptor = Self(Arc::new(RwLock::new(files.load()?)));
+        let live = acceptor.clone();
+        tokio::spawn(async move {
+            while changes.next().await.is_some() {
+                match files.load() {
+                    Ok(config) => {
+                        *live.0.write() = config;
+                        tracing::info!("reloaded the TLS files");
+                    }
+                    Err(error) => {
+                        tracing::error!(%error, "the TLS files are broken; the earlier ones stay");
+                    }
+                }
+            }
+        });
+        Ok(acceptor)
+    }
+
+    pub(crate) fn accept(&self, tcp: TcpStream) -> Accept<TcpStream> {
+        TlsAcceptor::from(self.0.read().clone()).accept(tcp)
+    }
+}
+
 impl ServerTls {
-    pub fn load(&self) -> Result<ServerConfig> {
+    fn load(&self) -> Result<Arc<ServerConfig>> {
         let (chain, key) = identity(&self.cert, &self.key)?;
         let provider = Arc::new(provider());
         let builder = ServerConfig::builder_with_provider(provider.clone())
@@ -38,7 +74,10 @@ impl ServerTls {
                 builder.with_client_cert_verifier(verifier)
             }
         };
-        builder.with_single_cert(chain, key).map_err(|error| unusable(&self.cert, error))
+        let mut config =
+            builder.with_single_cert(chain, key).map_err(|error| unusable(&self.cert, error))?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(Arc::new(config))
     }
 }
 

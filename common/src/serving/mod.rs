@@ -1,0 +1,105 @@
+//! What both servers do alike: listening, letting requests in, health, reflection and monitoring.
+
+mod gate;
+mod health;
+mod inbound;
+mod listener;
+pub mod monitoring;
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic::transport::server::Connected;
+use tonic_health::pb::health_server::{self, HealthServer};
+use tonic_reflection::pb::{v1, v1alpha};
+use tower::Service;
+
+pub use gate::{Spans, caller};
+pub use inbound::{Failure, inbound};
+pub use listener::{Listener, resolve};
+
+use crate::auth::Auth;
+use crate::client::{CONNECTION_WINDOW_BYTES, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW_BYTES};
+use crate::limits;
+
+/// Whether the server can do its work now.
+pub type Readiness = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// On one connection. Above the runner's own limit, so that a client meets a refusal, not a queue.
+const CONCURRENT_STREAMS: u32 = 2 * limits::STREAMS as u32;
+/// A client that cancels many calls at once must not lose its connection.
+const RESET_STREAMS: usize = 4096;
+const FRAME_BYTES: u32 = 256 << 10;
+
+/// One of Fermata's services behind `auth`, with health and reflection beside it.
+pub fn routes<S>(service: S, auth: Auth, spans: Spans, ready: Readiness) -> Routes
+where
+    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>,
+    S: NamedService + Clone + Send + Sync + 'static,
+    S::Future: Send,
+{
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(fermata_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(v1::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(v1alpha::FILE_DESCRIPTOR_SET)
+            .with_service_name(S::NAME)
+            .with_service_name(health_server::SERVICE_NAME)
+            .with_service_name(v1::server_reflection_server::SERVICE_NAME)
+            .with_service_name(v1alpha::server_reflection_server::SERVICE_NAME)
+    };
+    Routes::new(gate::Gate { service, auth, spans })
+        .add_service(HealthServer::new(health::Health { service: S::NAME, ready }))
+        .add_service(reflection().build_v1().expect("the built-in descriptors are valid"))
+        .add_service(reflection().build_v1alpha().expect("the built-in descriptors are valid"))
+        .prepare()
+}
+
+/// Serves until `stop`, and then until the open requests have ended.
+pub async fn serve_grpc(listener: Listener, routes: Routes, stop: CancellationToken) {
+    match listener.connections() {
+        Either::Left(plain) => serve_connections(plain, routes, stop).await,
+        Either::Right(secured) => serve_connections(secured, routes, stop).await,
+    }
+}
+
+async fn serve_connections<Io>(
+    connections: impl Stream<Item = Io>,
+    routes: Routes,
+    stop: CancellationToken,
+) where
+    Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+{
+    let served = Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_concurrent_streams(CONCURRENT_STREAMS)
+        .max_frame_size(FRAME_BYTES)
+        .http2_max_pending_accept_reset_streams(Some(RESET_STREAMS))
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .serve_with_incoming_shutdown(routes, connections.map(io::Result::Ok), stop.cancelled());
+    if let Err(error) = served.await {
+        tracing::error!(error = %crate::client::causes(&error), "the gRPC server failed");
+    }
+}
+
+/// As [`serve_grpc`], for the `--http` address.
+pub async fn serve_http(listener: Listener, router: axum::Router, stop: CancellationToken) {
+    let served =
+        axum::serve(listener.for_http(), router).with_graceful_shutdown(stop.cancelled_owned());
+    if let Err(error) = served.await {
+        tracing::error!(%error, "the HTTP server failed");
+    }
+}
