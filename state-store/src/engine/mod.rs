@@ -2,12 +2,16 @@
 
 mod memory;
 mod page;
+mod postgres;
+mod sled;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
 pub use self::memory::MemoryEngine;
+pub use self::postgres::PostgresEngine;
+pub use self::sled::{Compacted, SledEngine};
 
 /// At most 1 KiB. The first byte names the kind of record and is never zero, which leaves such keys
 /// to an engine's own bookkeeping.

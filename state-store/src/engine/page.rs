@@ -21,6 +21,11 @@ impl Page {
         self.records.len() >= self.max_records || self.bytes >= self.max_bytes
     }
 
+    /// How many more records, and bytes, would fill it.
+    pub(super) fn room(&self) -> (usize, usize) {
+        (self.max_records - self.records.len(), self.max_bytes.saturating_sub(self.bytes))
+    }
+
     pub(super) fn push(&mut self, key: Key, record: Record) {
         self.bytes += record.value.len();
         self.records.push((key, record));
