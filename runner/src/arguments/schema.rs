@@ -1,0 +1,143 @@
+//! Which kinds of value a JSON Schema may accept at one place in the arguments.
+//!
+//! The answer errs towards "any", so a string is ruled out only where it is certainly invalid.
+
+use fermata_common::limits;
+use serde_json::Value;
+
+/// Bounds on following a schema, whose references may form cycles.
+const VISITS: usize = 500_000;
+const NESTING: usize = 4 * limits::JSON_DEPTH;
+
+pub enum Step {
+    Key(String),
+    Index(usize),
+}
+
+/// Names a place in a message.
+pub fn pointer(path: &[Step]) -> String {
+    let steps = path.iter().map(|step| match step {
+        Step::Key(key) => format!("/{key}"),
+        Step::Index(index) => format!("/{index}"),
+    });
+    format!("{:?}", limits::clip(&steps.collect::<String>(), 128))
+}
+
+/// A set of the kinds that matter to a repair.
+#[derive(Clone, Copy)]
+pub struct Kinds(u8);
+
+impl Kinds {
+    pub const STRING: Self = Self(1);
+    pub const OBJECT: Self = Self(2);
+    pub const ARRAY: Self = Self(4);
+    const NONE: Self = Self(0);
+    const ANY: Self = Self(7);
+
+    pub fn includes(self, kind: Self) -> bool {
+        self.0 & kind.0 != 0
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    fn named(name: &Value) -> Self {
+        match name.as_str() {
+            Some("string") => Self::STRING,
+            Some("object") => Self::OBJECT,
+            Some("array") => Self::ARRAY,
+            Some("null" | "boolean" | "integer" | "number") => Self::NONE,
+            _ => Self::ANY,
+        }
+    }
+
+    fn of(value: &Value) -> Self {
+        match value {
+            Value::String(_) => Self::STRING,
+            Value::Object(_) => Self::OBJECT,
+            Value::Array(_) => Self::ARRAY,
+            _ => Self::NONE,
+        }
+    }
+
+    /// What a schema's own `type`, `enum` and `const` leave.
+    fn declared(schema: &Value) -> Self {
+        let typed = match &schema["type"] {
+            Value::Array(names) => names.iter().map(Self::named).fold(Self::NONE, Self::or),
+            name => Self::named(name),
+        };
+        let listed = schema["enum"]
+            .as_array()
+            .map_or(Self::ANY, |values| values.iter().map(Self::of).fold(Self::NONE, Self::or));
+        typed.and(listed).and(schema.get("const").map_or(Self::ANY, Self::of))
+    }
+}
+
+pub struct Schema<'a> {
+    root: &'a Value,
+    visits_left: usize,
+}
+
+impl<'a> Schema<'a> {
+    pub fn new(root: &'a Value) -> Self {
+        Self { root, visits_left: VISITS }
+    }
+
+    pub fn allows_at(&mut self, path: &[Step]) -> Kinds {
+        self.allows(self.root, path, 0)
+    }
+
+    fn allows(&mut self, schema: &Value, path: &[Step], nesting: usize) -> Kinds {
+        if schema.as_bool() == Some(false) {
+            return Kinds::NONE;
+        }
+        if !schema.is_object() || self.visits_left == 0 || nesting > NESTING {
+            return Kinds::ANY;
+        }
+        self.visits_left -= 1;
+        let nesting = nesting + 1;
+
+        let declared = Kinds::declared(schema);
+        let mut kinds = match path {
+            [] => declared,
+            [Step::Key(key), rest @ ..] if declared.includes(Kinds::OBJECT) => {
+                self.allows(property(schema, key), rest, nesting)
+            }
+            [Step::Index(index), rest @ ..] if declared.includes(Kinds::ARRAY) => {
+                self.allows(item(schema, *index), rest, nesting)
+            }
+            _ => return Kinds::NONE,
+        };
+        let local = schema["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
+        let referred = local.and_then(|pointer| self.root.pointer(pointer));
+        for also in referred.into_iter().chain(schema["allOf"].as_array().into_iter().flatten()) {
+            kinds = kinds.and(self.allows(also, path, nesting));
+        }
+        for choices in ["anyOf", "oneOf"].iter().filter_map(|keyword| schema[keyword].as_array()) {
+            let each = choices.iter().map(|choice| self.allows(choice, path, nesting));
+            kinds = kinds.and(each.fold(Kinds::NONE, Kinds::or));
+        }
+        kinds
+    }
+}
+
+fn property<'a>(schema: &'a Value, key: &str) -> &'a Value {
+    match schema["properties"].get(key) {
+        Some(property) => property,
+        // A pattern may claim the key, and then `additionalProperties` does not apply.
+        None if schema.get("patternProperties").is_some() => &Value::Null,
+        None => &schema["additionalProperties"],
+    }
+}
+
+fn item(schema: &Value, index: usize) -> &Value {
+    match &schema["items"] {
+        Value::Array(tuple) => tuple.get(index).unwrap_or(&schema["additionalItems"]),
+        rest => schema["prefixItems"].get(index).unwrap_or(rest),
+    }
+}
