@@ -1,1 +1,136 @@
-//! The config file.
+//! The config file, read once at start-up.
+
+mod agent;
+mod reach;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod values;
+mod webhook;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use fermata_common::toml_file::{FileError, TomlFile};
+use serde::Deserialize;
+pub use values::Span;
+pub(crate) use values::check_name;
+pub use webhook::WebhookConfig;
+
+use crate::{
+    agent::Agents,
+    model::ModelConfig,
+    tools::{Catalog, McpConfig, ToolConfig},
+};
+
+type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub struct Config {
+    pub agents: Agents,
+    pub catalog: Catalog,
+    pub webhook: Option<WebhookConfig>,
+    summary: String,
+    /// Points at the first rule that has to tell people apart.
+    needs_auth: Option<FileError>,
+}
+
+/// The file as written.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Tables {
+    models: BTreeMap<String, ModelConfig>,
+    tools: BTreeMap<String, ToolConfig>,
+    mcp: BTreeMap<String, McpConfig>,
+    agents: BTreeMap<String, agent::AgentConfig>,
+    webhook: Option<webhook::Table>,
+}
+
+/// What is wrong, and at which key.
+struct Mistake {
+    path: Vec<String>,
+    message: String,
+}
+
+impl Mistake {
+    fn at(path: &[&str], message: impl Into<String>) -> Self {
+        Self { path: path.iter().map(|&key| key.into()).collect(), message: message.into() }
+    }
+
+    fn within(mut self, table: &[&str]) -> Self {
+        self.path.splice(0..0, table.iter().map(|&key| key.into()));
+        self
+    }
+
+    fn locate(self, file: &TomlFile) -> FileError {
+        file.error_at(&self.path, self.message)
+    }
+}
+
+impl From<(Vec<String>, String)> for Mistake {
+    fn from((path, message): (Vec<String>, String)) -> Self {
+        Self { path, message }
+    }
+}
+
+impl Config {
+    /// Starts nothing and connects to nothing.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let file = TomlFile::read(path).map_err(|mut error| {
+            if matches!(path.try_exists(), Ok(false)) {
+                error.message += "; `fermata init` writes a starter config";
+            }
+            error
+        })?;
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Self::from_file(&file, path.parent().unwrap_or(&path), &|name| std::env::var(name).ok())
+    }
+
+    /// Relative paths in the file start from `base_dir`.
+    pub fn from_file(
+        file: &TomlFile,
+        base_dir: &Path,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, FileError> {
+        let tables: Tables = file.parse()?;
+        let mut config = (tables.build(&file.parse()?, base_dir, env))
+            .map_err(|mistake| mistake.locate(file))?;
+        config.needs_auth = tables.agents.iter().find_map(|(name, agent)| {
+            Some(agent.need_of_auth()?.within(&["agents", name]).locate(file))
+        });
+        Ok(config)
+    }
+
+    /// Fails if a rule names approvers or sets a quorum, which a runner without `--auth` cannot honour.
+    pub fn require_auth_free(&self) -> Result<(), FileError> {
+        self.needs_auth.clone().map_or(Ok(()), Err)
+    }
+
+    /// The agents with their tools and rules, for a person to read.
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+}
+
+impl Tables {
+    fn build(&self, raw: &toml::Table, base_dir: &Path, env: Env) -> Result<Config, Mistake> {
+        if self.agents.is_empty() {
+            return Err(Mistake::at(&[], "no agents; add a table such as [agents.assistant]"));
+        }
+        let mut models = BTreeMap::new();
+        for (name, model) in &self.models {
+            let built = (model.build(env))
+                .map_err(|(key, message)| Mistake::at(&["models", name, key], message))?;
+            models.insert(name.as_str(), built);
+        }
+        let catalog = Catalog::new(&self.tools, &self.mcp, base_dir, env)?;
+        let parts = agent::Parts { tables: self, raw, models: &models, catalog: &catalog, env };
+        let mut agents = Agents::new();
+        for (name, agent) in &self.agents {
+            let agent = agent.build(name, &parts).map_err(|m| m.within(&["agents", name]))?;
+            agents.insert(name.clone(), Arc::new(agent));
+        }
+        let webhook = self.webhook.as_ref().map(|webhook| webhook.build(env)).transpose();
+        let webhook = webhook.map_err(|mistake| mistake.within(&["webhook"]))?;
+        let summary = summary::write(self, &agents);
+        Ok(Config { agents, catalog, webhook, summary, needs_auth: None })
+    }
+}

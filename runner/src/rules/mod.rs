@@ -1,9 +1,25 @@
 //! Rules that say whether a call may run, must be asked about, or is denied.
 
+mod condition;
+mod json;
+mod number;
+mod operators;
+mod rule;
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
+use condition::Facts;
+use rule::Rule;
+pub use rule::{Action, RuleConfig};
+
 /// An agent's rules, in order, and its default action.
-pub struct Rules {}
+pub struct Rules {
+    rules: Vec<Rule>,
+    default_action: Action,
+    default_question: Question,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Judgement {
@@ -24,4 +40,97 @@ pub struct Question {
     /// At least 1.
     pub quorum: u32,
     pub rememberable: bool,
+}
+
+/// The name under which the default action decides.
+const DEFAULT: &str = "default";
+
+impl Rules {
+    /// An error has the path of the key at fault, from the rule's index on.
+    pub fn new(
+        agent: &str,
+        configs: &[RuleConfig],
+        default_action: Action,
+    ) -> Result<Self, (Vec<String>, String)> {
+        let mut rules = Vec::new();
+        for (index, config) in configs.iter().enumerate() {
+            let rule = rule::name(config, &configs[..index], configs)
+                .and_then(|name| Rule::new(agent, name, config))
+                .map_err(|(key, message)| (vec![index.to_string(), key.to_owned()], message))?;
+            rules.push(rule);
+        }
+        let default_question = Question {
+            rule: DEFAULT.into(),
+            rule_digest: fingerprint(serde_json::json!([agent, DEFAULT])),
+            quorum: 1,
+            ..Question::default()
+        };
+        Ok(Self { rules, default_action, default_question })
+    }
+
+    /// Decides by the first rule that matches. `remembered` holds the digests of the rules that no
+    /// longer ask in this session.
+    ///
+    /// A rule whose condition cannot be evaluated may or may not apply, so the call is asked about
+    /// on terms that honour both cases. If it would be denied without that rule, it is denied.
+    pub fn judge(
+        &self,
+        tool: &str,
+        arguments_json: &str,
+        context_json: &str,
+        remembered: &[String],
+    ) -> Judgement {
+        let facts = Facts::new(tool, arguments_json, context_json);
+        let mut doubtful = Vec::new();
+        let mut applies = |rule: &Rule| match rule.applies(tool, &facts) {
+            Ok(applies) => applies,
+            Err(why) => {
+                tracing::debug!(rule = rule.question.rule, why, "a condition cannot be evaluated");
+                doubtful.push(rule.question.clone());
+                false
+            }
+        };
+        let (action, question) = match self.rules.iter().find(|rule| applies(rule)) {
+            Some(rule) => (rule.action, &rule.question),
+            None => (self.default_action, &self.default_question),
+        };
+        let lifted = question.rememberable && remembered.contains(&question.rule_digest);
+        match action {
+            Action::Deny => Judgement::Deny { rule: question.rule.clone() },
+            _ if !doubtful.is_empty() => strictest(doubtful.iter().chain([question])),
+            Action::Ask if !lifted => Judgement::Ask(question.clone()),
+            Action::Ask | Action::Allow => Judgement::Allow { rule: question.rule.clone() },
+        }
+    }
+}
+
+/// One question, under the first one's name, whose approval would satisfy each of `questions`.
+/// A denial if no set of people could give that.
+fn strictest<'a>(questions: impl Iterator<Item = &'a Question>) -> Judgement {
+    let mut terms = Question::default();
+    let mut approvers: Option<Vec<String>> = None;
+    let mut digests = Vec::new();
+    for question in questions {
+        if digests.is_empty() {
+            terms.rule.clone_from(&question.rule);
+        }
+        digests.push(&question.rule_digest);
+        terms.quorum = terms.quorum.max(question.quorum);
+        terms.expires_after = terms.expires_after.into_iter().chain(question.expires_after).min();
+        if !question.approvers.is_empty() {
+            let common = approvers.get_or_insert_with(|| question.approvers.clone());
+            common.retain(|person| question.approvers.contains(person));
+        }
+    }
+    if approvers.as_ref().is_some_and(|common| common.len() < terms.quorum as usize) {
+        return Judgement::Deny { rule: terms.rule };
+    }
+    terms.approvers = approvers.unwrap_or_default();
+    terms.rule_digest = fingerprint(serde_json::json!(digests));
+    Judgement::Ask(terms)
+}
+
+/// Digests are stored in sessions, so what goes into one must stay the same between releases.
+fn fingerprint(parts: serde_json::Value) -> String {
+    fermata_common::digest(parts.to_string().as_bytes())
 }

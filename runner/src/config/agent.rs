@@ -1,0 +1,181 @@
+//! One `[agents.NAME]` table.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
+
+use fermata_common::{duration_to_proto, limits};
+use fermata_proto as pb;
+use serde::Deserialize;
+
+use super::{Env, Mistake, Span, Tables, check_name, reach::Reach};
+use crate::{
+    agent::{Agent, HistoryMode, Resume},
+    model::Model,
+    rules::{Action, RuleConfig, Rules},
+    tools::Catalog,
+};
+
+const HISTORY_VARIABLE: &str = "FERMATA_HISTORY_MAX_CHARS";
+const RETRY_FOR: Duration = Duration::from_secs(30 * 60);
+const DESCRIPTION_BYTES: usize = 4096;
+const STEPS: RangeInclusive<u64> = 1..=1_000_000;
+const TOKENS: RangeInclusive<u64> = 1..=1_000_000_000_000;
+const CHARS: RangeInclusive<u64> = 1..=1_000_000_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AgentConfig {
+    pub model: String,
+    #[serde(default)]
+    description: String,
+    #[serde(default)]
+    instructions: String,
+    #[serde(default)]
+    pub tools: Vec<String>,
+    tenants: Option<Vec<String>>,
+    #[serde(default)]
+    pub default_action: Action,
+    max_steps: Option<u64>,
+    max_tokens: Option<u64>,
+    max_working_time: Option<Span>,
+    #[serde(default)]
+    history: HistoryMode,
+    #[serde(default)]
+    resume: Resume,
+    history_max_chars: Option<u64>,
+    result_max_chars: Option<u64>,
+    #[serde(default)]
+    pub rules: Vec<RuleConfig>,
+}
+
+/// What agents are made from.
+pub(super) struct Parts<'a> {
+    pub tables: &'a Tables,
+    pub raw: &'a toml::Table,
+    pub models: &'a BTreeMap<&'a str, Arc<dyn Model>>,
+    pub catalog: &'a Catalog,
+    pub env: Env<'a>,
+}
+
+impl AgentConfig {
+    pub fn build(&self, name: &str, parts: &Parts) -> Result<Agent, Mistake> {
+        check_name(name).map_err(|message| Mistake::at(&[], message))?;
+        self.check()?;
+        let model = parts.models.get(self.model.as_str()).ok_or_else(|| {
+            let known: Vec<&str> = parts.models.keys().copied().collect();
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            let message = format!("no [models.{}] table; the file has: {known}", self.model);
+            Mistake::at(&["model"], message)
+        })?;
+        let tools =
+            parts.catalog.source(&self.tools).map_err(|why| Mistake::at(&["tools"], why))?;
+        let rules = Rules::new(name, &self.rules, self.default_action)
+            .map_err(|mistake| Mistake::from(mistake).within(&["rules"]))?;
+        let reach = Reach::new(&self.tools, parts.tables);
+        for (index, rule) in self.rules.iter().enumerate() {
+            (reach.check(&rule.tool))
+                .map_err(|why| Mistake::at(&["rules", &index.to_string(), "tool"], why))?;
+        }
+        let history_max_chars = self.history_max_chars(parts.env)?;
+        Ok(Agent {
+            name: name.into(),
+            description: self.description.clone(),
+            instructions: self.instructions.clone(),
+            config_digest: self.digest(name, parts.raw, &reach, history_max_chars),
+            tenants: self.tenants.clone(),
+            budget: pb::Budget {
+                max_steps: bounded("max_steps", self.max_steps, STEPS)?.unwrap_or(100) as u32,
+                max_tokens: bounded("max_tokens", self.max_tokens, TOKENS)?.unwrap_or(0),
+                max_working_time: self.max_working_time.map(|span| duration_to_proto(span.0)),
+            },
+            history: self.history,
+            resume: self.resume,
+            history_max_chars: history_max_chars as usize,
+            result_max_chars: bounded("result_max_chars", self.result_max_chars, CHARS)?
+                .unwrap_or(4000) as usize,
+            retry_for: parts.tables.models[&self.model].retry_for.unwrap_or(RETRY_FOR),
+            model: model.clone(),
+            tool_patterns: self.tools.clone(),
+            tools,
+            rules: Arc::new(rules),
+        })
+    }
+
+    pub fn need_of_auth(&self) -> Option<Mistake> {
+        self.rules.iter().enumerate().find_map(|(index, rule)| {
+            let key = match rule {
+                RuleConfig { approvers: Some(_), .. } => "approvers",
+                RuleConfig { quorum: Some(2..), .. } => "quorum",
+                _ => return None,
+            };
+            let message = "needs a runner with --auth, since only tokens tell people apart";
+            Some(Mistake::at(&["rules", &index.to_string(), key], message))
+        })
+    }
+
+    fn check(&self) -> Result<(), Mistake> {
+        for (key, text, limit) in [
+            ("instructions", &self.instructions, limits::INSTRUCTIONS_BYTES),
+            ("description", &self.description, DESCRIPTION_BYTES),
+        ] {
+            if text.len() > limit {
+                return Err(Mistake::at(
+                    &[key],
+                    format!("{} bytes; the limit is {limit}", text.len()),
+                ));
+            }
+        }
+        if self.resume == Resume::Reissue && self.history != HistoryMode::Text {
+            return Err(Mistake::at(&["resume"], r#""reissue" needs history = "text""#));
+        }
+        let Some(tenants) = &self.tenants else { return Ok(()) };
+        if tenants.is_empty() || tenants.iter().any(|tenant| tenant == "*") {
+            let message = "list tenants by name, or leave the key out to serve them all";
+            return Err(Mistake::at(&["tenants"], message));
+        }
+        (tenants.iter().try_for_each(|tenant| check_name(tenant)))
+            .map_err(|message| Mistake::at(&["tenants"], message))
+    }
+
+    fn history_max_chars(&self, env: Env) -> Result<u64, Mistake> {
+        let key = "history_max_chars";
+        if let Some(chars) = bounded(key, self.history_max_chars, CHARS)? {
+            return Ok(chars);
+        }
+        let Some(text) = env(HISTORY_VARIABLE).filter(|text| !text.trim().is_empty()) else {
+            return Ok(100_000);
+        };
+        text.trim().parse().ok().filter(|chars| CHARS.contains(chars)).ok_or_else(|| {
+            let (least, most) = CHARS.into_inner();
+            let message = format!(
+                "its default comes from {HISTORY_VARIABLE}, which must be a whole number between \
+                 {least} and {most}, in digits alone"
+            );
+            Mistake::at(&[key], message)
+        })
+    }
+
+    /// Covers the agent's table and those it uses, but not their layout, comments or any secret that
+    /// they name.
+    fn digest(&self, name: &str, raw: &toml::Table, reach: &Reach, history_chars: u64) -> String {
+        let used = [("agents", name), ("models", &self.model)]
+            .into_iter()
+            .chain(reach.tools().map(|tool| ("tools", tool)))
+            .chain(reach.servers().map(|server| ("mcp", server)))
+            .map(|(section, name)| (name, raw.get(section).and_then(|tables| tables.get(name))));
+        let mut used = serde_json::json!([used.collect::<Vec<_>>(), history_chars]);
+        used.sort_all_objects();
+        fermata_common::digest(used.to_string().as_bytes())
+    }
+}
+
+fn bounded(
+    key: &str,
+    value: Option<u64>,
+    range: RangeInclusive<u64>,
+) -> Result<Option<u64>, Mistake> {
+    if value.is_some_and(|value| !range.contains(&value)) {
+        let (least, most) = range.into_inner();
+        return Err(Mistake::at(&[key], format!("must be between {least} and {most}")));
+    }
+    Ok(value)
+}

@@ -1,0 +1,115 @@
+//! The tool names that an agent may ever meet, to catch a rule that guards none of them.
+//!
+//! MCP servers and callers name their tools later. For those, a rule is refused only if it is
+//! certain to match nothing.
+
+use globset::{Glob, GlobMatcher};
+
+use super::Tables;
+
+const CLIENT_PREFIX: &str = "client.";
+const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
+
+pub(super) struct Reach<'a> {
+    tools: Vec<&'a str>,
+    /// Each MCP server with each of the agent's globs that may pick tools from it.
+    servers: Vec<(&'a str, Pattern)>,
+}
+
+struct Pattern {
+    text: String,
+    glob: GlobMatcher,
+}
+
+impl<'a> Reach<'a> {
+    pub fn new(globs: &[String], tables: &'a Tables) -> Self {
+        let patterns = || globs.iter().flat_map(|glob| alternatives(glob));
+        let tools = (tables.tools.keys().map(String::as_str))
+            .filter(|tool| patterns().any(|pattern| pattern.glob.is_match(tool)));
+        let servers = tables.mcp.keys().flat_map(|server| {
+            let picks = move |pattern: &Pattern| pattern.may_start_with(&format!("{server}."));
+            patterns().filter(picks).map(move |pattern| (server.as_str(), pattern))
+        });
+        Self { tools: tools.collect(), servers: servers.collect() }
+    }
+
+    pub fn tools(&self) -> impl Iterator<Item = &'a str> {
+        self.tools.iter().copied()
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &'a str> {
+        self.servers.iter().map(|&(server, _)| server)
+    }
+
+    /// The configured tools by name, then the globs over MCP servers.
+    pub fn names(&self) -> Vec<&str> {
+        let mut names = self.tools.clone();
+        for (_, pattern) in &self.servers {
+            if !names.contains(&pattern.text.as_str()) {
+                names.push(&pattern.text);
+            }
+        }
+        names
+    }
+
+    /// Each alternative of a `{a,b}` must match, since a slip in one leaves that tool unguarded.
+    pub fn check(&self, rule_glob: &str) -> Result<(), String> {
+        let Some(idle) = alternatives(rule_glob).into_iter().find(|rule| !self.meets(rule)) else {
+            return Ok(());
+        };
+        let names = self.names();
+        let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+        Err(format!(
+            "{:?} can match no tool of this agent; a request's client tools are \
+             {CLIENT_PREFIX}NAME, and its own are: {names}",
+            idle.text
+        ))
+    }
+
+    fn meets(&self, rule: &Pattern) -> bool {
+        self.tools.iter().any(|tool| rule.glob.is_match(tool))
+            || rule.may_start_with(CLIENT_PREFIX)
+            || self.servers.iter().any(|(server, chosen)| {
+                rule.may_start_with(&format!("{server}.")) && rule.may_overlap(chosen)
+            })
+    }
+}
+
+impl Pattern {
+    /// What stands before the first wildcard. `None` if there is no wildcard.
+    fn stem(&self) -> Option<&str> {
+        self.text.find(SPECIAL).map(|wildcard| &self.text[..wildcard])
+    }
+
+    /// Whether it may match a name that goes on after `prefix`.
+    fn may_start_with(&self, prefix: &str) -> bool {
+        match self.stem() {
+            Some(stem) => stem.starts_with(prefix) || prefix.starts_with(stem),
+            None => self.text.strip_prefix(prefix).is_some_and(|rest| !rest.is_empty()),
+        }
+    }
+
+    fn may_overlap(&self, other: &Self) -> bool {
+        match (self.stem(), other.stem()) {
+            (None, _) => other.glob.is_match(&self.text),
+            (_, None) => self.glob.is_match(&other.text),
+            (_, Some(stem)) => self.may_start_with(stem),
+        }
+    }
+}
+
+/// `a.{b,c}` as `a.b` and `a.c`. A glob with more elaborate braces stays whole. Invalid globs are
+/// refused before this is asked.
+fn alternatives(glob: &str) -> Vec<Pattern> {
+    let simple = glob.matches('{').count() == 1 && !glob.contains(['[', '\\']);
+    let parts = glob.split_once('{').and_then(|(head, rest)| Some((head, rest.split_once('}')?)));
+    let texts = match parts.filter(|_| simple) {
+        Some((head, (choices, tail))) => {
+            choices.split(',').map(|choice| format!("{head}{choice}{tail}")).collect()
+        }
+        None => vec![glob.to_owned()],
+    };
+    let compile =
+        |text: String| Some(Pattern { glob: Glob::new(&text).ok()?.compile_matcher(), text });
+    texts.into_iter().filter_map(compile).collect()
+}
