@@ -1,11 +1,17 @@
 //! One file a command, each with its `Args` and a `run`.
 
+mod check;
 mod completions;
+mod init;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write a starter config.
+    Init(init::Args),
+    /// Validate a config and summarise it, without starting anything.
+    Check(check::Args),
     /// Print a completion script for a shell.
     Completions(completions::Args),
 }
@@ -13,6 +19,8 @@ pub enum Command {
 impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Init(args) => init::run(args).await,
+            Self::Check(args) => check::run(args).await,
             Self::Completions(args) => completions::run(args).await,
         }
     }
