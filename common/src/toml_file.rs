@@ -70,7 +70,12 @@ impl TomlFile {
     }
 
     fn syntax_error(&self, error: &toml::de::Error) -> FileError {
-        let offset = error.span().map(|span| span.start);
+        let mut offset = error.span().map(|span| span.start);
+        // The parser notices an unclosed string only at the end of the file.
+        if error.message().contains("multi-line") && offset >= Some(self.text.trim_end().len()) {
+            let quotes = if error.message().contains("literal") { "'''" } else { "\"\"\"" };
+            offset = self.text.rfind(quotes).or(offset);
+        }
         let line = offset.and_then(|offset| self.text.lines().nth(self.line_at(offset) - 1));
         let line = line.unwrap_or_default();
         self.error(offset, explain::key_of(line), explain::syntax(error.message(), line))

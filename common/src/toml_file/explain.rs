@@ -47,6 +47,9 @@ pub(super) fn mismatch(complaint: &str) -> String {
     if let Some(key) = found.strip_prefix("unknown field `") {
         match nearest(key.trim_end_matches('`'), expected.split('`').skip(1).step_by(2)) {
             Some(meant) => format!("unknown key; did you mean `{meant}`?"),
+            None if key.starts_with(|c: char| c.is_ascii_digit()) => {
+                "unknown key; put a name that holds a dot in double quotes".into()
+            }
             None if expected.is_empty() => "unknown key".into(),
             None => format!("unknown key; expected {expected}"),
         }

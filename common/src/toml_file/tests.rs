@@ -105,6 +105,12 @@ fn a_syntax_error_names_its_cause() {
 }
 
 #[test]
+fn an_unclosed_string_is_reported_where_it_opens() {
+    let error = refusal("東京\"\"\"", "");
+    assert!(error.starts_with("f.toml:2: instructions: "), "{error}");
+}
+
+#[test]
 fn a_mismatch_names_line_and_key() {
     assert_eq!(
         refusal("steps", "Step"),
@@ -118,6 +124,7 @@ fn a_mismatch_names_line_and_key() {
         refusal("action = \"deny\"", ""),
         "f.toml:10: agents.ops.rules[1]: the key `action` is missing"
     );
+    assert!(refusal("agents.ops", "agents.v1.5").contains("holds a dot"));
     assert_eq!(refusal(TEXT, ""), "f.toml: the key `agents` is missing");
 }
 
