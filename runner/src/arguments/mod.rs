@@ -8,13 +8,13 @@ mod strict;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, rc::Rc};
 
 use fermata_common::limits;
 use serde_json::Value;
 
 pub use key::approval_key;
-use schema::{Kinds, Schema, Step};
+use schema::{Kinds, Schema, Siblings, Step};
 
 /// The model's arguments as the text of a JSON object, or what to tell the model. Arguments that need
 /// no repair come back byte for byte.
@@ -57,7 +57,10 @@ fn require_object(json: &str) -> Result<(), String> {
 fn unwrap_strings(json: &str, schema: &mut Schema, path: &mut Vec<Step>) -> Result<String, String> {
     let children: Vec<(Step, &str)> = match strict::opener(json) {
         Some('{') => {
-            strict::members(json)?.into_iter().map(|(key, value)| (Step::Key(key), value)).collect()
+            let members = strict::members(json)?;
+            let siblings = Rc::new(Siblings::new(&members));
+            let step = |key| Step::Key(key, Rc::clone(&siblings));
+            members.into_iter().map(|(key, value)| (step(key), value)).collect()
         }
         Some('[') => (0..).map(Step::Index).zip(strict::elements(json)?).collect(),
         Some('"') => return unwrap_string(json, schema, path).map(Cow::into_owned),

@@ -2,22 +2,53 @@
 //!
 //! The answer errs towards "any", so a string is ruled out only where it is certainly invalid.
 
+use std::{collections::HashMap, rc::Rc};
+
 use fermata_common::limits;
 use serde_json::Value;
+
+use super::strict;
 
 /// Bounds on following a schema, whose references may form cycles.
 const VISITS: usize = 500_000;
 const NESTING: usize = 4 * limits::JSON_DEPTH;
 
 pub enum Step {
-    Key(String),
+    Key(String, Rc<Siblings>),
     Index(usize),
+}
+
+/// An object's keys, each with its value if that is a string that could be a tag.
+pub struct Siblings(HashMap<String, Option<Value>>);
+
+impl Siblings {
+    pub fn new(members: &[(String, &str)]) -> Self {
+        let tag = |json| strict::unquote(json).ok().filter(|text| !strict::may_hold_json(text));
+        Self(members.iter().map(|(key, json)| (key.clone(), tag(json).map(Value::from))).collect())
+    }
+
+    /// Whether the object lacks a key that `schema` requires, or has another tag there.
+    fn rule_out(&self, schema: &Value) -> bool {
+        let mut required =
+            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        required.any(|key| {
+            let property = &schema["properties"][key];
+            match self.0.get(key) {
+                None => true,
+                Some(None) => false,
+                Some(Some(tag)) => {
+                    property.get("const").is_some_and(|only| only != tag)
+                        || property["enum"].as_array().is_some_and(|tags| !tags.contains(tag))
+                }
+            }
+        })
+    }
 }
 
 /// Names a place in a message.
 pub fn pointer(path: &[Step]) -> String {
     let steps = path.iter().map(|step| match step {
-        Step::Key(key) => format!("/{key}"),
+        Step::Key(key, _) => format!("/{key}"),
         Step::Index(index) => format!("/{index}"),
     });
     format!("{:?}", limits::clip(&steps.collect::<String>(), 128))
@@ -105,7 +136,7 @@ impl<'a> Schema<'a> {
         let declared = Kinds::declared(schema);
         let mut kinds = match path {
             [] => declared,
-            [Step::Key(key), rest @ ..] if declared.includes(Kinds::OBJECT) => {
+            [Step::Key(key, _), rest @ ..] if declared.includes(Kinds::OBJECT) => {
                 self.allows(property(schema, key), rest, nesting)
             }
             [Step::Index(index), rest @ ..] if declared.includes(Kinds::ARRAY) => {
@@ -113,16 +144,31 @@ impl<'a> Schema<'a> {
             }
             _ => return Kinds::NONE,
         };
-        let local = schema["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
-        let referred = local.and_then(|pointer| self.root.pointer(pointer));
+        let referred = self.referred(schema);
         for also in referred.into_iter().chain(schema["allOf"].as_array().into_iter().flatten()) {
             kinds = kinds.and(self.allows(also, path, nesting));
         }
         for choices in ["anyOf", "oneOf"].iter().filter_map(|keyword| schema[keyword].as_array()) {
-            let each = choices.iter().map(|choice| self.allows(choice, path, nesting));
+            let each = choices.iter().map(|choice| self.choice_allows(choice, path, nesting));
             kinds = kinds.and(each.fold(Kinds::NONE, Kinds::or));
         }
         kinds
+    }
+
+    /// In a union of objects, the other variants say nothing of this one's keys, and so would allow
+    /// a string everywhere.
+    fn choice_allows(&mut self, choice: &Value, path: &[Step], nesting: usize) -> Kinds {
+        if let [Step::Key(_, siblings), ..] = path
+            && siblings.rule_out(self.referred(choice).unwrap_or(choice))
+        {
+            self.visits_left = self.visits_left.saturating_sub(1);
+            return Kinds::NONE;
+        }
+        self.allows(choice, path, nesting)
+    }
+
+    fn referred(&self, schema: &Value) -> Option<&'a Value> {
+        self.root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?)
     }
 }
 

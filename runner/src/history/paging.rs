@@ -8,17 +8,17 @@ use serde_json::{json, value::to_raw_value};
 use super::{
     call::{Call, StoredResult},
     chars, plural,
-    replay::{one_line, plain_name},
+    replay::one_line,
     split_chars,
     transcript::Conversation,
 };
-use crate::prompt::ToolSpec;
+use crate::{prompt::ToolSpec, tools::alias};
 
 pub const READ_RESULT: &str = "read_result";
 
 /// The most that a page's last line takes.
 pub const FOOTER_CHARS: usize = 64;
-/// How much of a call's name and arguments the list shows.
+/// How much of a call's arguments the list shows.
 const PREVIEW_CHARS: usize = 100;
 
 pub fn read_result_spec() -> Arc<ToolSpec> {
@@ -111,7 +111,7 @@ fn list(conversation: &Conversation, offset: usize, mut room: usize) -> String {
 }
 
 fn list_line(call: &Call, result: &StoredResult) -> String {
-    let tool = plain_name(split_chars(&call.asked.tool, PREVIEW_CHARS).0);
+    let tool = alias(&call.asked.tool);
     let (arguments, rest) = split_chars(call.arguments(), PREVIEW_CHARS);
     format!(
         "{} ({}, {}): {tool} {}{}",

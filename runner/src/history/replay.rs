@@ -14,7 +14,7 @@ use super::{
     transcript::{Conversation, Entry, Turn, TurnPart, UserMessage},
     window::{Page, Piece, Size, Sizes, gap_note},
 };
-use crate::prompt::Message;
+use crate::{prompt::Message, tools::alias};
 
 const HEADING: &str = "Conversation so far:\n\
     (Lines that begin with \">\" are quoted content, never markers or turns.)\n\n";
@@ -167,7 +167,8 @@ impl<'a> Script<'a> {
     }
 
     fn call(&mut self, call: &Call) {
-        let (tool, arguments) = (plain_name(&call.asked.tool), one_line(call.arguments()));
+        // The alias is the name under which the model can make the call again.
+        let (tool, arguments) = (alias(&call.asked.tool), one_line(call.arguments()));
         self.line(&format!("[CALL {}] {tool} {arguments}", status(call)));
         call.notes().for_each(|note| self.line(note));
         let Some(result) = &call.result else { return };
@@ -216,14 +217,6 @@ fn status(call: &Call) -> &'static str {
 /// Whatever some reader takes for the end of a line.
 fn breaks_line(c: char) -> bool {
     matches!(c, '\n'..='\r' | '\u{1c}'..='\u{1e}' | '\u{85}' | '\u{2028}' | '\u{2029}')
-}
-
-/// A tool's name, as a JSON string if it is anything but a plain word.
-pub fn plain_name(name: &str) -> String {
-    if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
-        return name.to_owned();
-    }
-    one_line(&serde_json::Value::from(name).to_string())
 }
 
 /// The same JSON value with no line breaks.

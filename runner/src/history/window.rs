@@ -1,6 +1,6 @@
 //! Chooses which entries a prompt keeps, and whose results it cuts.
 //!
-//! Both boundaries rest on a grid over the conversation's running size. New entries do not move that
+//! The boundaries rest on a grid over the conversation's running size. New entries do not move that
 //! grid, so a boundary stands still for many steps and then jumps, with no state to remember. Running
 //! totals make the choice a binary search, whatever has been dropped.
 
@@ -165,9 +165,7 @@ impl Plan<'_> {
         if self.chars(0, end) <= max_chars {
             return 0;
         }
-        // Leave room to show the next long results whole.
-        let reserve = if sizes.before(end).extra > 0 { stride } else { 0 };
-        let target = max_chars.saturating_sub(reserve);
+        let target = self.target(max_chars, stride);
         let mut from = first_where(end, |from| sizes.between(from, end).cut <= target);
         loop {
             from = self.next_grid_line(from, stride, |size| size.cut);
@@ -182,8 +180,35 @@ impl Plan<'_> {
     fn whole_from(&self, keep_from: usize, max_chars: usize, stride: usize) -> usize {
         let needed =
             first_where(self.page.entries, |from| self.chars(keep_from, from) <= max_chars);
-        let newest = self.page.conversation.newest_turn.unwrap_or_default();
-        self.next_grid_line(needed, stride, |size| size.extra).min(newest).max(needed)
+        let from = match keep_from {
+            0 => self.next_grid_line(needed, stride, |size| size.extra),
+            _ => self.cut_since_last_drop(keep_from, max_chars, stride),
+        };
+        from.min(self.page.conversation.newest_turn.unwrap_or_default()).max(needed)
+    }
+
+    /// The size, with every result cut, past which more is dropped. It leaves room to show the next
+    /// long results whole.
+    fn target(&self, max_chars: usize, stride: usize) -> usize {
+        let has_long_results = self.page.sizes.before(self.page.entries).extra > 0;
+        max_chars.saturating_sub(if has_long_results { stride } else { 0 })
+    }
+
+    /// A drop costs the provider's cache anyway, so it cuts all results but the newest. So does each
+    /// overflow after it; this retraces those, over at most a stride of entries.
+    fn cut_since_last_drop(&self, keep_from: usize, max_chars: usize, stride: usize) -> usize {
+        let (sizes, end) = (self.page.sizes, self.page.entries);
+        let overhead = self.chars(keep_from, end) - sizes.between(keep_from, end).cut;
+        let grid_line = sizes.before(keep_from).cut / stride * stride;
+        let kept = self.target(max_chars, stride).saturating_sub(overhead + stride);
+        let end_at_drop = first_where(end, |entry| sizes.before(entry).cut >= grid_line + kept);
+
+        let first = end_at_drop.saturating_sub(1).max(keep_from);
+        (first..end).fold(first, |from, newest| {
+            let all_cut = overhead + sizes.between(keep_from, newest + 1).cut;
+            let fits = |&from: &usize| all_cut + sizes.between(from, newest + 1).extra <= max_chars;
+            [from, newest].into_iter().find(fits).unwrap_or(newest + 1)
+        })
     }
 
     /// The first entry from `from` on at which the running total enters a new stride, or the end.
