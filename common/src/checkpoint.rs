@@ -128,6 +128,29 @@ pub fn next_retry(run: &pb::RunCheckpoint) -> Option<Time> {
     run.attempts.as_ref()?.next_at.map(Time::from)
 }
 
+/// Whether an event shows that the session can get on without taking its runner down.
+pub fn is_progress(event: &pb::Event) -> bool {
+    match &event.kind {
+        Some(Kind::ModelResponded(_) | Kind::RunFinished(_)) => true,
+        Some(Kind::ToolCallFinished(finished)) => finished.outcome() != pb::Outcome::Unknown,
+        _ => false,
+    }
+}
+
+/// What watchers need to hear of a commit.
+pub fn summarize(checkpoint: &pb::Checkpoint, events: &[pb::Event]) -> pb::SessionChanged {
+    let run_ended = events.iter().any(|event| matches!(event.kind, Some(Kind::RunFinished(_))));
+    pb::SessionChanged {
+        last_seq: checkpoint.seq,
+        approval_seqs: events
+            .iter()
+            .filter(|event| approval_in(event).is_some())
+            .map(|event| event.seq)
+            .collect(),
+        settled: run_ended || state(checkpoint) != SessionState::Running,
+    }
+}
+
 /// The approval that an event is about.
 pub fn approval_in(event: &pb::Event) -> Option<&pb::Approval> {
     match event.kind.as_ref()? {

@@ -3,4 +3,21 @@
 //! This crate serves the `fermata` executable. The stable interfaces are the gRPC API, the command
 //! line and the config file.
 
+mod batch;
+mod checkpoints;
+mod claims;
 pub mod engine;
+mod head;
+mod hints;
+mod inputs;
+mod keys;
+mod link;
+mod liveness;
+mod notices;
+mod queries;
+mod receipts;
+mod records;
+mod rules;
+mod store;
+
+pub use store::Store;

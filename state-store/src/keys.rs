@@ -1,0 +1,169 @@
+//! Where each record lives. A key is a letter for its kind, then its fields: texts end in a zero
+//! byte, which no id may hold, and numbers are big-endian, so keys sort as their fields do.
+
+use fermata_common::Time;
+use fermata_proto as pb;
+
+use crate::engine::{Key, Scan};
+
+/// A key, or the start that a range of keys shares.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Path(pub Key);
+
+impl Path {
+    fn kind(letter: u8) -> Self {
+        let mut key = Vec::with_capacity(96);
+        key.push(letter);
+        Self(key)
+    }
+
+    pub fn text(mut self, text: &str) -> Self {
+        self.0.extend_from_slice(text.as_bytes());
+        self.0.push(0);
+        self
+    }
+
+    pub fn number(mut self, number: u64) -> Self {
+        self.0.extend_from_slice(&number.to_be_bytes());
+        self
+    }
+
+    pub fn session(self, key: &pb::SessionKey) -> Self {
+        self.text(&key.tenant).text(&key.session_id)
+    }
+
+    /// The first key past every key that starts with this path.
+    pub fn end(&self) -> Key {
+        let mut end = self.0.clone();
+        while end.pop_if(|last| *last == u8::MAX).is_some() {}
+        if let Some(last) = end.last_mut() {
+            *last += 1;
+        }
+        end
+    }
+
+    /// A page of the keys that start with this path, after `after` if that is given.
+    pub fn scan(&self, after: Option<&[u8]>, max_records: usize) -> Scan {
+        let from = after.map_or_else(|| self.0.clone(), |after| [after, &[0]].concat());
+        Scan { from, until: self.end(), max_records, max_bytes: fermata_common::limits::PAGE_BYTES }
+    }
+
+    /// Reads the fields of `key` that follow this path.
+    pub fn rest<'a>(&self, key: &'a [u8]) -> Fields<'a> {
+        Fields(key.get(self.0.len()..).unwrap_or_default())
+    }
+}
+
+pub(crate) struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    pub fn text(&mut self) -> Option<&'a str> {
+        let (text, rest) = self.0.split_at(self.0.iter().position(|byte| *byte == 0)?);
+        self.0 = &rest[1..];
+        std::str::from_utf8(text).ok()
+    }
+
+    pub fn number(&mut self) -> Option<u64> {
+        let (number, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(u64::from_be_bytes(*number))
+    }
+
+    pub fn session(&mut self) -> Option<pb::SessionKey> {
+        Some(pb::SessionKey {
+            tenant: self.text()?.to_owned(),
+            session_id: self.text()?.to_owned(),
+        })
+    }
+}
+
+/// The stored format's version.
+pub(crate) fn format() -> Path {
+    Path::kind(b'F')
+}
+
+/// Then tenant and session id: a `Head`.
+pub(crate) fn heads() -> Path {
+    Path::kind(b'H')
+}
+
+/// Then `seq`: an `Event` without its session id.
+pub(crate) fn events(tenant: &str, incarnation: &str) -> Path {
+    Path::kind(b'E').text(tenant).text(incarnation)
+}
+
+/// Then a run's id: the `seq` of its `run_finished`.
+pub(crate) fn ended_runs(tenant: &str, incarnation: &str) -> Path {
+    Path::kind(b'U').text(tenant).text(incarnation)
+}
+
+/// Then an approval's id: the `Approval`, as it stands.
+pub(crate) fn approvals(tenant: &str) -> Path {
+    Path::kind(b'A').text(tenant)
+}
+
+/// Then tenant and an approval's id: an empty index entry.
+pub(crate) fn approvals_in_state(state: pb::ApprovalState) -> Path {
+    Path::kind(b'P').number(state as u64)
+}
+
+/// Then an approval's id: an empty index entry.
+pub(crate) fn approvals_of_session(tenant: &str, incarnation: &str) -> Path {
+    Path::kind(b'B').text(tenant).text(incarnation)
+}
+
+/// Then the time at which it is due, tenant and session id: a session that nobody holds and that will
+/// need a runner. The agent is empty if any runner will do.
+pub(crate) fn runnable(agent: &str) -> Path {
+    Path::kind(b'Q').text(agent)
+}
+
+/// Then runner id, tenant and session id: a `HeldLease`.
+pub(crate) fn leases() -> Path {
+    Path::kind(b'L')
+}
+
+/// Then a runner's id: its latest `Heartbeat`.
+pub(crate) fn runners() -> Path {
+    Path::kind(b'N')
+}
+
+/// Then tenant, actor, RPC and request id: a `Receipt`.
+pub(crate) fn receipts() -> Path {
+    Path::kind(b'I')
+}
+
+/// Then the time at which it is due, tenant and an approval's id: how often its webhook was tried.
+pub(crate) fn notices() -> Path {
+    Path::kind(b'W')
+}
+
+pub(crate) fn notice(due: Time, tenant: &str, approval_id: &str) -> Path {
+    notices().number(due.millis()).text(tenant).text(approval_id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_holds_neither_a_longer_name_nor_another_tenant() {
+        let scan = heads().text("acme").scan(None, 10);
+        let inside = |path: Path| (scan.from.clone()..scan.until.clone()).contains(&path.0);
+        assert!(inside(heads().text("acme").text("\u{10FFFF}")));
+        assert!(!inside(heads().text("acme2").text("a")));
+        assert!(!inside(heads().text("acm").text("e")));
+    }
+
+    #[test]
+    fn fields_read_back() {
+        let session = pb::SessionKey { tenant: "é".into(), session_id: "s 1".into() };
+        let key = runnable("ops").number(255).session(&session).0;
+        let mut fields = runnable("ops").rest(&key);
+        assert_eq!(
+            (fields.number(), fields.session(), fields.text()),
+            (Some(255), Some(session), None)
+        );
+        assert!(runnable("ops").number(255).end() > key);
+    }
+}

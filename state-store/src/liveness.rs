@@ -1,0 +1,173 @@
+//! Finds runners that are gone, and frees their sessions.
+//!
+//! No clocks are compared. Each store counts for itself how long it has watched a runner's record stay
+//! the same, and counts only while it can see the database. So a restart, a freeze or an outage on the
+//! store's side costs no runner its leases.
+
+use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
+
+use fermata_common::{Result, duration_from_proto};
+use fermata_proto as pb;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
+
+use crate::{
+    Store,
+    engine::{Scan, Stamp, Written},
+    hints::resync,
+    keys::{self, Path},
+    records::{open, skip_damaged},
+    rules::lease,
+};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long a runner whose link closed has to open another.
+const GRACE: Duration = Duration::from_millis(400);
+/// Leases whose runner has no record at all are rare, so they are looked for less often.
+const TICKS_PER_ORPHAN_SCAN: u64 = 20;
+const PARALLEL_REVOCATIONS: usize = 128;
+
+struct Watch {
+    stamp: Stamp,
+    heartbeat: pb::Heartbeat,
+    silent_for: Duration,
+    closed_for: Option<Duration>,
+}
+
+impl Watch {
+    fn is_lost(&self) -> bool {
+        self.closed_for >= Some(GRACE)
+            || self.silent_for
+                >= duration_from_proto(self.heartbeat.lease_ttl.unwrap_or_default()).max(GRACE)
+    }
+}
+
+impl Store {
+    pub(crate) async fn watch_runners(self) {
+        let mut watches = BTreeMap::new();
+        let mut last_look = Instant::now();
+        for tick in 0.. {
+            tokio::time::sleep(TICK).await;
+            let watched = last_look.elapsed().min(3 * TICK);
+            last_look = Instant::now();
+            let outcome = self.look(&mut watches, watched, tick % TICKS_PER_ORPHAN_SCAN == 0).await;
+            if self.readable.swap(outcome.is_ok(), Ordering::Relaxed) != outcome.is_ok() {
+                match &outcome {
+                    Ok(()) => tracing::info!("the storage answers again"),
+                    Err(error) => tracing::error!(%error, "the storage is failing"),
+                }
+            }
+            if outcome.is_err() {
+                watches.clear();
+                self.switchboard.forget_closed(|_| false);
+            }
+        }
+    }
+
+    async fn look(
+        &self,
+        watches: &mut BTreeMap<String, Watch>,
+        watched: Duration,
+        mut scan_orphans: bool,
+    ) -> Result<()> {
+        let mut before = std::mem::take(watches);
+        for (key, record) in self.records.all(&keys::runners()).await? {
+            let Some(runner_id) = keys::runners().rest(&key).text() else { continue };
+            let watch = match before.remove(runner_id).filter(|watch| watch.stamp == record.stamp) {
+                Some(watch) => Watch { silent_for: watch.silent_for + watched, ..watch },
+                None => Watch {
+                    stamp: record.stamp,
+                    heartbeat: open(&key, &record).unwrap_or_default(),
+                    silent_for: Duration::ZERO,
+                    closed_for: None,
+                },
+            };
+            watches.insert(runner_id.to_owned(), watch);
+        }
+        self.switchboard.forget_closed(|runner_id| watches.contains_key(runner_id));
+
+        let linked = watches.iter().filter(|(runner_id, _)| self.switchboard.is_linked(runner_id));
+        let taken_seats: Vec<_> = linked
+            .map(|(_, watch)| watch.heartbeat.seat.clone())
+            .filter(|seat| !seat.is_empty())
+            .collect();
+        let mut lost = Vec::new();
+        for (runner_id, watch) in watches.iter_mut() {
+            // With other stores about, a runner that is not linked here may well be linked there.
+            let replaced = !self.records.engine.is_shared()
+                && !self.switchboard.is_linked(runner_id)
+                && taken_seats.contains(&watch.heartbeat.seat);
+            let closed = replaced || self.switchboard.has_closed(&watch.heartbeat);
+            watch.closed_for =
+                closed.then(|| watch.closed_for.map_or(Duration::ZERO, |so_far| so_far + watched));
+            if watch.is_lost() && self.strike_off(runner_id, watch.stamp).await? {
+                lost.push(runner_id.clone());
+            }
+        }
+        for runner_id in lost {
+            watches.remove(&runner_id);
+            scan_orphans = true;
+            // It may have died between a commit and the hint of it.
+            self.switchboard.send(resync());
+        }
+        if scan_orphans { self.free_orphans().await } else { Ok(()) }
+    }
+
+    /// False if a heartbeat came first.
+    async fn strike_off(&self, runner_id: &str, stamp: Stamp) -> Result<bool> {
+        let path = keys::runners().text(runner_id);
+        let mut batch = self.batch();
+        batch.guard(&path, Some(stamp));
+        batch.delete(path);
+        Ok(self.write(batch).await? == Written::Synced)
+    }
+
+    /// Frees the sessions of every holder that has no record.
+    async fn free_orphans(&self) -> Result<()> {
+        let mut from = keys::leases().0;
+        loop {
+            let first =
+                self.records.engine.scan(Scan { from, ..keys::leases().scan(None, 1) }).await?;
+            let Some(holder) = first.first().and_then(|(key, _)| keys::leases().rest(key).text())
+            else {
+                return Ok(());
+            };
+            let held = keys::leases().text(holder);
+            if self.records.engine.get(&keys::runners().text(holder).0).await?.is_none() {
+                let entries = self.records.all(&held).await?;
+                tracing::warn!(
+                    runner = holder,
+                    sessions = entries.len(),
+                    "a runner is gone; its sessions move on"
+                );
+                let revocations = stream::iter(entries)
+                    .map(|(key, record)| self.revoke(holder, Path(key), record.stamp));
+                revocations.buffer_unordered(PARALLEL_REVOCATIONS).try_collect::<()>().await?;
+            }
+            from = held.end();
+        }
+    }
+
+    async fn revoke(&self, holder: &str, entry: Path, stamp: Stamp) -> Result<()> {
+        let key = keys::leases().text(holder).rest(&entry.0).session().unwrap_or_default();
+        let mut race = self.race(&key);
+        loop {
+            let Some(old) = skip_damaged(self.records.head(&key).await)?.flatten() else {
+                return self.drop_index_entry(entry, stamp).await;
+            };
+            if old.value.holder != holder {
+                return Ok(());
+            }
+            let pending = if lease::is_suspect(&old.value) {
+                self.records.pending_approvals(&old.value).await?
+            } else {
+                Vec::new()
+            };
+            let mut change = lease::revoke(&old.value, &pending, self.host.now());
+            if self.commit(self.batch(), Some(&old), &mut change, "").await? {
+                return Ok(());
+            }
+            race.lost().await?;
+        }
+    }
+}
