@@ -8,11 +8,12 @@ use humantime::format_duration;
 use tokio::time::timeout;
 
 use super::{
-    Model, ModelError, OnDelta, Turn, chat,
+    Model, ModelError, OnDelta, Turn, anthropic, chat,
     config::Api,
     draft::Draft,
     failure::{self, Secrets},
     request::Settings,
+    responses,
     stream::{self, Body},
     transport::Transport,
 };
@@ -56,15 +57,8 @@ impl Model for HttpModel {
 
 impl HttpModel {
     async fn attempt(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError> {
-        let request = match self.api {
-            Api::Chat => chat::request(&self.settings, prompt),
-            Api::Anthropic | Api::Responses => {
-                return Err(ModelError::permanent("this api is not supported"));
-            }
-        };
-        let body = self.send(request).await?;
-        let draft = Draft::new(on_delta);
-        let mut turn = stream::read(body, chat::Decoder::default(), draft).await?;
+        let body = self.send(write_request(self.api, &self.settings, prompt)).await?;
+        let mut turn = read_answer(self.api, body, on_delta).await?;
         // Some servers call an answer complete although they cut it at the limit.
         if turn.stop_reason == pb::StopReason::End
             && self.settings.output_limit == Some(turn.usage.output_tokens)
@@ -87,5 +81,26 @@ impl HttpModel {
         let body = String::from_utf8_lossy(&body);
         let address = self.transport.address();
         Err(failure::from_response(&address, status, &headers, &body, SystemTime::now()))
+    }
+}
+
+pub(super) fn write_request(api: Api, settings: &Settings, prompt: &Prompt) -> String {
+    match api {
+        Api::Chat => chat::request(settings, prompt),
+        Api::Anthropic => anthropic::request(settings, prompt),
+        Api::Responses => responses::request(settings, prompt),
+    }
+}
+
+pub(super) async fn read_answer(
+    api: Api,
+    body: Body,
+    on_delta: OnDelta<'_>,
+) -> Result<Turn, ModelError> {
+    let draft = Draft::new(on_delta);
+    match api {
+        Api::Chat => stream::read(body, chat::Decoder::default(), draft).await,
+        Api::Anthropic => stream::read(body, anthropic::Decoder::default(), draft).await,
+        Api::Responses => stream::read(body, responses::Decoder::default(), draft).await,
     }
 }

@@ -78,7 +78,7 @@ enum MaxTokensField {
 }
 
 impl Api {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Chat => "openai",
             Self::Anthropic => "anthropic",

@@ -2,6 +2,7 @@
 
 use fermata_common::limits;
 use fermata_proto::{self as pb, part::Kind};
+use serde::Serialize;
 
 use super::{Channel, ModelError, OnDelta, Turn};
 
@@ -89,7 +90,33 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    pub fn set_provider_data(&mut self, slot: Slot, json: String) -> Result<(), ModelError> {
+    /// Takes the provider's last word on a part's content. Text that was passed on already stands.
+    pub fn settle(&mut self, slot: Slot, whole: &str) -> Result<(), ModelError> {
+        if let Some(rest) = whole.strip_prefix(self.content(slot)) {
+            return self.append(slot, rest);
+        }
+        match &mut self.parts[slot.0].kind {
+            Some(Kind::ToolCall(call)) if !whole.is_empty() => {
+                let streamed = std::mem::take(&mut call.raw_arguments);
+                self.refund(streamed.len());
+                self.append(slot, whole)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn has_provider_data(&self, slot: Slot) -> bool {
+        !self.parts[slot.0].provider_data_json.is_empty()
+    }
+
+    pub fn set_provider_data(
+        &mut self,
+        slot: Slot,
+        data: &impl Serialize,
+    ) -> Result<(), ModelError> {
+        let json = serde_json::to_string(data).map_err(|error| {
+            ModelError::permanent(format!("cannot keep the provider's data: {error}"))
+        })?;
         self.refund(self.parts[slot.0].provider_data_json.len());
         self.charge(json.len())?;
         self.parts[slot.0].provider_data_json = json;

@@ -111,6 +111,11 @@ pub(super) fn from_event(data: &str) -> ModelError {
     ModelError { kind: report.kind(), message }
 }
 
+/// For a stop reason that voids the answer.
+pub(super) fn gave_up(label: &str) -> ModelError {
+    ModelError::transient(format!("the provider gave up on the answer: {label}"))
+}
+
 /// An error, out of whichever envelope it came in.
 struct Report {
     status: Option<u16>,

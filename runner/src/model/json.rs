@@ -149,12 +149,13 @@ impl<'de> Visitor<'de> for TextVisitor {
     fn visit_seq<A: SeqAccess<'de>>(self, mut pieces: A) -> Result<Self::Value, A::Error> {
         #[derive(Deserialize)]
         struct Piece<'a> {
-            #[serde(borrow, alias = "refusal")]
+            #[serde(borrow)]
             text: Text<'a>,
+            refusal: Text<'a>,
         }
         let mut text = String::new();
         while let Some(piece) = pieces.next_element::<Piece<'_>>()? {
-            text.push_str(&piece.text);
+            text.extend([&*piece.text, &*piece.refusal]);
         }
         Ok(text.into())
     }

@@ -1,7 +1,6 @@
 //! Streaming clients for model providers, behind one small trait.
 
-#![expect(dead_code, reason = "parts serve only the other APIs")]
-
+mod anthropic;
 mod chat;
 mod client;
 mod config;
@@ -9,7 +8,10 @@ mod draft;
 mod failure;
 mod json;
 mod request;
+mod responses;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::time::Duration;

@@ -13,6 +13,8 @@ use crate::prompt::{CallResult, Message, Prompt, ToolSpec};
 const NOTHING: &str = "(empty)";
 /// Providers refuse these in a request without tools.
 const TOOL_FIELDS: [&str; 2] = ["tool_choice", "parallel_tool_calls"];
+/// What both OpenAI and Anthropic read.
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 
 #[derive(Default)]
@@ -107,15 +109,65 @@ pub(super) fn write_tool_name(out: &mut Writer, tool: &ToolSpec) {
     }
 }
 
-/// Writes an image's URL, or its bytes as a data URL.
-pub(super) fn write_image_url(out: &mut Writer, image: &pb::Attachment) {
-    match &image.source {
-        Some(Source::Data(bytes)) => {
-            out.raw("\"data:").escaped(&image.media_type).raw(";base64,").base64(bytes).raw("\"")
+/// The words around a message's text and images, in one API.
+pub(super) struct ContentForm {
+    /// Opens a text item, up to its string.
+    pub text: &'static str,
+    pub write_image: fn(&mut Writer, &str, &Source),
+}
+
+impl ContentForm {
+    /// Writes at least one item into an open array.
+    pub fn write(&self, out: &mut Writer, text: &str, images: &[pb::Attachment]) {
+        if !is_blank(text) || images.is_empty() {
+            self.write_text(out, or_nothing(text));
         }
-        Some(Source::Url(url)) => out.string(url),
-        None => out.string(""),
+        for pb::Attachment { media_type, source } in images {
+            let readable = IMAGE_TYPES.iter().find(|known| known.eq_ignore_ascii_case(media_type));
+            match (source, readable) {
+                (Some(source @ Source::Url(_)), _) => (self.write_image)(out, media_type, source),
+                (Some(source), Some(known)) => (self.write_image)(out, known, source),
+                // The provider would refuse it at this step and at every later one.
+                _ => {
+                    self.write_text(out, &format!("An attachment ({media_type}) cannot be shown."))
+                }
+            }
+        }
+    }
+
+    /// Writes a plain string if there are no images, and otherwise an array.
+    pub fn write_compact(&self, out: &mut Writer, text: &str, images: &[pb::Attachment]) {
+        if images.is_empty() {
+            out.string(or_nothing(text));
+        } else {
+            self.write(out.raw("["), text, images);
+            out.raw("]");
+        }
+    }
+
+    pub fn write_text(&self, out: &mut Writer, text: &str) {
+        out.item(self.text).string(text).raw("}");
+    }
+}
+
+/// Writes an image's URL, or its bytes as a data URL.
+pub(super) fn write_image_url(out: &mut Writer, media_type: &str, source: &Source) {
+    match source {
+        Source::Data(bytes) => {
+            out.raw("\"data:").escaped(media_type).raw(";base64,").base64(bytes).raw("\"")
+        }
+        Source::Url(url) => out.string(url),
     };
+}
+
+/// A turn up to its last text or call; providers refuse reasoning that leads to nothing.
+pub(super) fn without_loose_ends(parts: &[pb::Part]) -> &[pb::Part] {
+    let last = parts.iter().rposition(|part| match &part.kind {
+        Some(Kind::Text(text)) => !is_blank(text),
+        Some(Kind::ToolCall(_)) => true,
+        Some(Kind::Reasoning(_)) | None => false,
+    });
+    &parts[..last.map_or(0, |last| last + 1)]
 }
 
 pub(super) fn is_blank(text: &str) -> bool {

@@ -65,7 +65,7 @@ impl Calls {
         };
         draft.append(slot, &arguments)?;
         if extra_content.is_some() {
-            draft.set_provider_data(slot, Data { extra_content, ..Data::default() }.to_json())?;
+            draft.set_provider_data(slot, &Data { extra_content, ..Data::default() })?;
         }
         Ok(())
     }

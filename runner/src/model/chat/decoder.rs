@@ -8,7 +8,7 @@ use serde_json::{
 };
 
 use super::{
-    Data, ReasoningField,
+    Data, ReasoningField, TokenDetails,
     calls::{Calls, Fragment},
 };
 use crate::model::{
@@ -76,13 +76,6 @@ struct Usage {
     completion_tokens_details: Option<TokenDetails>,
 }
 
-#[derive(Default, Deserialize)]
-struct TokenDetails {
-    cached_tokens: Option<u64>,
-    cache_write_tokens: Option<u64>,
-    reasoning_tokens: Option<u64>,
-}
-
 impl Decode for Decoder {
     fn event(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, ModelError> {
         if data == "[DONE]" {
@@ -115,7 +108,7 @@ impl Decode for Decoder {
             extra_content: self.extra_content.as_deref(),
         };
         draft.refund(self.details_bytes);
-        draft.set_provider_data(slot, data.to_json())
+        draft.set_provider_data(slot, &data)
     }
 }
 
@@ -250,7 +243,7 @@ fn stop_reason(label: &str) -> Result<StopReason, ModelError> {
         "length" | "max_tokens" | "model_length" => Ok(StopReason::OutputLimit),
         "content_filter" | "refusal" | "safety" => Ok(StopReason::Refusal),
         "error" | "network_error" | "abort" | "insufficient_system_resource" => {
-            Err(ModelError::transient(format!("the provider gave up on the answer: {label}")))
+            Err(failure::gave_up(label))
         }
         _ => Ok(StopReason::End),
     }

@@ -7,7 +7,7 @@ use crate::{
     model::{
         json::Writer,
         request::{
-            CallIds, Settings, Vendor, WireCall, is_blank, or_nothing, provider_data,
+            CallIds, ContentForm, Settings, Vendor, WireCall, is_blank, or_nothing, provider_data,
             write_image_url, write_tool_name,
         },
     },
@@ -16,6 +16,14 @@ use crate::{
 
 /// What Gemini takes in place of a signature, for a call that it did not write.
 const UNSIGNED: &str = r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
+
+const CONTENT: ContentForm = ContentForm {
+    text: r#"{"type":"text","text":"#,
+    write_image: |out, media_type, source| {
+        write_image_url(out.item(r#"{"type":"image_url","image_url":{"url":"#), media_type, source);
+        out.raw("}}");
+    },
+};
 
 /// The text and images of neighbouring user messages. They go as one message, since the chat
 /// templates of many open models insist that roles alternate.
@@ -75,21 +83,11 @@ fn write_users(out: &mut Writer, users: &mut UserRun<'_>) {
         write_paragraphs(out, users.iter().map(|(text, _)| or_nothing(text)));
     } else {
         out.raw("[");
-        users.iter().for_each(|(text, images)| write_content(out, text, images));
+        users.iter().for_each(|(text, images)| CONTENT.write(out, text, images));
         out.raw("]");
     }
     out.raw("}");
     users.clear();
-}
-
-fn write_content(out: &mut Writer, text: &str, images: &[pb::Attachment]) {
-    if !is_blank(text) {
-        out.item(r#"{"type":"text","text":"#).string(text).raw("}");
-    }
-    for image in images {
-        write_image_url(out.item(r#"{"type":"image_url","image_url":{"url":"#), image);
-        out.raw("}}");
-    }
 }
 
 fn write_turn(
@@ -107,11 +105,11 @@ fn write_turn(
     }
     let replay = own && settings.send_reasoning;
     let reasoned = replay && write_reasoning(out, parts);
+    // In thinking mode, once tools are in use, DeepSeek refuses a turn that lacks the field.
+    if settings.vendor == Vendor::DeepSeek && !reasoned {
+        out.item(r#""reasoning_content":"""#);
+    }
     if !calls.is_empty() {
-        // In thinking mode DeepSeek refuses a turn with calls that lacks the field.
-        if settings.vendor == Vendor::DeepSeek && !reasoned {
-            out.item(r#""reasoning_content":"""#);
-        }
         out.item(r#""tool_calls":["#);
         for (index, call) in calls.iter().enumerate() {
             out.item(r#"{"id":"#).string(&call.id);
@@ -167,7 +165,7 @@ fn write_results(out: &mut Writer, calls: &[WireCall<'_>]) {
         out.item(r#"{"role":"user","content":["#);
         for WireCall { id, name, result, .. } in with_images {
             let label = format!("Images returned by the tool {name} (call {id}):");
-            write_content(out, &label, &result.attachments);
+            CONTENT.write(out, &label, &result.attachments);
         }
         out.raw("]}");
     }

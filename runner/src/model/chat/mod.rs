@@ -30,8 +30,10 @@ enum ReasoningField {
     Reasoning,
 }
 
-impl Data<'_> {
-    fn to_json(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default()
-    }
+/// A breakdown of input or output tokens. The Responses API has the same.
+#[derive(Default, Deserialize)]
+pub(super) struct TokenDetails {
+    pub cached_tokens: Option<u64>,
+    pub cache_write_tokens: Option<u64>,
+    pub reasoning_tokens: Option<u64>,
 }
