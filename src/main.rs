@@ -5,6 +5,7 @@ mod commands;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
+use fermata_common::telemetry;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -41,6 +42,15 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    let format = match cli.log_format {
+        LogFormat::Text => telemetry::LogFormat::Text,
+        LogFormat::Json => telemetry::LogFormat::Json,
+    };
+    let service = match cli.command {
+        commands::Command::Store(_) => "fermata-store",
+        _ => "fermata",
+    };
+    let _telemetry = telemetry::init(format, service);
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(cli.command.run());
     // A read of standard input cannot be interrupted, and must not hold up the exit.

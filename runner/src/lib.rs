@@ -9,6 +9,8 @@ pub mod arguments;
 
 pub mod config;
 
+pub mod grpc;
+
 pub mod history;
 
 pub mod model;

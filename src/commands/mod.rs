@@ -3,6 +3,9 @@
 mod check;
 mod completions;
 mod init;
+mod server;
+mod store;
+mod token;
 
 use std::process::ExitCode;
 
@@ -12,6 +15,10 @@ pub enum Command {
     Init(init::Args),
     /// Validate a config and summarise it, without starting anything.
     Check(check::Args),
+    /// Serve a state store, on sled or PostgreSQL.
+    Store(store::Args),
+    /// Mint a bearer token.
+    Token(token::Args),
     /// Print a completion script for a shell.
     Completions(completions::Args),
 }
@@ -21,6 +28,8 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
+            Self::Store(args) => store::run(args).await,
+            Self::Token(args) => token::run(args).await,
             Self::Completions(args) => completions::run(args).await,
         }
     }

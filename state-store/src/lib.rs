@@ -7,6 +7,7 @@ mod batch;
 mod checkpoints;
 mod claims;
 pub mod engine;
+pub mod grpc;
 mod head;
 mod hints;
 mod inputs;

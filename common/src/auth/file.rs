@@ -125,7 +125,7 @@ mod tests {
         for (text, line, cause) in [
             (good.replace(&token.sha256, "fermata_pasted"), 3, "64 hex digits"),
             (good.replace("sha256 = ", "token = \"fermata_pasted\"\nsha256 = "), 3, "token"),
-            (good.replace("caller", "root"), 5, "root"),
+            (good.replace("caller", "root"), 5, "`approver`"),
             (good.replace("\"caller\"", ""), 5, "at least one role"),
             (good.replace("lead", ""), 2, "name"),
             (good.repeat(2), 8, "listed already"),

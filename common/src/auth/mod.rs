@@ -165,9 +165,11 @@ fn asked_tenant(headers: &HeaderMap) -> Result<Option<&str>> {
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
+    use tonic::service::Interceptor;
 
     use super::*;
     use crate::Role;
+    use crate::client::Credentials;
 
     fn token(secret: &str, tenant: &str, role: Role) -> Token {
         Token::new("lead", secret, Some(tenant), vec![role]).unwrap()
@@ -177,7 +179,8 @@ mod tests {
         let mut headers = HeaderMap::new();
         headers.insert("authorization", authorization.parse().unwrap());
         for tenant in tenants {
-            headers.append(TENANT_HEADER, tenant.parse().unwrap());
+            headers
+                .append(TENANT_HEADER, http::HeaderValue::from_bytes(tenant.as_bytes()).unwrap());
         }
         auth.authenticate(&headers)
     }
@@ -209,6 +212,15 @@ mod tests {
         }
         let open = Auth::open();
         assert_eq!(tenant(&open, "", &["acme"]).unwrap(), "acme");
+    }
+
+    #[test]
+    fn a_clients_credentials_arrive_with_their_accents() {
+        let auth = Auth::with_tokens(vec![token("clé", "*", Role::Caller)]);
+        let mut credentials = Credentials::new(Some("clé\r\n"), Some("café")).unwrap();
+        let request = credentials.call(tonic::Request::new(())).unwrap();
+        let access = auth.authenticate(&request.metadata().clone().into_headers());
+        assert_eq!(access.unwrap().principal.tenant, "café");
     }
 
     #[test]

@@ -1,0 +1,6 @@
+//! The runner's two gRPC edges: the service that it offers, and its client of the store.
+
+mod commits;
+mod store_client;
+
+pub use store_client::StoreClient;

@@ -1,0 +1,284 @@
+//! [`StoreApi`] over gRPC, for any number of stores that share a database.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fermata_common::client::{self, ClientTls, Credentials};
+use fermata_common::{Error, Reason, Result, StoreApi, limits, telemetry};
+use fermata_proto as pb;
+use fermata_proto::state_store_service_client::StateStoreServiceClient;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Response, Status};
+use tonic_types::StatusExt;
+
+use super::commits::{BATCH_BYTES, Commits};
+
+const CALL_DEADLINE: Duration = Duration::from_secs(30);
+/// How often one store's same trouble is logged.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) type Client = StateStoreServiceClient<InterceptedService<Channel, Credentials>>;
+
+/// Stays with one store until it fails, then moves to the next. It connects on first use.
+#[derive(Clone)]
+pub struct StoreClient(Arc<Shared>);
+
+struct Shared {
+    stores: Vec<Store>,
+    credentials: Credentials,
+    current: Mutex<Arc<Connection>>,
+    /// The connection of the latest link, which is the one that `fail_over` speaks of.
+    linked: Mutex<Option<Weak<Connection>>>,
+}
+
+struct Store {
+    endpoint: Endpoint,
+    last_logged: Mutex<Option<(String, Instant)>>,
+}
+
+struct Connection {
+    store: usize,
+    client: Client,
+    commits: Mutex<Option<Arc<Commits>>>,
+    /// Why it was given up, for the calls that were still on it.
+    abandoned_for: Mutex<Option<Error>>,
+    abandoned: CancellationToken,
+}
+
+impl StoreClient {
+    pub fn new(urls: &[String], tls: &ClientTls, token: Option<&str>) -> Result<Self> {
+        let store = |url: &String| {
+            Ok(Store { endpoint: client::endpoint(url, tls)?, last_logged: Mutex::default() })
+        };
+        let stores = urls.iter().map(store).collect::<Result<Vec<_>>>()?;
+        if stores.is_empty() {
+            return Err(Error::missing("a store's URL"));
+        }
+        let credentials = Credentials::new(token, None)?;
+        let current = Mutex::new(Connection::new(&stores, 0, &credentials));
+        Ok(Self(Arc::new(Shared { stores, credentials, current, linked: Mutex::default() })))
+    }
+
+    fn current(&self) -> Arc<Connection> {
+        self.0.current.lock().clone()
+    }
+
+    async fn unary<T, U, F>(
+        &self,
+        message: T,
+        call: impl FnOnce(Client, Request<T>) -> F,
+    ) -> Result<U>
+    where
+        F: Future<Output = Result<Response<U>, Status>>,
+    {
+        let mut request = Request::new(message);
+        if let Some(parent) = telemetry::current_traceparent().and_then(|text| text.parse().ok()) {
+            request.metadata_mut().insert(telemetry::TRACEPARENT, parent);
+        }
+        let connection = self.current();
+        // Boxed, or its size would be added to that of every streamed commit.
+        let call = Box::pin(call(connection.client.clone(), request));
+        self.attempt(&connection, call).await.map(Response::into_inner)
+    }
+
+    async fn attempt<U>(
+        &self,
+        connection: &Connection,
+        call: impl Future<Output = Result<U, Status>>,
+    ) -> Result<U> {
+        let result = tokio::select! {
+            biased;
+            result = call => result,
+            error = connection.abandoned() => return Err(error),
+            () = tokio::time::sleep(CALL_DEADLINE) => Err(Status::deadline_exceeded("it does not answer")),
+        };
+        result.map_err(|status| self.judge(connection, status))
+    }
+
+    /// Passes a store's refusal on. Anything that says that this store is of no use ends the connection.
+    fn judge(&self, connection: &Connection, status: Status) -> Error {
+        let reason =
+            status.get_details_error_info().and_then(|info| Reason::from_name(&info.reason));
+        let trouble = match reason {
+            // The runner's own callers must not take this for a fault of their token.
+            Some(Reason::Unauthenticated | Reason::MissingRole) => format!(
+                "the store refuses this runner's token: FERMATA_STORE_TOKEN must hold one with the runner role ({})",
+                status.message()
+            ),
+            Some(Reason::ShuttingDown) => "the store is shutting down".to_owned(),
+            Some(reason) => return reason.because(status.message()),
+            None => {
+                let source = std::error::Error::source(&status);
+                let cause = source.map_or_else(|| status.message().to_owned(), client::causes);
+                format!("the store is out of reach: {cause}")
+            }
+        };
+        self.abandon(connection, trouble)
+    }
+
+    /// Moves to the next store, unless another failure of this connection already has.
+    fn abandon(&self, connection: &Connection, trouble: String) -> Error {
+        let Shared { stores, credentials, current, .. } = &*self.0;
+        let error = Reason::StoreUnavailable.because(trouble);
+        let mut current = current.lock();
+        if std::ptr::eq(&**current, connection) {
+            *current = Connection::new(stores, (connection.store + 1) % stores.len(), credentials);
+            drop(current);
+            *connection.abandoned_for.lock() = Some(error.clone());
+            connection.abandoned.cancel();
+            stores[connection.store].log(&error.message);
+        }
+        error
+    }
+}
+
+impl Store {
+    fn log(&self, trouble: &str) {
+        let mut last = self.last_logged.lock();
+        if last.as_ref().is_none_or(|(said, at)| said != trouble || at.elapsed() > LOG_INTERVAL) {
+            tracing::warn!(store = %self.endpoint.uri(), "{trouble}");
+            *last = Some((trouble.to_owned(), Instant::now()));
+        }
+    }
+}
+
+impl Connection {
+    fn new(stores: &[Store], store: usize, credentials: &Credentials) -> Arc<Self> {
+        let channel = stores[store].endpoint.connect_lazy();
+        Arc::new(Self {
+            store,
+            client: StateStoreServiceClient::with_interceptor(channel, credentials.clone())
+                .max_decoding_message_size(limits::STORE_MESSAGE_BYTES),
+            commits: Mutex::default(),
+            abandoned_for: Mutex::default(),
+            abandoned: CancellationToken::new(),
+        })
+    }
+
+    fn commits(&self) -> Arc<Commits> {
+        let mut commits = self.commits.lock();
+        // A proxy may have closed an idle stream.
+        commits.take_if(|commits| !commits.is_open());
+        commits.get_or_insert_with(|| Arc::new(Commits::open(self.client.clone()))).clone()
+    }
+
+    async fn abandoned(&self) -> Error {
+        self.abandoned.cancelled().await;
+        self.abandoned_for.lock().clone().expect("set before the token is cancelled")
+    }
+}
+
+#[async_trait]
+impl StoreApi for StoreClient {
+    async fn save_checkpoint(&self, request: pb::SaveCheckpointRequest) -> Result<()> {
+        let bytes = request.encoded_len();
+        limits::check_size("a commit", bytes, limits::STORE_MESSAGE_BYTES)?;
+        // A large commit would hold up those behind it, and a trace needs a call of its own.
+        if bytes > BATCH_BYTES || telemetry::is_recording() {
+            self.unary(request, |mut c, r| async move { c.save_checkpoint(r).await }).await?;
+            return Ok(());
+        }
+        let connection = self.current();
+        self.attempt(&connection, connection.commits().save(request, bytes)).await
+    }
+
+    async fn load_checkpoint(
+        &self,
+        request: pb::LoadCheckpointRequest,
+    ) -> Result<pb::LoadCheckpointResponse> {
+        self.unary(request, |mut c, r| async move { c.load_checkpoint(r).await }).await
+    }
+
+    async fn delete_then_continue(
+        &self,
+        request: pb::DeleteThenContinueRequest,
+    ) -> Result<pb::Accepted> {
+        let call = self.unary(request, |mut c, r| async move { c.delete_then_continue(r).await });
+        Ok(call.await?.accepted.unwrap_or_default())
+    }
+
+    async fn submit_input(&self, request: pb::SubmitInputRequest) -> Result<pb::Accepted> {
+        let call = self.unary(request, |mut c, r| async move { c.submit_input(r).await });
+        Ok(call.await?.accepted.unwrap_or_default())
+    }
+
+    async fn claim_sessions(
+        &self,
+        request: pb::ClaimSessionsRequest,
+    ) -> Result<pb::ClaimSessionsResponse> {
+        self.unary(request, |mut c, r| async move { c.claim_sessions(r).await }).await
+    }
+
+    async fn abandon_run(&self, request: pb::AbandonRunRequest) -> Result<()> {
+        self.unary(request, |mut c, r| async move { c.abandon_run(r).await }).await.map(drop)
+    }
+
+    async fn link(
+        &self,
+        requests: BoxStream<'static, pb::LinkRequest>,
+    ) -> Result<BoxStream<'static, Result<pb::LinkResponse>>> {
+        let connection = self.current();
+        *self.0.linked.lock() = Some(Arc::downgrade(&connection));
+        // The transport owns the requests, and would keep the stream open after its reader has gone.
+        let ended = connection.abandoned.child_token();
+        let requests: BoxStream<'static, _> =
+            requests.take_until(ended.clone().cancelled_owned()).boxed();
+        let end_on_drop = ended.drop_guard();
+        let mut client = connection.client.clone();
+        let mut responses =
+            self.attempt(&connection, client.link(requests).boxed()).await?.into_inner();
+        let this = self.clone();
+        Ok(Box::pin(async_stream::try_stream! {
+            let _end_on_drop = end_on_drop;
+            loop {
+                let next = tokio::select! {
+                    biased;
+                    error = connection.abandoned() => Err(error),
+                    next = responses.message() => next.map_err(|status| this.judge(&connection, status)),
+                };
+                let Some(response) = next? else { break };
+                yield response;
+            }
+        }))
+    }
+
+    async fn find_session(
+        &self,
+        request: pb::FindSessionRequest,
+    ) -> Result<pb::FindSessionResponse> {
+        self.unary(request, |mut c, r| async move { c.find_session(r).await }).await
+    }
+
+    async fn find_approvals(
+        &self,
+        request: pb::FindApprovalsRequest,
+    ) -> Result<pb::ListApprovalsResponse> {
+        let call = self.unary(request, |mut c, r| async move { c.find_approvals(r).await });
+        Ok(call.await?.page.unwrap_or_default())
+    }
+
+    async fn take_notices(
+        &self,
+        request: pb::TakeNoticesRequest,
+    ) -> Result<pb::TakeNoticesResponse> {
+        self.unary(request, |mut c, r| async move { c.take_notices(r).await }).await
+    }
+
+    /// If the link's own failure has moved the client on already, moving again could lead straight
+    /// back to the store that failed.
+    fn fail_over(&self) {
+        let linked = self.0.linked.lock().clone();
+        if let Some(connection) = linked.map_or_else(|| Some(self.current()), |weak| weak.upgrade())
+        {
+            self.abandon(&connection, "the store is silent or failing".to_owned());
+        }
+    }
+}

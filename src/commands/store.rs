@@ -1,0 +1,92 @@
+//! `fermata store`: the state store's service.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use fermata_common::SystemHost;
+use fermata_common::serving::monitoring::{self, Metrics};
+use fermata_state_store::engine::{Engine, PostgresEngine, SledEngine};
+use fermata_state_store::{Store, grpc};
+
+use super::server::{self, AccessArgs, Servers};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7421";
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("storage").required(true))]
+pub struct Args {
+    /// The gRPC address. Port 0 picks a free one.
+    #[arg(long, env = "FERMATA_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
+    listen: String,
+
+    /// Keep everything in this folder, with sled. Only one store can use it.
+    #[arg(long, env = "FERMATA_DATA", value_name = "DIR", group = "storage")]
+    data: Option<PathBuf>,
+
+    /// Keep everything in PostgreSQL. Any number of stores can share the database.
+    #[arg(
+        long,
+        env = "FERMATA_DATABASE_URL",
+        hide_env_values = true,
+        value_name = "URL",
+        group = "storage"
+    )]
+    database_url: Option<String>,
+
+    /// Serve /metrics, /healthz and /readyz on this address.
+    #[arg(long, env = "FERMATA_HTTP", value_name = "ADDR")]
+    http: Option<String>,
+
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+pub enum Storage {
+    Sled(PathBuf),
+    Postgres(String),
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let stop = server::stop_signal()?;
+    server::raise_file_limit();
+    let storage = match (args.data, args.database_url) {
+        (Some(folder), None) => Storage::Sled(folder),
+        (None, Some(url)) => Storage::Postgres(url),
+        _ => anyhow::bail!("give either --data or --database-url"),
+    };
+    // Bind first, so that a wrong address leaves the data untouched.
+    let door = args.access.load()?;
+    let listener = door.bind(&args.listen).await?;
+    let http = door.bind_optional(args.http.as_deref()).await?;
+    let Some(store) = stop.run_until_cancelled(storage.start()).await.transpose()? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+
+    let mut servers = Servers::default();
+    let routes = grpc::routes(store.clone(), door.auth.clone(), servers.closing());
+    servers.grpc("store", listener, routes);
+    if let Some(listener) = http {
+        let store = store.clone();
+        let metrics = Metrics::default();
+        let router = monitoring::router(door.auth, Arc::new(move || store.is_ready()), metrics);
+        servers.http("store-http", listener, router);
+    }
+
+    stop.cancelled().await;
+    store.stop();
+    servers.close().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Storage {
+    pub async fn start(self) -> anyhow::Result<Store> {
+        let engine: Arc<dyn Engine> = match self {
+            Self::Sled(folder) => {
+                Arc::new(tokio::task::spawn_blocking(move || SledEngine::open(&folder)).await??)
+            }
+            Self::Postgres(url) => Arc::new(PostgresEngine::connect(&url).await?),
+        };
+        Ok(Store::start(engine, Arc::new(SystemHost)).await?)
+    }
+}
