@@ -2,26 +2,24 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use async_trait::async_trait;
-use globset::{Glob, GlobMatcher};
+use futures::future::join_all;
 
 use super::{
-    McpConfig, Runs, Tool, ToolConfig, ToolSource, Toolset, alias,
+    McpConfig, Runs, Tool, ToolConfig, ToolSource, alias,
     command::CommandTool,
     config::{DEFAULT_TIMEOUT, Env, Mistake},
     endpoint::Endpoint,
     http::HttpTool,
+    mcp::Server,
     process::Program,
+    selection::{READ_RESULT, Selection},
     toolset::{CLIENT_PREFIX, CLIENT_TARGET, check_name},
 };
-
-/// The built-in tool that pages through a long result.
-const READ_RESULT: &str = "read_result";
 
 #[derive(Clone, Default)]
 pub struct Catalog {
     tools: Vec<Tool>,
-    servers: Vec<String>,
+    servers: Vec<Arc<Server>>,
 }
 
 impl Catalog {
@@ -34,8 +32,9 @@ impl Catalog {
     ) -> Result<Self, (Vec<String>, String)> {
         let mut catalog = Self::default();
         for (name, config) in mcp {
-            config.target_keys().check().map_err(|mistake| mistake.within("mcp", name))?;
-            catalog.servers.push(name.clone());
+            let server =
+                check_server_name(name).and_then(|()| Server::new(name, config, base_dir, env));
+            catalog.servers.push(Arc::new(server.map_err(|mistake| mistake.within("mcp", name))?));
         }
         for (name, config) in tools {
             let tool = (catalog.check_free(name).map_err(|why| Mistake::at(&[], why)))
@@ -47,22 +46,13 @@ impl Catalog {
 
     /// The tools that match any of an agent's globs.
     pub fn source(&self, patterns: &[String]) -> Result<Arc<dyn ToolSource>, String> {
-        let mut globs: Vec<GlobMatcher> = Vec::new();
-        for pattern in patterns {
-            let glob = Glob::new(pattern).map_err(|error| error.to_string())?.compile_matcher();
-            if !self.tools.iter().any(|tool| glob.is_match(&tool.name))
-                && !self.servers.iter().any(|server| pattern.starts_with(&format!("{server}.")))
-            {
-                return Err(format!("{pattern:?} matches no tool"));
-            }
-            globs.push(glob);
-        }
-        let chosen = self.tools.iter().filter(|tool| globs.iter().any(|g| g.is_match(&tool.name)));
-        Ok(Arc::new(Selection(Arc::new(Toolset::new(chosen.cloned().collect())))))
+        Ok(Arc::new(Selection::new(patterns, &self.tools, &self.servers)?))
     }
 
-    /// Stops the MCP servers that were started.
-    pub async fn shutdown(&self) {}
+    /// Stops the MCP servers that were started. Later calls to them fail without being sent.
+    pub async fn shutdown(&self) {
+        join_all(self.servers.iter().map(|server| server.shutdown())).await;
+    }
 
     fn check_free(&self, name: &str) -> Result<(), String> {
         check_name(name)?;
@@ -72,6 +62,9 @@ impl Catalog {
         if name.starts_with(CLIENT_PREFIX) {
             return Err(format!("names that begin with `{CLIENT_PREFIX}` are for callers' tools"));
         }
+        if let Some(server) = self.servers.iter().find(|server| server.claims(name)) {
+            return Err(format!("names like this are for the tools of [mcp.{}]", server.name));
+        }
         let alias = alias(name);
         match self.tools.iter().find(|tool| tool.spec.alias == alias) {
             Some(other) => Err(format!("a model could not tell this name from {}", other.name)),
@@ -80,17 +73,17 @@ impl Catalog {
     }
 }
 
-struct Selection(Arc<Toolset>);
-
-#[async_trait]
-impl ToolSource for Selection {
-    async fn toolset(&self) -> Result<Arc<Toolset>, String> {
-        Ok(self.0.clone())
+fn check_server_name(name: &str) -> Result<(), Mistake> {
+    if !alias::is_valid(name) {
+        return Err(Mistake::at(
+            &[],
+            "a server's name is 1 to 64 ASCII letters, digits, `_` or `-`",
+        ));
     }
-
-    fn reserves(&self, name: &str) -> bool {
-        name == READ_RESULT || self.0.resolve(&alias(name)).is_some()
+    if CLIENT_PREFIX.strip_suffix('.') == Some(name) {
+        return Err(Mistake::at(&[], format!("`{CLIENT_PREFIX}*` is for callers' tools")));
     }
+    Ok(())
 }
 
 fn configured_tool(

@@ -17,7 +17,7 @@ pub(super) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub struct ToolConfig {
     pub description: String,
     /// A JSON Schema, as JSON text. Empty: any object.
-    #[serde(deserialize_with = "schema_text")]
+    #[serde(deserialize_with = "super::parameters::deserialize")]
     pub parameters: String,
     pub url: Option<String>,
     pub command: Option<Vec<String>>,
@@ -133,14 +133,6 @@ impl Mistake {
     pub fn within(mut self, section: &str, name: &str) -> (Vec<String>, String) {
         self.keys.splice(0..0, [section.into(), name.into()]);
         (self.keys, self.message)
-    }
-}
-
-fn schema_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(json) => Ok(json),
-        toml::Value::Table(table) => serde_json::to_string(&table).map_err(D::Error::custom),
-        _ => Err(D::Error::custom("expected a JSON Schema, as a table or as JSON in a string")),
     }
 }
 

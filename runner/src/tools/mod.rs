@@ -6,10 +6,13 @@ mod command;
 mod config;
 mod endpoint;
 mod http;
+mod mcp;
 mod output;
+mod parameters;
 mod process;
 mod schema;
 mod secrets;
+mod selection;
 mod toolset;
 
 use std::{sync::Arc, time::Duration};

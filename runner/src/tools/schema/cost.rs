@@ -34,11 +34,20 @@ struct Node {
     inside: Vec<usize>,
     /// `unevaluated*` makes the validator go over its neighbours again.
     repeats: bool,
+    /// Steps for the keywords that are dear in themselves.
+    weight: usize,
+    weight_per_member: usize,
 }
 
 impl Cost {
     pub fn of(schema: &Value) -> Result<Self, String> {
-        let mut reader = Reader { root: schema, found: vec![], index: HashMap::new(), patterns: 0 };
+        let mut reader = Reader {
+            root: schema,
+            found: vec![],
+            index: HashMap::new(),
+            patterns: 0,
+            has_references: false,
+        };
         reader.intern(schema);
         let mut nodes = Vec::new();
         while let Some(&next) = reader.found.get(nodes.len()) {
@@ -49,6 +58,9 @@ impl Cost {
         }
         if reader.patterns > PATTERNS {
             return Err(format!("the schema has more than {PATTERNS} patterns"));
+        }
+        if reader.has_references && has_inner_id(schema) {
+            return Err("a schema with references can have an `$id` only at its top".into());
         }
         let cost = Self { nodes };
         // Without a value to descend into, only references can make a walk long.
@@ -77,7 +89,8 @@ impl Cost {
             Value::String(text) => text.len() / 64,
             _ => 0,
         };
-        *budget = budget.checked_sub(1 + breadth)?;
+        *budget =
+            budget.checked_sub(1 + breadth + node.weight + node.weight_per_member * breadth)?;
         let mut visit = |&next: &usize, value: &Value| self.walk(next, value, depth + 1, budget);
         for _ in 0..=usize::from(node.repeats) {
             node.in_place.iter().try_for_each(|next| visit(next, value))?;
@@ -98,6 +111,7 @@ struct Reader<'a> {
     found: Vec<&'a Value>,
     index: HashMap<*const Value, usize>,
     patterns: usize,
+    has_references: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -119,6 +133,8 @@ impl<'a> Reader<'a> {
                 }
                 "patternProperties" => {
                     self.patterns += members.clone().count();
+                    node.weight_per_member =
+                        members.clone().map(|(pattern, _)| pattern_weight(pattern)).sum();
                     node.inside.extend(members.map(|(_, schema)| self.intern(schema)));
                 }
                 "items"
@@ -132,8 +148,15 @@ impl<'a> Reader<'a> {
                     node.repeats |= keyword.starts_with("unevaluated");
                     node.inside.extend(one_or_many.iter().map(|schema| self.intern(schema)));
                 }
-                "pattern" => self.patterns += 1,
+                "pattern" => {
+                    self.patterns += 1;
+                    node.weight += pattern_weight(value.as_str().unwrap_or_default());
+                }
+                "enum" | "const" | "required" | "dependentRequired" => {
+                    node.weight += value.to_string().len() / 64
+                }
                 keyword if REFERENCES.contains(&keyword) => {
+                    self.has_references = true;
                     let target = self.follow(value.as_str().unwrap_or_default())?;
                     node.in_place.push(self.intern(target));
                 }
@@ -157,4 +180,26 @@ impl<'a> Reader<'a> {
             format!("the reference {reference:?} must point into the schema, like \"#/$defs/name\"")
         })
     }
+}
+
+/// Only lookaround, atomic groups and backreferences make a pattern backtrack.
+fn pattern_weight(pattern: &str) -> usize {
+    let groups = ["(?=", "(?!", "(?<=", "(?<!", "(?>", "\\k"];
+    let refers_back =
+        pattern.as_bytes().windows(2).any(|pair| matches!(pair, [b'\\', b'1'..=b'9']));
+    if refers_back || groups.iter().any(|group| pattern.contains(group)) { 1000 } else { 1 }
+}
+
+/// An inner id changes what the references below it mean.
+fn has_inner_id(schema: &Value) -> bool {
+    let is_draft_4 = schema["$schema"].as_str().is_some_and(|draft| draft.contains("draft-04"));
+    let mut inner: Vec<&Value> = schema.as_object().into_iter().flat_map(Map::values).collect();
+    while let Some(value) = inner.pop() {
+        if value["$id"].is_string() || (is_draft_4 && value["id"].is_string()) {
+            return true;
+        }
+        inner.extend(value.as_object().into_iter().flat_map(Map::values));
+        inner.extend(value.as_array().into_iter().flatten());
+    }
+    false
 }
