@@ -68,7 +68,7 @@ impl HttpModel {
         Ok(turn)
     }
 
-    async fn send(&self, request: String) -> Result<Body, ModelError> {
+    async fn send(&self, request: Vec<u8>) -> Result<Body, ModelError> {
         let idle = self.deadlines.idle;
         let response = timeout(idle, self.transport.post(request)).await;
         let mut response = response.map_err(|_| stream::stalled(idle))??;
@@ -84,7 +84,7 @@ impl HttpModel {
     }
 }
 
-pub(super) fn write_request(api: Api, settings: &Settings, prompt: &Prompt) -> String {
+pub(super) fn write_request(api: Api, settings: &Settings, prompt: &Prompt) -> Vec<u8> {
     match api {
         Api::Chat => chat::request(settings, prompt),
         Api::Anthropic => anthropic::request(settings, prompt),

@@ -147,6 +147,10 @@ impl<'a> Draft<'a> {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.stop_reason.is_some()
     }

@@ -1,6 +1,6 @@
 //! JSON on the hot path: written straight into one buffer, and read without copying.
 
-use std::{borrow::Cow, fmt, fmt::Write as _};
+use std::{borrow::Cow, fmt};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{
@@ -11,25 +11,44 @@ use serde_json::value::RawValue;
 
 use super::{ModelError, stream};
 
+const BLOCK: usize = 16;
+
+/// For each byte, how it is written inside a string, padded, and the length without the padding.
+static ESCAPES: [([u8; 8], u8); 256] = {
+    let hex = b"0123456789abcdef";
+    let mut table = [([0; 8], 0); 256];
+    let mut index = 0;
+    while index < table.len() {
+        table[index] = match index as u8 {
+            byte @ (b'"' | b'\\') => ([b'\\', byte, 0, 0, 0, 0, 0, 0], 2),
+            b'\n' => (*b"\\n      ", 2),
+            ..b' ' => ([b'\\', b'u', b'0', b'0', hex[index / 16], hex[index % 16], 0, 0], 6),
+            byte => ([byte, 0, 0, 0, 0, 0, 0, 0], 1),
+        };
+        index += 1;
+    }
+    table
+};
+
 /// Builds a document from literal fragments and escaped strings.
 #[derive(Default)]
-pub(super) struct Writer(String);
+pub(super) struct Writer(Vec<u8>);
 
 impl Writer {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self(String::with_capacity(bytes))
+        Self(Vec::with_capacity(bytes))
     }
 
     /// Writes text that is JSON already.
     pub fn raw(&mut self, json: &str) -> &mut Self {
-        self.0.push_str(json);
+        self.0.extend_from_slice(json.as_bytes());
         self
     }
 
     /// As `raw`, for the start of an array's item or an object's field: adds a comma if one is due.
     pub fn item(&mut self, json: &str) -> &mut Self {
-        if !self.0.ends_with(['[', '{']) {
-            self.0.push(',');
+        if !matches!(self.0.last(), Some(b'[' | b'{')) {
+            self.0.push(b',');
         }
         self.raw(json)
     }
@@ -38,44 +57,47 @@ impl Writer {
         self.raw("\"").escaped(text).raw("\"")
     }
 
-    /// Writes the inside of a string. The whole history passes here at every step, so blocks that
-    /// need no escape are skipped in a way that compiles to vector instructions.
+    /// Writes the inside of a string. The whole history passes here at every step, so it goes by
+    /// blocks, with checks that compile to vector instructions and no branch for each quote.
     pub fn escaped(&mut self, text: &str) -> &mut Self {
-        const BLOCK: usize = 16;
-        let special = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
-        let clean = |block: &[u8; BLOCK]| !block.iter().fold(false, |any, &b| any | special(b));
-        let mut rest = text;
-        loop {
-            let bytes = rest.as_bytes();
-            let skipped = BLOCK * bytes.as_chunks().0.iter().take_while(|b| clean(b)).count();
-            let Some(offset) = bytes[skipped..].iter().position(|&byte| special(byte)) else {
-                return self.raw(rest);
-            };
-            let at = skipped + offset;
-            self.raw(&rest[..at]);
-            match bytes[at] {
-                b'"' => self.0.push_str("\\\""),
-                b'\\' => self.0.push_str("\\\\"),
-                b'\n' => self.0.push_str("\\n"),
-                control => _ = write!(self.0, "\\u{control:04x}"),
+        let (blocks, tail) = text.as_bytes().as_chunks::<BLOCK>();
+        for block in blocks {
+            let special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+            if block.iter().fold(false, |any, &byte| any | special(byte)) {
+                self.escape_block(block);
+            } else {
+                self.0.extend_from_slice(block);
             }
-            rest = &rest[at + 1..];
         }
+        self.escape_block(tail);
+        self
+    }
+
+    #[inline]
+    fn escape_block(&mut self, block: &[u8]) {
+        let (mut escaped, mut length) = ([0; 0x88], 0_u8);
+        for &byte in block {
+            let (form, size) = ESCAPES[usize::from(byte)];
+            // A block never fills more than 96 bytes; the mask only spares the bounds check.
+            let at = usize::from(length & 0x7f);
+            escaped[at..at + form.len()].copy_from_slice(&form);
+            length += size;
+        }
+        self.0.extend_from_slice(&escaped[..usize::from(length)]);
     }
 
     pub fn base64(&mut self, bytes: &[u8]) -> &mut Self {
-        STANDARD.encode_string(bytes, &mut self.0);
-        self
+        self.raw(&STANDARD.encode(bytes))
     }
 
     /// Opens the object that was written last again, for one more field.
     pub fn reopen(&mut self) -> &mut Self {
         let brace = self.0.pop();
-        debug_assert_eq!(brace, Some('}'));
+        debug_assert_eq!(brace, Some(b'}'));
         self
     }
 
-    pub fn finish(&mut self) -> String {
+    pub fn finish(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.0)
     }
 }

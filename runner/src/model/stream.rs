@@ -93,16 +93,16 @@ impl Body {
     fn events(mut self, first: Bytes) -> BoxStream<'static, Result<Sse, ModelError>> {
         let since_event = Arc::new(AtomicUsize::new(first.len()));
         let counter = since_event.clone();
-        let chunks = async_stream::try_stream! {
-            yield first;
-            while let Some(chunk) = self.next().await? {
-                check_event_size(counter.fetch_add(chunk.len(), Relaxed) + chunk.len())?;
-                yield chunk;
-            }
-            // Some servers leave out the blank line after their last event.
-            yield Bytes::from_static(b"\n\n");
-        };
-        let chunks = chunks.map(|chunk: Result<Bytes, ModelError>| chunk);
+        let chunks: BoxStream<'_, Result<Bytes, ModelError>> =
+            Box::pin(async_stream::try_stream! {
+                yield first;
+                while let Some(chunk) = self.next().await? {
+                    check_event_size(counter.fetch_add(chunk.len(), Relaxed) + chunk.len())?;
+                    yield chunk;
+                }
+                // Some servers leave out the blank line after their last event.
+                yield Bytes::from_static(b"\n\n");
+            });
         let events = SseByteStream::new(chunks).map(move |event| {
             since_event.store(0, Relaxed);
             event.map_err(|error| match &error {

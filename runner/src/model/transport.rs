@@ -38,7 +38,7 @@ impl Transport {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    pub async fn post(&self, body: String) -> Result<Response, ModelError> {
+    pub async fn post(&self, body: Vec<u8>) -> Result<Response, ModelError> {
         let client = self.client.get_or_try_init(|| self.shared_client()).await?;
         let mut request = Request::new(Method::POST, self.url.clone());
         *request.headers_mut() = self.headers.clone();

@@ -95,6 +95,10 @@ struct OutputDetails {
 
 impl Decode for Decoder {
     fn event(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, ModelError> {
+        // Gateways borrow this terminator from Chat Completions.
+        if data == "[DONE]" && draft.has_stopped() {
+            return Ok(Flow::Done);
+        }
         let event = checked_event(data)?;
         let index = event.index.unwrap_or(0);
         match &*event.kind {

@@ -16,7 +16,7 @@ use crate::{
 
 const CONTENT: ContentForm = ContentForm { text: r#"{"type":"text","text":"#, write_image };
 
-pub(in crate::model) fn request(settings: &Settings, prompt: &Prompt) -> String {
+pub(in crate::model) fn request(settings: &Settings, prompt: &Prompt) -> Vec<u8> {
     let out = settings.begin(prompt, |out, tool| {
         write_tool_name(out.item("{"), tool);
         out.item(r#""input_schema":"#).raw(tool.parameters.get()).raw("}");

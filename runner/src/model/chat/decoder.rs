@@ -132,10 +132,12 @@ impl Decoder {
             if choice.index.unwrap_or(0) != 0 {
                 continue;
             }
-            match (choice.delta, choice.message) {
-                (Some(delta), _) => self.delta(delta, false, draft)?,
-                (None, Some(message)) => self.delta(message, true, draft)?,
-                (None, None) => {}
+            if let Some(delta) = choice.delta {
+                self.delta(delta, false, draft)?;
+            }
+            // After deltas, a whole message only repeats them, and its calls must not run twice.
+            if let Some(message) = choice.message.filter(|_| draft.is_empty()) {
+                self.delta(message, true, draft)?;
             }
             if !choice.finish_reason.is_empty() {
                 draft.stop(stop_reason(&choice.finish_reason)?);

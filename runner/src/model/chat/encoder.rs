@@ -29,7 +29,7 @@ const CONTENT: ContentForm = ContentForm {
 /// templates of many open models insist that roles alternate.
 type UserRun<'a> = Vec<(&'a str, &'a [pb::Attachment])>;
 
-pub(in crate::model) fn request(settings: &Settings, prompt: &Prompt) -> String {
+pub(in crate::model) fn request(settings: &Settings, prompt: &Prompt) -> Vec<u8> {
     let mut out = settings.begin(prompt, |out, tool| {
         write_tool_name(out.item(r#"{"type":"function","function":{"#), tool);
         out.item(r#""parameters":"#).raw(tool.parameters.get()).raw("}}");

@@ -23,7 +23,7 @@ const CONTENT: ContentForm = ContentForm {
     },
 };
 
-pub(in crate::model) fn request(settings: &Settings, prompt: &Prompt) -> String {
+pub(in crate::model) fn request(settings: &Settings, prompt: &Prompt) -> Vec<u8> {
     let mut out = settings.begin(prompt, |out, tool| {
         // Strict mode would make optional arguments required.
         write_tool_name(out.item(r#"{"type":"function","strict":false"#), tool);

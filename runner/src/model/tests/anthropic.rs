@@ -125,10 +125,16 @@ fn the_system_prompt_and_the_ends_of_this_request_and_the_last_are_marked_for_ca
     let history = [user("Go"), turn_with_image(), turn_with_image()];
     let prompt = Prompt { system: "Be brief.".into(), ..prompt(&history) };
     let settings = Settings { prompt_caching: true, ..settings() };
-    let text = crate::model::anthropic::request(&settings, &prompt);
+    let text = String::from_utf8(crate::model::anthropic::request(&settings, &prompt)).unwrap();
     assert_eq!(text.matches("cache_control").count(), 3);
     let sent: Value = serde_json::from_str(&text).unwrap();
     for block in ["/system/0", "/messages/2/content/1", "/messages/4/content/1"] {
         assert_eq!(sent.pointer(block).unwrap()["cache_control"]["type"], "ephemeral");
     }
+}
+
+#[tokio::test]
+async fn a_gateways_terminator_is_accepted_after_the_reason() {
+    let body = greeting(Api::Anthropic).replace(r#"{"type":"message_stop"}"#, "[DONE]");
+    assert_eq!(lines(&decode(Api::Anthropic, &body).await.unwrap()), ["text Hi"]);
 }

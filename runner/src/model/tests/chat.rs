@@ -195,3 +195,12 @@ fn user_messages_around_an_empty_turn_become_one() {
     let sent = encode(Api::Chat, &[user("One"), answered(OWN, vec![], ""), user("Two")]);
     assert_eq!(sent["messages"], json!([{ "role": "user", "content": "One\n\nTwo" }]));
 }
+
+#[tokio::test]
+async fn a_whole_message_beside_deltas_counts_once() {
+    let call = fragment(Some(0), "a", "f", "{}");
+    let last = json!({ "choices": [{ "delta": {}, "message": call, "finish_reason": "stop" }] });
+    for body in [last.to_string(), sse(&[chunk(&call), last])] {
+        assert_eq!(lines(&decode(Api::Chat, &body).await.unwrap()), ["a:f {}"]);
+    }
+}

@@ -111,7 +111,7 @@ fn settings() -> Settings {
 }
 
 fn encode_with(api: Api, settings: &Settings, messages: &[Message]) -> String {
-    super::client::write_request(api, settings, &prompt(messages))
+    String::from_utf8(super::client::write_request(api, settings, &prompt(messages))).unwrap()
 }
 
 fn encode(api: Api, messages: &[Message]) -> Value {

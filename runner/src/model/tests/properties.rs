@@ -110,12 +110,14 @@ async fn no_damage_panics_and_whatever_is_accepted_can_be_sent_back() {
 #[test]
 fn any_text_survives_being_written_as_a_string() {
     let rare = ['"', '\\', '\n', '\0', '\u{1f}', '\u{7f}', 'é', '🎼'];
+    let longest_forms = Writer::default().string(&"\0".repeat(40)).finish();
+    assert_eq!(serde_json::from_slice::<String>(&longest_forms).unwrap(), "\0".repeat(40));
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
         let (length, odds) = (rng.usize(..200), rng.u8(1..50));
         let letter = |_| if rng.u8(..odds) == 0 { rng.choice(rare).unwrap() } else { 'a' };
         let text: String = (0..length).map(letter).collect();
         let written = Writer::default().string(&text).finish();
-        assert_eq!(serde_json::from_str::<String>(&written).unwrap(), text, "seed {seed}");
+        assert_eq!(serde_json::from_slice::<String>(&written).unwrap(), text, "seed {seed}");
     }
 }
