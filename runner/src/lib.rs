@@ -20,3 +20,13 @@ pub mod prompt;
 pub mod rules;
 
 pub mod tools;
+
+mod driver;
+mod link;
+mod machine;
+mod requests;
+mod retry;
+mod runner;
+mod watch;
+
+pub use runner::{Runner, Settings};

@@ -1,0 +1,306 @@
+//! The driver: one task for each lease, which does the machine's I/O. It commits first, and acts after.
+
+mod roster;
+mod work;
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use fermata_common::{
+    Error, Reason, Result, Time,
+    checkpoint::{self, Draft},
+};
+use fermata_proto as pb;
+use futures::FutureExt;
+use roster::Post;
+pub use roster::{Room, Roster};
+use tokio::time::Instant;
+use work::Work;
+
+use crate::{
+    Runner,
+    agent::Agent,
+    history::{self, Transcript},
+    machine::{self, Effect, Journal, ModelCall, Situation, Then},
+    prompt::Prompt,
+    retry,
+    tools::{Call, Runs},
+    watch::Topic,
+};
+
+impl Runner {
+    /// Starts a driver for the lease, unless it has one. A grant may hold no more than the lease.
+    pub(crate) fn drive(&self, grant: pb::Grant) {
+        let lease = grant.lease.clone().unwrap_or_default();
+        let Some(post) = self.roster.enlist(&lease, grant.suspect) else { return };
+        let session = lease.session.clone().unwrap_or_default();
+        let mut driver = Driver {
+            runner: self.clone(),
+            topic: self.hub.topic(&session),
+            post,
+            session,
+            lease,
+            checkpoint: pb::Checkpoint::default(),
+            log_seq: 0,
+            journal: Journal::default(),
+            transcript: Transcript::default(),
+            work: Work::default(),
+            not_before: grant.time.map(Time::from).unwrap_or_default(),
+            worked_until: Instant::now(),
+        };
+        self.in_background(async move {
+            match AssertUnwindSafe(driver.run(grant)).catch_unwind().await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => driver.give_up(error.reason.name(), error).await,
+                Err(_) => {
+                    driver
+                        .give_up(
+                            "INTERNAL_ERROR",
+                            Error::invalid("the runner met a bug; its log has the details"),
+                        )
+                        .await
+                }
+            }
+        });
+    }
+}
+
+struct Driver {
+    runner: Runner,
+    post: Post,
+    topic: Arc<Topic>,
+    session: pb::SessionKey,
+    lease: pb::Lease,
+    checkpoint: pb::Checkpoint,
+    /// The last event in `journal` and `transcript`.
+    log_seq: u64,
+    journal: Journal,
+    transcript: Transcript,
+    work: Work,
+    not_before: Time,
+    /// Working time up to here is in the checkpoint.
+    worked_until: Instant,
+}
+
+impl Driver {
+    async fn run(&mut self, grant: pb::Grant) -> Result<()> {
+        self.post.until_alone().await;
+        self.read(&grant.events);
+        match grant.checkpoint.filter(|checkpoint| checkpoint.seq == self.log_seq) {
+            Some(checkpoint) => self.checkpoint = checkpoint,
+            None => self.catch_up().await?,
+        }
+        self.worked_until = Instant::now();
+        loop {
+            if self.post.must_look(self.log_seq) {
+                self.catch_up().await?;
+            }
+            self.work.collect();
+            let (plan, planned_at) = (self.plan(), Instant::now());
+            if let Some(draft) = plan.commit {
+                match self.commit(draft, plan.then == Then::Release, !plan.effects.is_empty()).await
+                {
+                    Err(error) if error.reason == Reason::Conflict => {
+                        self.catch_up().await?;
+                        continue;
+                    }
+                    stored => stored?,
+                }
+                self.worked_until = planned_at;
+            }
+            self.work.facts.clear();
+            for effect in plan.effects {
+                self.perform(effect);
+            }
+            match plan.then {
+                Then::Release => return Ok(()),
+                Then::NextRun => self.work = Work::default(),
+                Then::Wait(until) => self.wait(until).await,
+            }
+        }
+    }
+
+    fn now(&self) -> Time {
+        self.runner.host.now().max(self.not_before)
+    }
+
+    fn agent(&self) -> Option<&Arc<Agent>> {
+        self.runner.agents.get(&self.checkpoint.agent)
+    }
+
+    fn plan(&self) -> machine::Plan {
+        machine::plan(&Situation {
+            session: &self.session,
+            checkpoint: &self.checkpoint,
+            journal: &self.journal,
+            transcript: &self.transcript,
+            agent: self.agent().map(Arc::as_ref),
+            tools: self.work.tools.as_deref(),
+            facts: &self.work.facts,
+            under_way: &self.work.under_way,
+            shown_text: &|| self.topic.shown_text(),
+            pace: self.post.pace(),
+            now: self.now(),
+            worked: self.worked_until.elapsed(),
+            host: self.runner.host.as_ref(),
+        })
+    }
+
+    async fn wait(&mut self, until: Option<Time>) {
+        let delay = until.map(|until| until.since(self.now()));
+        let timer = async {
+            match delay {
+                Some(delay) => tokio::time::sleep(delay).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.work.any_ended() => {}
+            () = self.post.signalled() => {}
+            () = timer => self.not_before = until.unwrap_or_default(),
+        }
+    }
+
+    fn read(&mut self, events: &[pb::Event]) {
+        for event in events {
+            self.journal.push(event);
+            self.transcript.push(event);
+            self.log_seq = event.seq;
+        }
+    }
+
+    /// Reads the log to its end, and makes sure that the lease still stands.
+    async fn catch_up(&mut self) -> Result<()> {
+        loop {
+            let request = pb::LoadCheckpointRequest {
+                session: Some(self.session.clone()),
+                after_seq: self.log_seq,
+                max_events: 0,
+            };
+            let store = &self.runner.store;
+            let page = self
+                .work
+                .during(retry::patiently(|| store.load_checkpoint(request.clone())))
+                .await?;
+            if page.lease.as_ref() != Some(&self.lease) || page.holder != self.runner.id {
+                return Err(Reason::StaleEpoch.because("the lease is over"));
+            }
+            self.read(&page.events);
+            let checkpoint = page.checkpoint.unwrap_or_default();
+            if checkpoint.seq <= self.log_seq {
+                self.checkpoint = checkpoint;
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns only once the commit is synced, however long the store is away.
+    async fn commit(&mut self, draft: Draft, release: bool, acts: bool) -> Result<()> {
+        let (runner, store) = (&self.runner, &self.runner.store);
+        let request = pb::SaveCheckpointRequest {
+            lease: Some(self.lease.clone()),
+            commit_id: runner.host.random(),
+            checkpoint: Some(draft.checkpoint),
+            events: draft.events,
+            release,
+            notify: runner.settings.notify,
+        };
+        // An acknowledgement that was long on its way, or that waited out a freeze, says little about
+        // the lease. Sending the commit again stores nothing, and checks the lease just before a call.
+        for _ in 0..3 {
+            let save = || async {
+                let sent = Instant::now();
+                store.save_checkpoint(request.clone()).await.map(|()| sent)
+            };
+            let sent = self.work.during(retry::patiently(save)).await.inspect_err(|_| {
+                // An earlier try may have landed, and the store told only the other runners.
+                runner.hub.changed(
+                    &self.session,
+                    checkpoint::summarize(
+                        &request.checkpoint.clone().unwrap_or_default(),
+                        &request.events,
+                    ),
+                );
+            })?;
+            if !acts || sent.elapsed() < runner.settings.lease_ttl / 3 {
+                break;
+            }
+        }
+        self.checkpoint = request.checkpoint.unwrap_or_default();
+        self.read(&request.events);
+        if request.events.iter().any(checkpoint::is_progress) {
+            self.post.made_progress();
+        }
+        self.topic.committed(&self.lease, &self.checkpoint, request.events);
+        Ok(())
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        let (Some(agent), Some(run)) = (self.agent().cloned(), &self.checkpoint.run) else {
+            return;
+        };
+        match effect {
+            Effect::LoadTools => self.work.load_tools(
+                agent.tools.clone(),
+                self.journal.run.client_tools.clone(),
+                self.now(),
+            ),
+            Effect::CallModel => {
+                let rendered = self.transcript.render(machine::window(&agent, run));
+                let mut tools =
+                    self.work.tools.as_ref().map(|tools| tools.specs()).unwrap_or_default();
+                tools.extend(rendered.anything_cut.then(history::read_result_spec));
+                let call = ModelCall {
+                    step: run.step.saturating_add(1),
+                    attempt: run
+                        .attempts
+                        .as_ref()
+                        .map_or(0, |attempts| attempts.spent)
+                        .saturating_add(1),
+                    prompt_seq: self.log_seq,
+                    prompt_chars: rendered.chars,
+                    minimal: rendered.minimal,
+                    has_results: rendered.messages.len() > 1 || rendered.anything_cut,
+                    began: self.now(),
+                };
+                self.topic.begin_turn(&run.id, &call);
+                let prompt = Prompt { system: rendered.system, messages: rendered.messages, tools };
+                self.work.call_model(agent.model.clone(), prompt, call, self.topic.clone());
+            }
+            Effect::CallTool { call_id, tool, arguments_json, attempt } => {
+                let Some(tool) = self.work.tools.as_ref().and_then(|tools| tools.get(&tool)) else {
+                    return;
+                };
+                let Runs::Here(executor) = &tool.runs else { return };
+                let call = Call {
+                    tenant: self.session.tenant.clone(),
+                    session_id: self.session.session_id.clone(),
+                    run_id: run.id.clone(),
+                    call_id,
+                    arguments_json,
+                    context_json: self.journal.run.context_json.clone(),
+                };
+                self.work.call_tool(executor.clone(), call, attempt, tool.if_unknown);
+            }
+        }
+    }
+
+    /// Stops driving. Unless the lease is gone, the run fails, or it would be taken up again and again.
+    async fn give_up(&mut self, reason: &str, error: Error) {
+        self.work = Work::default();
+        let (tenant, session) = (&self.session.tenant, &self.session.session_id);
+        if matches!(error.reason, Reason::StaleEpoch | Reason::SessionNotFound) {
+            return tracing::debug!(tenant, session, "the lease is over");
+        }
+        tracing::error!(tenant, session, %error, "the run cannot go on");
+        let request = pb::AbandonRunRequest {
+            lease: Some(self.lease.clone()),
+            error: Some(pb::RunError { reason: reason.to_owned(), message: error.message }),
+        };
+        if let Err(error) =
+            retry::patiently(|| self.runner.store.abandon_run(request.clone())).await
+        {
+            tracing::error!(tenant, session, %error, "the run could not be ended");
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! A tool call's way from the model's proposal to its one outcome.
+
+use fermata_common::{Time, checkpoint::standing_decisions};
+use fermata_proto::{
+    self as pb, ApprovalKind, ApprovalState, CallState, Outcome, Verdict, event::Kind,
+};
+
+use super::{Effect, Planner, journal::CallRecord};
+use crate::{
+    agent::{Agent, Resume},
+    history::READ_RESULT,
+    rules::{Judgement, Question},
+    tools::{IfUnknown, Output, Runs, Tool, Toolset},
+};
+
+/// How often `if_unknown = "retry"` sends one call.
+const MAX_ATTEMPTS: u32 = 5;
+
+const SUPERSEDED: &str = "the user sent a new message first.";
+
+impl Planner<'_> {
+    pub(super) fn record_output(&mut self, call_id: &str, output: &Output) {
+        let Some(call) = self.run().calls.iter().find(|call| call.call_id == call_id).cloned()
+        else {
+            return;
+        };
+        match output {
+            Output::Known { text, attachments, is_error } => {
+                self.draft.record(Kind::ToolCallFinished(pb::ToolCallFinished {
+                    call_id: call.call_id,
+                    tool: call.tool,
+                    outcome: if *is_error { Outcome::Error } else { Outcome::Ok }.into(),
+                    text: text.clone(),
+                    attachments: attachments.clone(),
+                }))
+            }
+            Output::Unknown { why } => self.lost.push((call.call_id, why.clone())),
+        }
+    }
+
+    /// Ends the calls that people, or the clock, have settled without their running.
+    pub(super) fn close_answered_calls(&mut self) {
+        for call in self.run().calls.clone() {
+            let overdue = call.expires_at.is_some_and(|expiry| Time::from(expiry) <= self.at.now);
+            match (call.state(), overdue) {
+                (CallState::AwaitingClient, true) => self.draft.drop_call(
+                    &call,
+                    Outcome::Unknown,
+                    "the caller did not answer in time.",
+                ),
+                (CallState::AwaitingApproval, true) => {
+                    self.draft.close_approval(
+                        &self.record_of(&call.call_id).approval.unwrap_or_default(),
+                        ApprovalState::Expired,
+                    );
+                    self.draft.drop_call(
+                        &call,
+                        Outcome::Expired,
+                        "its approval expired before anyone answered.",
+                    );
+                }
+                (CallState::Decided, _) => self.close_unless_approved(&call),
+                _ => {}
+            }
+        }
+    }
+
+    fn close_unless_approved(&mut self, call: &pb::OpenCall) {
+        let mut approval = self.record_of(&call.call_id).approval.unwrap_or_default();
+        let last = approval.decisions.pop().unwrap_or_default();
+        match approval.state() {
+            ApprovalState::Approved => {}
+            ApprovalState::Responded => self.draft.finish_call(call, Outcome::Ok, last.result),
+            ApprovalState::Denied => {
+                let what =
+                    if call.attempt == 0 { "denied it" } else { "chose not to send it again" };
+                let reason = if last.reason.is_empty() {
+                    String::new()
+                } else {
+                    format!(" Reason: {}", last.reason)
+                };
+                self.draft.drop_call(
+                    call,
+                    Outcome::Denied,
+                    &format!("a person ({}) {what}.{reason}", last.by),
+                );
+            }
+            _ if self.run().cancelling => {
+                self.draft.drop_call(call, Outcome::Cancelled, "the run was cancelled.")
+            }
+            _ => self.draft.drop_call(call, Outcome::Superseded, SUPERSEDED),
+        }
+    }
+
+    /// Starts, asks about or refuses each call that is ready for it.
+    pub(super) fn advance_calls(&mut self, agent: &Agent, tools: &Toolset, reissuable: bool) {
+        for call in self.run().calls.clone() {
+            let lost = match call.state() {
+                CallState::Proposed | CallState::Decided => None,
+                CallState::Started if !self.at.under_way.calls.contains(&call.call_id) => {
+                    let reported = self.lost.iter().find(|(call_id, _)| *call_id == call.call_id);
+                    Some(reported.map_or_else(
+                        || "the runner stopped before its result was stored.".to_owned(),
+                        |(_, why)| why.clone(),
+                    ))
+                }
+                _ => continue,
+            };
+            let record = self.record_of(&call.call_id);
+            if self.awaits_reissue(agent, &call, &record) {
+                if self.run().unread_steering_seq != 0 {
+                    self.draft.drop_call(&call, Outcome::Superseded, SUPERSEDED);
+                    continue;
+                } else if reissuable {
+                    continue;
+                }
+            }
+            match (tools.get(&call.tool), lost) {
+                _ if !record.problem.is_empty() => {
+                    self.draft.drop_call(&call, Outcome::Error, &record.problem)
+                }
+                _ if call.tool == READ_RESULT => self.read_result(agent, &call, record),
+                (None, Some(why)) => self.draft.drop_call(&call, Outcome::Unknown, &why),
+                (None, None) => self.draft.drop_call(
+                    &call,
+                    Outcome::Error,
+                    &format!("the tool {:?} is no longer configured.", call.tool),
+                ),
+                (Some(tool), Some(why)) => self.resolve_unknown(agent, tool, &call, record, &why),
+                (Some(tool), None) => self.gate(agent, tool, &call, record),
+            }
+        }
+    }
+
+    /// Whether the call is approved, and the model has yet to have its turn at taking it up.
+    pub(super) fn awaits_reissue(
+        &self,
+        agent: &Agent,
+        call: &pb::OpenCall,
+        record: &CallRecord,
+    ) -> bool {
+        agent.resume == Resume::Reissue
+            && call.state() == CallState::Decided
+            && call.attempt == 0
+            && self.run().responded_seq < record.approval_seq
+    }
+
+    /// Holds the call against today's tool and rules, whatever they were when it was approved.
+    fn gate(&mut self, agent: &Agent, tool: &Tool, call: &pb::OpenCall, record: CallRecord) {
+        if let Err(problem) = tool.check(&record.arguments_json) {
+            return self.draft.drop_call(call, Outcome::Error, &problem);
+        }
+        let approved =
+            record.approval.as_ref().filter(|approval| approval.state() == ApprovalState::Approved);
+        let moved = approved.is_some_and(|approval| approval.target_digest != tool.target_digest);
+        let rule = match (self.judge(agent, tool, &record), approved) {
+            (Judgement::Deny { rule }, _) => {
+                return self.draft.drop_call(
+                    call,
+                    Outcome::Denied,
+                    &format!("the rule {rule:?} denies it."),
+                );
+            }
+            (Judgement::Allow { rule }, None) => rule,
+            (Judgement::Allow { .. }, Some(approval)) if moved => {
+                return self.ask(tool, call, record.arguments_json.clone(), terms_of(approval));
+            }
+            (Judgement::Allow { .. }, Some(approval)) => approval.rule.clone(),
+            (Judgement::Ask(question), Some(approval))
+                if !moved && satisfies(approval, &question) =>
+            {
+                approval.rule.clone()
+            }
+            (Judgement::Ask(question), _) => {
+                return self.ask(tool, call, record.arguments_json, question);
+            }
+        };
+        self.start(tool, call, record.arguments_json, rule);
+    }
+
+    fn resolve_unknown(
+        &mut self,
+        agent: &Agent,
+        tool: &Tool,
+        call: &pb::OpenCall,
+        record: CallRecord,
+        why: &str,
+    ) {
+        match (tool.if_unknown, self.judge(agent, tool, &record)) {
+            (_, Judgement::Deny { .. }) | (IfUnknown::Report, _) => {
+                self.draft.drop_call(call, Outcome::Unknown, why)
+            }
+            (IfUnknown::Retry, _) if call.attempt >= MAX_ATTEMPTS => {
+                self.draft.drop_call(call, Outcome::Unknown, why)
+            }
+            (IfUnknown::Retry, _) => self.gate(agent, tool, call, record),
+            (IfUnknown::Ask, Judgement::Ask(question)) => {
+                self.ask(tool, call, record.arguments_json, question)
+            }
+            (IfUnknown::Ask, Judgement::Allow { .. }) => {
+                self.ask(
+                    tool,
+                    call,
+                    record.arguments_json,
+                    Question { rule: "if_unknown".to_owned(), quorum: 1, ..Question::default() },
+                );
+            }
+        }
+    }
+
+    fn judge(&self, agent: &Agent, tool: &Tool, record: &CallRecord) -> Judgement {
+        agent.rules.judge(
+            &tool.rule_name,
+            &record.arguments_json,
+            &self.at.journal.run.context_json,
+            &self.draft.checkpoint.remembered_rules,
+        )
+    }
+
+    fn ask(
+        &mut self,
+        tool: &Tool,
+        call: &pb::OpenCall,
+        arguments_json: String,
+        question: Question,
+    ) {
+        if self.run().unread_steering_seq != 0 {
+            return self.draft.drop_call(call, Outcome::Superseded, SUPERSEDED);
+        }
+        let may_have_run = call.attempt > 0;
+        let approval = pb::Approval {
+            id: self.at.host.mint("apr"),
+            session_id: self.at.session.session_id.clone(),
+            run_id: self.run().id.clone(),
+            call_id: call.call_id.clone(),
+            kind: if may_have_run { ApprovalKind::UnknownOutcome } else { ApprovalKind::ToolCall }
+                .into(),
+            tool: call.tool.clone(),
+            arguments_json,
+            revision: 1,
+            rule: question.rule,
+            state: ApprovalState::Pending.into(),
+            may_have_run,
+            requested_at: Some(self.at.now.into()),
+            expires_at: question.expires_after.map(|after| (self.at.now + after).into()),
+            decisions: Vec::new(),
+            agent: self.draft.checkpoint.agent.clone(),
+            tenant: self.at.session.tenant.clone(),
+            approvers: question.approvers,
+            quorum: question.quorum,
+            rememberable: question.rememberable && !may_have_run,
+            rule_digest: question.rule_digest,
+            target_digest: tool.target_digest.clone(),
+        };
+        self.draft
+            .record(Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) }));
+    }
+
+    fn start(&mut self, tool: &Tool, call: &pb::OpenCall, arguments_json: String, rule: String) {
+        let mut started = started(call, arguments_json, rule);
+        match tool.runs {
+            Runs::AtClient { timeout } => {
+                started.client = true;
+                started.expires_at = timeout.map(|timeout| (self.at.now + timeout).into());
+            }
+            Runs::Here(_) => self.effects.push(Effect::CallTool {
+                call_id: call.call_id.clone(),
+                tool: call.tool.clone(),
+                arguments_json: started.arguments_json.clone(),
+                attempt: started.attempt,
+            }),
+        }
+        self.draft.record(Kind::ToolCallStarted(started));
+    }
+
+    /// It only shows the model what it was sent before, so no rule is asked.
+    fn read_result(&mut self, agent: &Agent, call: &pb::OpenCall, record: CallRecord) {
+        let page = self.at.transcript.read_result(&record.arguments_json, agent.result_max_chars);
+        self.draft.record(Kind::ToolCallStarted(started(
+            call,
+            record.arguments_json,
+            "built-in".to_owned(),
+        )));
+        match page {
+            Ok(text) => self.draft.finish_call(call, Outcome::Ok, text),
+            Err(text) => self.draft.finish_call(call, Outcome::Error, text),
+        }
+    }
+}
+
+fn started(call: &pb::OpenCall, arguments_json: String, rule: String) -> pb::ToolCallStarted {
+    pb::ToolCallStarted {
+        call_id: call.call_id.clone(),
+        tool: call.tool.clone(),
+        arguments_json,
+        attempt: call.attempt.saturating_add(1),
+        rule,
+        approval_id: call.approval_id.clone(),
+        ..Default::default()
+    }
+}
+
+/// Whether the people who approved are enough for `question`.
+fn satisfies(approval: &pb::Approval, question: &Question) -> bool {
+    let counts = |vote: &&pb::Decision| {
+        vote.verdict() == Verdict::Approve
+            && (question.approvers.is_empty() || question.approvers.contains(&vote.by))
+    };
+    standing_decisions(approval).filter(counts).count() >= question.quorum as usize
+}
+
+fn terms_of(approval: &pb::Approval) -> Question {
+    Question {
+        rule: approval.rule.clone(),
+        approvers: approval.approvers.clone(),
+        quorum: approval.quorum,
+        ..Question::default()
+    }
+}

@@ -1,0 +1,342 @@
+//! The run state machine. It is pure: given where a session stands and what has just come to pass, it
+//! says what to store and what to do once that is stored. After a conflict it is simply asked again.
+
+mod calls;
+mod failure;
+mod journal;
+mod turn;
+
+use std::{collections::BTreeSet, time::Duration};
+
+pub use failure::window;
+use fermata_common::{
+    Host, SYSTEM_ACTOR, Time,
+    checkpoint::{self, Draft},
+    duration_from_proto,
+};
+use fermata_proto::{self as pb, CallState, IfBusy, Outcome, RunStatus, event::Kind};
+pub use journal::Journal;
+
+use crate::{
+    agent::Agent,
+    history::Transcript,
+    model::{ModelError, Turn},
+    tools::{Output, Toolset},
+};
+
+/// A wait for a retry that is longer than this is spent in the store, without a lease.
+const LONGEST_HELD_WAIT: Duration = Duration::from_secs(2);
+
+/// Everything that a decision depends on.
+pub struct Situation<'a> {
+    pub session: &'a pb::SessionKey,
+    pub checkpoint: &'a pb::Checkpoint,
+    pub journal: &'a Journal,
+    pub transcript: &'a Transcript,
+    /// `None` if this runner does not have the run's agent.
+    pub agent: Option<&'a Agent>,
+    /// `None` until they are loaded.
+    pub tools: Option<&'a Toolset>,
+    /// What has come to pass since the last commit.
+    pub facts: &'a [Fact],
+    /// What is still under way, apart from `facts`.
+    pub under_way: &'a UnderWay,
+    /// Gives the text that the latest model call has shown so far.
+    pub shown_text: &'a dyn Fn() -> String,
+    pub pace: Pace,
+    pub now: Time,
+    /// Since the last commit.
+    pub worked: Duration,
+    /// Used only for ids and jitter.
+    pub host: &'a dyn Host,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pace {
+    #[default]
+    Run,
+    /// Start nothing, and give up the lease once what is under way has ended.
+    Drain,
+    /// Give up the lease now.
+    Leave,
+}
+
+#[derive(Debug, Default)]
+pub struct UnderWay {
+    pub loading_tools: bool,
+    pub model_call: Option<ModelCall>,
+    pub calls: BTreeSet<String>,
+}
+
+/// What one attempt at a step was sent with.
+#[derive(Clone, Debug, Default)]
+pub struct ModelCall {
+    pub step: u32,
+    pub attempt: u32,
+    pub prompt_seq: u64,
+    pub prompt_chars: usize,
+    /// No smaller window would shorten the prompt.
+    pub minimal: bool,
+    /// It may hold results, which a lower `result_max_chars` would shorten.
+    pub has_results: bool,
+    pub began: Time,
+}
+
+#[derive(Debug)]
+pub enum Fact {
+    ToolsLoaded,
+    ToolsFailed { why: String, began: Time },
+    ModelEnded(ModelCall, Result<Turn, ModelError>),
+    CallEnded { call_id: String, output: Output },
+}
+
+/// To be done only after the plan's commit is synced.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Effect {
+    LoadTools,
+    CallModel,
+    CallTool { call_id: String, tool: String, arguments_json: String, attempt: u32 },
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    /// `None` if there is nothing to store.
+    pub commit: Option<Draft>,
+    pub effects: Vec<Effect>,
+    pub then: Then,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Then {
+    /// Plan again when a fact or an input comes in, or at this time.
+    Wait(Option<Time>),
+    /// Another run has begun: drop what is under way, and plan again.
+    NextRun,
+    /// The commit gives up the lease.
+    Release,
+}
+
+pub fn plan(situation: &Situation) -> Plan {
+    let draft = Draft::after(
+        situation.checkpoint,
+        &situation.session.session_id,
+        SYSTEM_ACTOR,
+        situation.now,
+    );
+    let mut planner =
+        Planner { at: situation, draft, effects: Vec::new(), failure: None, lost: Vec::new() };
+    let then = planner.step();
+    let Planner { mut draft, effects, .. } = planner;
+
+    let changed = !draft.events.is_empty() || draft.checkpoint.run != situation.checkpoint.run;
+    if let (Some(run), Some(before)) = (&mut draft.checkpoint.run, &situation.checkpoint.run)
+        && run.id == before.id
+    {
+        run.working_millis = (Time::from_millis(run.working_millis) + situation.worked).millis();
+    }
+    Plan { commit: (changed || then == Then::Release).then_some(draft), effects, then }
+}
+
+struct Planner<'a> {
+    at: &'a Situation<'a>,
+    draft: Draft,
+    effects: Vec<Effect>,
+    /// Why the run cannot go on.
+    failure: Option<pb::RunError>,
+    /// Calls that were sent and got no reply, with the reason.
+    lost: Vec<(String, String)>,
+}
+
+impl Planner<'_> {
+    /// A run's life, from top to bottom.
+    fn step(&mut self) -> Then {
+        if self.draft.run().is_none() {
+            return self.start_next_run();
+        }
+        for fact in self.at.facts {
+            match fact {
+                Fact::ToolsLoaded => self.tools_loaded(),
+                Fact::ToolsFailed { why, began } => self.tools_failed(why, *began),
+                Fact::ModelEnded(call, Ok(turn)) => self.record_turn(call, turn),
+                Fact::ModelEnded(call, Err(error)) => self.model_failed(call, error),
+                Fact::CallEnded { call_id, output } => self.record_output(call_id, output),
+            }
+        }
+        self.close_answered_calls();
+
+        if self.run().cancelling {
+            self.record_shown_text();
+            return self.end_run(RunStatus::Cancelled, None);
+        }
+        let Some(agent) = self.at.agent else { return self.leave() };
+        if self.at.pace != Pace::Run {
+            let idle = self.at.under_way.model_call.is_none() && self.at.under_way.calls.is_empty();
+            let done = self.run().calls.is_empty() && !self.run().needs_model;
+            return match (idle, done) {
+                (true, true) => self.end_run(RunStatus::Completed, None),
+                (false, _) if self.at.pace == Pace::Drain => Then::Wait(None),
+                _ => self.leave(),
+            };
+        }
+
+        let limit = self.limit_reached();
+        // An approval must not end in nothing just because the model cannot be asked to take it up.
+        let reissuable = limit.is_none() && self.failure.is_none();
+        if let Some(tools) = self.at.tools {
+            self.advance_calls(agent, tools, reissuable);
+        }
+        let sending = !self.at.under_way.calls.is_empty() || !self.effects.is_empty();
+        if sending || self.at.under_way.model_call.is_some() || self.at.under_way.loading_tools {
+            return Then::Wait(checkpoint::next_expiry(self.run()));
+        }
+        if let Some(error) = self.failure.take() {
+            return self.end_run(RunStatus::Failed, Some(error));
+        }
+
+        let calls = &self.run().calls;
+        let awaited = |call: &&pb::OpenCall| {
+            matches!(call.state(), CallState::AwaitingApproval | CallState::AwaitingClient)
+        };
+        let awaiting = calls.iter().filter(awaited).count();
+        let next = match (self.at.tools, limit) {
+            _ if calls.is_empty() && !self.run().needs_model => {
+                return self.end_run(RunStatus::Completed, None);
+            }
+            (_, Some(limit)) if calls.is_empty() => {
+                return self.end_run(RunStatus::LimitReached, Some(limit));
+            }
+            (None, _) if calls.is_empty() || awaiting < calls.len() => Effect::LoadTools,
+            _ if awaiting > 0 => return self.pause(),
+            _ => Effect::CallModel,
+        };
+        self.when_due(next)
+    }
+
+    /// Only while there is a current run.
+    fn run(&self) -> &pb::RunCheckpoint {
+        static NONE: std::sync::LazyLock<pb::RunCheckpoint> =
+            std::sync::LazyLock::new(Default::default);
+        self.draft.run().unwrap_or(&NONE)
+    }
+
+    fn update_run(&mut self, update: impl FnOnce(&mut pb::RunCheckpoint)) {
+        self.draft.checkpoint.run.as_mut().map(update);
+    }
+
+    fn when_due(&mut self, effect: Effect) -> Then {
+        match checkpoint::next_retry(self.run()).filter(|retry| *retry > self.at.now) {
+            Some(retry) if retry.since(self.at.now) > LONGEST_HELD_WAIT => Then::Release,
+            Some(retry) => Then::Wait(Some(retry)),
+            None => {
+                self.effects.push(effect);
+                Then::Wait(checkpoint::next_expiry(self.run()))
+            }
+        }
+    }
+
+    fn pause(&mut self) -> Then {
+        self.update_run(|run| run.waiting = true);
+        Then::Release
+    }
+
+    /// Hands the run, as it stands, to whichever runner claims it next.
+    fn leave(&mut self) -> Then {
+        if self.at.under_way.model_call.is_some() {
+            self.spend_attempt();
+        }
+        Then::Release
+    }
+
+    fn limit_reached(&self) -> Option<pb::RunError> {
+        let (run, budget) = (self.run(), self.at.journal.run.budget.unwrap_or_default());
+        if run.unread_steering_seq != 0 {
+            return None;
+        }
+        let usage = run.usage.unwrap_or_default();
+        let worked = Duration::from_millis(run.working_millis).saturating_add(self.at.worked);
+        let max_time = budget.max_working_time.map(duration_from_proto).unwrap_or_default();
+        let (reason, limit) = if budget.max_steps > 0 && run.step >= budget.max_steps {
+            ("MAX_STEPS", format!("max_steps = {}", budget.max_steps))
+        } else if budget.max_tokens > 0
+            && usage.input_tokens.saturating_add(usage.output_tokens) >= budget.max_tokens
+        {
+            ("MAX_TOKENS", format!("max_tokens = {}", budget.max_tokens))
+        } else if !max_time.is_zero() && worked >= max_time {
+            (
+                "MAX_WORKING_TIME",
+                format!("max_working_time = {}", humantime::format_duration(max_time)),
+            )
+        } else {
+            return None;
+        };
+        Some(pb::RunError {
+            reason: reason.to_owned(),
+            message: format!(
+                "the run reached its budget, {limit}; RetryRun goes on with a fresh one"
+            ),
+        })
+    }
+
+    fn end_run(&mut self, status: RunStatus, error: Option<pb::RunError>) -> Then {
+        let why = if status == RunStatus::Cancelled {
+            "the run was cancelled."
+        } else {
+            "the run failed."
+        };
+        for call in self.run().calls.clone() {
+            if call.state() == CallState::AwaitingApproval
+                && let Some(approval) = self.record_of(&call.call_id).approval
+            {
+                self.draft.close_approval(&approval, pb::ApprovalState::Withdrawn);
+            }
+            self.draft.drop_call(&call, Outcome::Cancelled, why);
+        }
+        let text = self.new_turn().map_or_else(
+            || self.at.journal.last_text.clone(),
+            |turn| journal::text_of(&turn.parts),
+        );
+        self.draft.finish_run(status, text, error);
+        self.start_next_run()
+    }
+
+    fn start_next_run(&mut self) -> Then {
+        let Some(next) = self.draft.checkpoint.queue.first().cloned() else { return Then::Release };
+        let started = self.at.journal.queued(&next.run_id).cloned().unwrap_or_default();
+        self.draft.record_for(&next.run_id, Kind::RunStarted(started));
+        // Each interrupt cancels whatever came before it, an earlier interrupt included.
+        if self
+            .draft
+            .checkpoint
+            .queue
+            .first()
+            .is_some_and(|after| after.if_busy() == IfBusy::Interrupt)
+        {
+            self.draft.record(Kind::CancelRequested(pb::CancelRequested {}));
+        }
+        Then::NextRun
+    }
+
+    /// The turn that this plan records, which the journal has yet to see.
+    fn new_turn(&self) -> Option<&pb::ModelResponded> {
+        self.draft.events.iter().find_map(|event| match &event.kind {
+            Some(Kind::ModelResponded(turn)) => Some(turn),
+            _ => None,
+        })
+    }
+
+    fn record_of(&self, call_id: &str) -> journal::CallRecord {
+        if let Some(record) = self.at.journal.call(call_id) {
+            return record.clone();
+        }
+        let proposed = self
+            .new_turn()
+            .and_then(|turn| checkpoint::calls_in(turn).find(|call| call.call_id == call_id));
+        proposed.map_or_else(
+            || journal::CallRecord {
+                problem: "the log does not hold this call".to_owned(),
+                ..Default::default()
+            },
+            Into::into,
+        )
+    }
+}

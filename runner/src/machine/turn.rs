@@ -1,0 +1,135 @@
+//! Records a model's turn: names its tools, repairs their arguments and mints the calls' ids.
+
+use fermata_common::limits;
+use fermata_proto::{self as pb, StopReason, event::Kind, part};
+
+use super::{ModelCall, Planner};
+use crate::{
+    arguments,
+    history::READ_RESULT,
+    model::Turn,
+    tools::{Tool, Toolset},
+};
+
+/// What is kept of arguments as the model wrote them, beside their repaired form.
+const RAW_ARGUMENTS_BYTES: usize = 4096;
+
+impl Planner<'_> {
+    pub(super) fn record_turn(&mut self, call: &ModelCall, turn: &Turn) {
+        let no_tools = Toolset::default();
+        let mut parts = turn.parts.clone();
+        let last = parts.len().saturating_sub(1);
+        for (index, part) in parts.iter_mut().enumerate() {
+            if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
+                let maybe_cut = index == last && turn.stop_reason == StopReason::OutputLimit;
+                prepare(call, self.at.tools.unwrap_or(&no_tools), maybe_cut);
+                call.call_id = self.at.host.mint("call");
+            }
+        }
+        self.match_reissued(&mut parts);
+        self.record_parts(call, parts, turn.usage, turn.stop_reason);
+    }
+
+    /// Keeps what a cancelled model call had shown.
+    pub(super) fn record_shown_text(&mut self) {
+        let Some(call) = &self.at.under_way.model_call else { return };
+        let text = (self.at.shown_text)();
+        if !text.is_empty() {
+            let part =
+                pb::Part { kind: Some(part::Kind::Text(text)), provider_data_json: String::new() };
+            self.record_parts(call, vec![part], pb::Usage::default(), StopReason::Cancelled);
+        }
+    }
+
+    fn record_parts(
+        &mut self,
+        call: &ModelCall,
+        parts: Vec<pb::Part>,
+        usage: pb::Usage,
+        stop_reason: StopReason,
+    ) {
+        let text_fallback_reason = self
+            .run()
+            .attempts
+            .as_ref()
+            .map(|attempts| attempts.text_fallback_reason.clone())
+            .unwrap_or_default();
+        self.draft.record(Kind::ModelResponded(pb::ModelResponded {
+            parts,
+            step: call.step,
+            attempt: call.attempt,
+            usage: Some(usage),
+            stop_reason: stop_reason.into(),
+            source: self.at.agent.map(|agent| agent.model.source().to_owned()).unwrap_or_default(),
+            prompt_seq: call.prompt_seq,
+            text_fallback_reason,
+        }));
+    }
+
+    /// Lets new calls stand for the approved calls that they repeat, one for one.
+    fn match_reissued(&self, parts: &mut [pb::Part]) {
+        let Some(agent) = self.at.agent else { return };
+        let open = self.run().calls.iter().map(|call| (call, self.record_of(&call.call_id)));
+        let mut approved: Vec<_> =
+            open.filter(|(call, record)| self.awaits_reissue(agent, call, record)).collect();
+        if approved.is_empty() {
+            return;
+        }
+        let names: Vec<_> = approved.iter().map(|(call, _)| call.tool.as_str()).collect();
+        // Exact repeats go first, so that a drifted call cannot take the approval of one.
+        for exact in [true, false] {
+            for part in parts.iter_mut() {
+                let Some(part::Kind::ToolCall(call)) = &mut part.kind else { continue };
+                let found = approved.iter().position(|(open, record)| match exact {
+                    _ if call.reissued || open.tool != call.tool => false,
+                    true => {
+                        arguments::approval_key(&call.tool, &call.arguments_json)
+                            == arguments::approval_key(&open.tool, &record.arguments_json)
+                    }
+                    false => names.iter().filter(|name| **name == call.tool).count() == 1,
+                });
+                let Some((open, record)) = found.map(|index| approved.remove(index)) else {
+                    continue;
+                };
+                let written = std::mem::replace(&mut call.arguments_json, record.arguments_json);
+                if exact {
+                    call.raw_arguments.clear();
+                } else if call.raw_arguments.is_empty() {
+                    call.raw_arguments = limits::clip(&written, RAW_ARGUMENTS_BYTES).to_owned();
+                }
+                call.call_id.clone_from(&open.call_id);
+                call.problem.clear();
+                call.reissued = true;
+            }
+        }
+    }
+}
+
+/// Gives the call its tool's real name, and either readable arguments or a problem.
+fn prepare(call: &mut pb::ToolCall, tools: &Toolset, maybe_cut: bool) {
+    let tool = tools.resolve(&call.tool);
+    let raw = std::mem::take(&mut call.raw_arguments);
+    call.tool = tool.map_or_else(
+        || limits::clip(&call.tool, limits::ID_BYTES).to_owned(),
+        |tool| tool.name.clone(),
+    );
+    let read = match arguments::read(&raw, tool.map(Tool::schema)) {
+        // No arguments usually mean `{}`, but here they may not have begun yet.
+        Ok(_) if maybe_cut && raw.trim().is_empty() => Err(String::new()),
+        read => read,
+    };
+    call.problem = match &read {
+        _ if tool.is_none() && call.tool != READ_RESULT => {
+            format!("there is no tool {:?}. Use one of the tools that you were offered.", call.tool)
+        }
+        Err(_) if maybe_cut => {
+            "its arguments were cut off by the output token limit. Make a shorter call.".to_owned()
+        }
+        Err(problem) => problem.clone(),
+        Ok(_) => String::new(),
+    };
+    call.arguments_json = read.unwrap_or_else(|_| "{}".to_owned());
+    if call.arguments_json != raw {
+        call.raw_arguments = limits::clip(&raw, RAW_ARGUMENTS_BYTES).to_owned();
+    }
+}

@@ -1,0 +1,182 @@
+//! `RunnerService`'s requests, apart from their transport. Each checks its caller's role.
+
+mod answers;
+mod converse;
+mod reads;
+mod runs;
+mod validate;
+
+use fermata_common::{Error, Principal, Reason, Result, Role, digest, limits};
+use fermata_proto::{self as pb, find_approvals_request::Query};
+use futures::{Stream, StreamExt, stream::BoxStream};
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::{Runner, retry};
+
+pub(crate) const READERS: &[Role] = &[Role::Caller, Role::Approver];
+
+/// An input on its way to the store.
+#[derive(Clone)]
+enum Submission {
+    Input(String, pb::submit_input_request::Input),
+    Answer(pb::delete_then_continue_request::Answer),
+}
+
+fn session_key(principal: &Principal, session_id: &str) -> Result<pb::SessionKey> {
+    limits::check_id("session_id", session_id)?;
+    Ok(pb::SessionKey { tenant: principal.tenant.clone(), session_id: session_id.to_owned() })
+}
+
+fn shutting_down() -> Error {
+    Reason::ShuttingDown.because("this runner is stopping; connect to another, or again later")
+}
+
+impl Runner {
+    /// Checks what every mutation has in common, and says who sent it.
+    fn origin(
+        &self,
+        principal: &Principal,
+        request_id: &str,
+        request: &impl Message,
+    ) -> Result<pb::Origin> {
+        limits::check_size("the request", request.encoded_len(), limits::REQUEST_BYTES)?;
+        limits::check_optional_id("request_id", request_id)?;
+        let minted = request_id.is_empty();
+        Ok(pb::Origin {
+            tenant: principal.tenant.clone(),
+            actor: principal.name.clone(),
+            request_id: if minted { self.host.mint("req") } else { request_id.to_owned() },
+            request_digest: if minted {
+                Vec::new()
+            } else {
+                digest(&request.encode_to_vec()).into_bytes()
+            },
+            minted,
+            runner_id: self.id.clone(),
+            claim_agents: Vec::new(),
+        })
+    }
+
+    /// Stores an input and, if there is room, takes up its session. This goes on if the caller hangs
+    /// up, or a lease in the reply would lie idle until the next heartbeat.
+    async fn submit(&self, mut origin: pb::Origin, submission: Submission) -> Result<pb::Accepted> {
+        let (runner, (reply, replied)) = (self.clone(), oneshot::channel());
+        self.in_background(async move {
+            let room = runner.room_for(1);
+            if room.is_some() {
+                origin.claim_agents = runner.agents.keys().cloned().collect();
+            }
+            let mut accepted =
+                retry::briefly(|| runner.send(origin.clone(), submission.clone())).await;
+            if let Ok(accepted) = &mut accepted {
+                let session = pb::SessionKey {
+                    tenant: origin.tenant,
+                    session_id: accepted.session_id.clone(),
+                };
+                match accepted.grant.take() {
+                    Some(grant) => runner.drive(grant),
+                    None => runner.roster.log_reaches(&session, accepted.last_seq),
+                }
+            }
+            _ = reply.send(accepted);
+        });
+        replied.await.unwrap_or_else(|_| Err(shutting_down()))
+    }
+
+    async fn send(&self, origin: pb::Origin, submission: Submission) -> Result<pb::Accepted> {
+        let origin = Some(origin);
+        match submission {
+            Submission::Input(session_id, input) => {
+                self.store
+                    .submit_input(pb::SubmitInputRequest { origin, session_id, input: Some(input) })
+                    .await
+            }
+            Submission::Answer(answer) => {
+                self.store
+                    .delete_then_continue(pb::DeleteThenContinueRequest {
+                        origin,
+                        answer: Some(answer),
+                    })
+                    .await
+            }
+        }
+    }
+
+    async fn stored_session(
+        &self,
+        session: &pb::SessionKey,
+        run_id: &str,
+    ) -> Result<pb::FindSessionResponse> {
+        retry::briefly(|| {
+            self.store.find_session(pb::FindSessionRequest {
+                session: Some(session.clone()),
+                run_id: run_id.to_owned(),
+            })
+        })
+        .await
+    }
+
+    pub(crate) async fn stored_approval(&self, tenant: &str, id: &str) -> Result<pb::Approval> {
+        limits::check_id("approval_id", id)?;
+        let request = pb::FindApprovalsRequest {
+            tenant: tenant.to_owned(),
+            query: Some(Query::ApprovalId(id.to_owned())),
+        };
+        Ok(retry::briefly(|| self.store.find_approvals(request.clone()))
+            .await?
+            .approvals
+            .pop()
+            .unwrap_or_default())
+    }
+
+    pub(crate) async fn stored_event(
+        &self,
+        session: &pb::SessionKey,
+        seq: u64,
+    ) -> Result<Option<pb::Event>> {
+        let request = pb::LoadCheckpointRequest {
+            session: Some(session.clone()),
+            after_seq: seq.saturating_sub(1),
+            max_events: 1,
+        };
+        Ok(retry::briefly(|| self.store.load_checkpoint(request.clone())).await?.events.pop())
+    }
+
+    /// The `run_started` at `seq`.
+    async fn stored_start(&self, session: &pb::SessionKey, seq: u64) -> Result<pb::RunStarted> {
+        match self.stored_event(session, seq).await?.and_then(|event| event.kind) {
+            Some(pb::event::Kind::RunStarted(started)) => Ok(started),
+            _ => Err(Reason::RunNotFound.because("the run is no longer in the session's log")),
+        }
+    }
+
+    pub(crate) fn stream_permit(&self) -> Result<OwnedSemaphorePermit> {
+        let refusal = |_| {
+            Reason::TooManyStreams.because(format!(
+                "this runner has its limit of {} open streams; use another",
+                limits::STREAMS
+            ))
+        };
+        self.streams.clone().try_acquire_owned().map_err(refusal)
+    }
+
+    /// Holds the permit for as long as the stream lives, and ends the stream when the runner stops.
+    pub(crate) fn serve_stream<T: Send + 'static>(
+        &self,
+        permit: OwnedSemaphorePermit,
+        items: impl Stream<Item = Result<T>> + Send + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let stopped = self.stopped.clone();
+        Box::pin(async_stream::try_stream! {
+            let _permit = permit;
+            let mut items = std::pin::pin!(items.take_until(stopped.cancelled()));
+            while let Some(item) = items.next().await {
+                yield item?;
+            }
+            if stopped.is_cancelled() {
+                Err(shutting_down())?;
+            }
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! `WatchApprovals`: those pending, then every change.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use fermata_common::{Principal, Reason, Result, checkpoint};
+use fermata_proto::{
+    self as pb, ApprovalState, find_approvals_request::Query, watch_approvals_response::Response,
+};
+use futures::{StreamExt, stream::BoxStream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::{Runner, requests::READERS, retry};
+
+/// How many settled approvals a watcher remembers, to drop word of them that comes out of order.
+const SETTLED_REMEMBERED: usize = 1024;
+const PARALLEL_FETCHES: usize = 16;
+
+#[derive(Clone)]
+pub enum News {
+    Changed(Arc<pb::Approval>),
+    Large {
+        tenant: String,
+        id: String,
+    },
+    /// News may have been lost.
+    Gap,
+}
+
+/// What one watcher has been told.
+#[derive(Default)]
+struct Told {
+    /// The number of decisions on each.
+    pending: BTreeMap<String, usize>,
+    settled: VecDeque<String>,
+}
+
+impl Told {
+    /// Whether this is later than what the watcher knows, which it then replaces.
+    fn learn(&mut self, approval: &pb::Approval) -> bool {
+        let known = self.pending.get(&approval.id).copied();
+        if known.is_none() && self.settled.contains(&approval.id) {
+            return false;
+        }
+        if approval.state() == ApprovalState::Pending {
+            let is_later = known < Some(approval.decisions.len());
+            if is_later {
+                self.pending.insert(approval.id.clone(), approval.decisions.len());
+            }
+            return is_later;
+        }
+        self.pending.remove(&approval.id);
+        if self.settled.len() == SETTLED_REMEMBERED {
+            self.settled.pop_front();
+        }
+        self.settled.push_back(approval.id.clone());
+        true
+    }
+}
+
+impl Runner {
+    pub async fn watch_approvals(
+        &self,
+        principal: &Principal,
+        request: pb::WatchApprovalsRequest,
+    ) -> Result<BoxStream<'static, Result<pb::WatchApprovalsResponse>>> {
+        principal.require(READERS)?;
+        let permit = self.stream_permit()?;
+        let (runner, tenant) = (self.clone(), principal.tenant.clone());
+        let mut news = self.hub.news.subscribe();
+        let filter = pb::ListApprovalsRequest {
+            session_id: request.session_id,
+            agent: request.agent,
+            page_size: 1000,
+            ..Default::default()
+        };
+        let mut page =
+            retry::briefly(|| self.pending_page(&tenant, &filter, String::new())).await?;
+
+        let responses = async_stream::try_stream! {
+            let (mut told, mut caught_up) = (Told::default(), false);
+            loop {
+                let mut unlisted: BTreeSet<_> = told.pending.keys().cloned().collect();
+                loop {
+                    for approval in page.approvals {
+                        unlisted.remove(&approval.id);
+                        if told.learn(&approval) {
+                            yield Response::Approval(approval);
+                        }
+                    }
+                    if page.next_page_token.is_empty() {
+                        break;
+                    }
+                    page = retry::patiently(|| runner.pending_page(&tenant, &filter, page.next_page_token.clone())).await?;
+                }
+                for id in unlisted {
+                    match runner.approval_if_any(&tenant, &id).await? {
+                        Some(approval) if told.learn(&approval) => yield Response::Approval(approval),
+                        Some(_) => {}
+                        None => drop(told.pending.remove(&id)),
+                    }
+                }
+                if !std::mem::replace(&mut caught_up, true) {
+                    yield Response::CaughtUp(pb::CaughtUp {});
+                }
+
+                loop {
+                    let approval = match news.recv().await {
+                        Ok(News::Changed(approval)) if approval.tenant == tenant => Some(pb::Approval::clone(&approval)),
+                        Ok(News::Large { tenant: theirs, id }) if theirs == tenant => runner.approval_if_any(&tenant, &id).await?,
+                        Ok(News::Gap) | Err(_) => break,
+                        Ok(_) => None,
+                    };
+                    if let Some(approval) = approval.filter(|approval| passes(approval, &filter) && told.learn(approval)) {
+                        yield Response::Approval(approval);
+                    }
+                }
+                page = retry::patiently(|| runner.pending_page(&tenant, &filter, String::new())).await?;
+            }
+        };
+        Ok(self.serve_stream(
+            permit,
+            responses.map(|response: Result<_>| {
+                Ok(pb::WatchApprovalsResponse { response: Some(response?) })
+            }),
+        ))
+    }
+
+    /// Turns other runners' and the store's hints into news, in their order.
+    pub(crate) async fn fetch_approval_changes(
+        self,
+        changes: mpsc::Receiver<(pb::SessionKey, Vec<u64>)>,
+    ) {
+        let runner = &self;
+        let wanted = ReceiverStream::new(changes).flat_map(|(session, seqs)| {
+            futures::stream::iter(seqs).map(move |seq| (session.clone(), seq))
+        });
+        let mut fetched = wanted
+            .map(|(session, seq)| async move { runner.stored_event(&session, seq).await })
+            .buffered(PARALLEL_FETCHES)
+            .boxed();
+        while let Some(event) = fetched.next().await {
+            match event {
+                Ok(event) => event
+                    .iter()
+                    .filter_map(checkpoint::approval_in)
+                    .for_each(|approval| self.hub.approval_changed(approval)),
+                Err(_) => _ = self.hub.news.send(News::Gap),
+            }
+        }
+    }
+
+    /// A session that does not exist yet may be watched, and has none.
+    async fn pending_page(
+        &self,
+        tenant: &str,
+        filter: &pb::ListApprovalsRequest,
+        page_token: String,
+    ) -> Result<pb::ListApprovalsResponse> {
+        let query = Query::List(pb::ListApprovalsRequest { page_token, ..filter.clone() });
+        match self
+            .store
+            .find_approvals(pb::FindApprovalsRequest {
+                tenant: tenant.to_owned(),
+                query: Some(query),
+            })
+            .await
+        {
+            Err(error) if error.reason == Reason::SessionNotFound => {
+                Ok(pb::ListApprovalsResponse::default())
+            }
+            page => page,
+        }
+    }
+
+    async fn approval_if_any(&self, tenant: &str, id: &str) -> Result<Option<pb::Approval>> {
+        match retry::patiently(|| self.stored_approval(tenant, id)).await {
+            Err(error)
+                if matches!(error.reason, Reason::ApprovalNotFound | Reason::DamagedRecord) =>
+            {
+                Ok(None)
+            }
+            approval => approval.map(Some),
+        }
+    }
+}
+
+fn passes(approval: &pb::Approval, filter: &pb::ListApprovalsRequest) -> bool {
+    (filter.session_id.is_empty() || approval.session_id == filter.session_id)
+        && (filter.agent.is_empty() || approval.agent == filter.agent)
+}
