@@ -47,6 +47,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         LogFormat::Json => telemetry::LogFormat::Json,
     };
     let service = match cli.command {
+        commands::Command::Runner(_) => "fermata-runner",
         commands::Command::Store(_) => "fermata-store",
         _ => "fermata",
     };

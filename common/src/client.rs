@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use http::Uri;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::transport::{ClientTlsConfig, Endpoint, Identity};
 use tonic::{Request, Status};
 
-use crate::{Error, Result, limits, tls};
+use crate::{Error, Result, limits, reload, tls};
 
 /// The header by which a request picks its tenant.
 pub const TENANT_HEADER: &str = "fermata-tenant";
@@ -30,6 +32,12 @@ pub struct ClientTls {
 }
 
 impl ClientTls {
+    /// Yields on SIGHUP and whenever the files change. `None` if there are no files.
+    pub fn changes(&self) -> Option<BoxStream<'static, ()>> {
+        let paths = [&self.ca, &self.cert, &self.key].into_iter().flatten().cloned();
+        self.is_set().then(|| reload::changes(paths.collect()).boxed())
+    }
+
     fn is_set(&self) -> bool {
         self.ca.is_some() || self.cert.is_some() || self.key.is_some()
     }

@@ -2,7 +2,9 @@
 
 mod check;
 mod completions;
+mod dev;
 mod init;
+mod runner;
 mod server;
 mod store;
 mod token;
@@ -15,6 +17,10 @@ pub enum Command {
     Init(init::Args),
     /// Validate a config and summarise it, without starting anything.
     Check(check::Args),
+    /// Serve a runner and its store in one process.
+    Dev(dev::Args),
+    /// Serve a runner, which drives runs and keeps nothing itself.
+    Runner(runner::Args),
     /// Serve a state store, on sled or PostgreSQL.
     Store(store::Args),
     /// Mint a bearer token.
@@ -28,6 +34,8 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
+            Self::Dev(args) => dev::run(args).await,
+            Self::Runner(args) => runner::run(args).await,
             Self::Store(args) => store::run(args).await,
             Self::Token(args) => token::run(args).await,
             Self::Completions(args) => completions::run(args).await,

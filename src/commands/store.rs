@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fermata_common::SystemHost;
 use fermata_common::serving::monitoring::{self, Metrics};
-use fermata_state_store::engine::{Engine, PostgresEngine, SledEngine};
+use fermata_state_store::engine::{Engine, MemoryEngine, PostgresEngine, SledEngine};
 use fermata_state_store::{Store, grpc};
 
 use super::server::{self, AccessArgs, Servers};
@@ -43,6 +43,7 @@ pub struct Args {
 }
 
 pub enum Storage {
+    Memory,
     Sled(PathBuf),
     Postgres(String),
 }
@@ -82,6 +83,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 impl Storage {
     pub async fn start(self) -> anyhow::Result<Store> {
         let engine: Arc<dyn Engine> = match self {
+            Self::Memory => Arc::new(MemoryEngine::new()),
             Self::Sled(folder) => {
                 Arc::new(tokio::task::spawn_blocking(move || SledEngine::open(&folder)).await??)
             }

@@ -40,7 +40,8 @@ struct Shared {
 }
 
 struct Store {
-    endpoint: Endpoint,
+    url: String,
+    endpoint: Mutex<Endpoint>,
     last_logged: Mutex<Option<(String, Instant)>>,
 }
 
@@ -55,8 +56,10 @@ struct Connection {
 
 impl StoreClient {
     pub fn new(urls: &[String], tls: &ClientTls, token: Option<&str>) -> Result<Self> {
+        let renewals = tls.changes();
         let store = |url: &String| {
-            Ok(Store { endpoint: client::endpoint(url, tls)?, last_logged: Mutex::default() })
+            let endpoint = Mutex::new(client::endpoint(url, tls)?);
+            Ok(Store { url: url.clone(), endpoint, last_logged: Mutex::default() })
         };
         let stores = urls.iter().map(store).collect::<Result<Vec<_>>>()?;
         if stores.is_empty() {
@@ -64,7 +67,11 @@ impl StoreClient {
         }
         let credentials = Credentials::new(token, None)?;
         let current = Mutex::new(Connection::new(&stores, 0, &credentials));
-        Ok(Self(Arc::new(Shared { stores, credentials, current, linked: Mutex::default() })))
+        let shared = Arc::new(Shared { stores, credentials, current, linked: Mutex::default() });
+        if let Some(renewals) = renewals {
+            tokio::spawn(renew_certificates(Arc::downgrade(&shared), tls.clone(), renewals));
+        }
+        Ok(Self(shared))
     }
 
     fn current(&self) -> Arc<Connection> {
@@ -140,11 +147,30 @@ impl StoreClient {
     }
 }
 
+/// Keeps the certificates of the next connection current.
+async fn renew_certificates(
+    shared: Weak<Shared>,
+    tls: ClientTls,
+    mut renewals: BoxStream<'static, ()>,
+) {
+    while let Some(shared) = renewals.next().await.and_then(|()| shared.upgrade()) {
+        let renewed = shared.stores.iter().try_for_each(|store| {
+            client::endpoint(&store.url, &tls).map(|endpoint| *store.endpoint.lock() = endpoint)
+        });
+        match renewed {
+            Ok(()) => tracing::info!("reloaded the TLS files for the store"),
+            Err(error) => {
+                tracing::error!(%error, "the TLS files for the store are broken; the earlier ones stay")
+            }
+        }
+    }
+}
+
 impl Store {
     fn log(&self, trouble: &str) {
         let mut last = self.last_logged.lock();
         if last.as_ref().is_none_or(|(said, at)| said != trouble || at.elapsed() > LOG_INTERVAL) {
-            tracing::warn!(store = %self.endpoint.uri(), "{trouble}");
+            tracing::warn!(store = self.url, "{trouble}");
             *last = Some((trouble.to_owned(), Instant::now()));
         }
     }
@@ -152,7 +178,7 @@ impl Store {
 
 impl Connection {
     fn new(stores: &[Store], store: usize, credentials: &Credentials) -> Arc<Self> {
-        let channel = stores[store].endpoint.connect_lazy();
+        let channel = stores[store].endpoint.lock().connect_lazy();
         Arc::new(Self {
             store,
             client: StateStoreServiceClient::with_interceptor(channel, credentials.clone())

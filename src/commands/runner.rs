@@ -1,0 +1,156 @@
+//! `fermata runner`: the runner's service.
+
+use std::env;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fermata_common::SystemHost;
+use fermata_common::auth::Auth;
+use fermata_common::client::ClientTls;
+use fermata_common::serving::Listener;
+use fermata_common::serving::monitoring::{self, Metrics};
+use fermata_runner::config::Config;
+use fermata_runner::grpc::{self, StoreClient};
+use fermata_runner::{Runner, Settings};
+use tokio_util::sync::CancellationToken;
+
+use super::server::{self, AccessArgs, Door, Servers};
+
+const MIN_LEASE_TTL: Duration = Duration::from_millis(200);
+const MAX_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(clap::Args)]
+#[command(after_help = "The runner's token for the store is read from FERMATA_STORE_TOKEN.")]
+pub struct Args {
+    /// The store. Give several that share a database, and the runner fails over among them.
+    #[arg(long, env = "FERMATA_STORE", value_name = "URL[,URL]", value_delimiter = ',', default_value = super::store::DEFAULT_ADDRESS)]
+    store: Vec<String>,
+
+    /// The authority that signed the store's certificate (PEM). Default: the system's.
+    #[arg(long, env = "FERMATA_STORE_CA", value_name = "FILE")]
+    store_ca: Option<PathBuf>,
+
+    /// The certificate that the runner shows to the store (PEM).
+    #[arg(long, env = "FERMATA_STORE_CERT", value_name = "FILE", requires = "store_key")]
+    store_cert: Option<PathBuf>,
+
+    /// The private key of --store-cert (PEM).
+    #[arg(long, env = "FERMATA_STORE_KEY", value_name = "FILE", requires = "store_cert")]
+    store_key: Option<PathBuf>,
+
+    #[command(flatten)]
+    runner: RunnerArgs,
+
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+/// The flags that `dev` takes too.
+#[derive(clap::Args)]
+pub struct RunnerArgs {
+    /// The runner's gRPC address. Port 0 picks a free one.
+    #[arg(long, env = "FERMATA_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7420")]
+    listen: String,
+
+    /// The models, tools and agents.
+    #[arg(long, env = "FERMATA_CONFIG", value_name = "FILE", default_value = "fermata.toml")]
+    config: PathBuf,
+
+    /// Serve /metrics, /healthz and /readyz on this address.
+    #[arg(long, env = "FERMATA_HTTP", value_name = "ADDR")]
+    http: Option<String>,
+
+    /// How long a silent runner keeps its sessions. At least 200ms.
+    #[arg(long, env = "FERMATA_LEASE_TTL", value_name = "TIME", default_value = "10s", value_parser = lease_ttl)]
+    lease_ttl: Duration,
+
+    /// How many runs this runner drives at once. The rest wait in the store.
+    #[arg(long, env = "FERMATA_MAX_RUNS", value_name = "N", default_value = "4096")]
+    max_runs: NonZeroUsize,
+
+    /// How long calls in flight get to finish after SIGTERM.
+    #[arg(long, env = "FERMATA_DRAIN_TIMEOUT", value_name = "TIME", default_value = "25s", value_parser = wait)]
+    drain_timeout: Duration,
+}
+
+fn wait(text: &str) -> Result<Duration, String> {
+    let wait = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    if wait > MAX_WAIT { Err("it must be at most a day".to_owned()) } else { Ok(wait) }
+}
+
+fn lease_ttl(text: &str) -> Result<Duration, String> {
+    let ttl = wait(text)?;
+    if ttl < MIN_LEASE_TTL { Err("it must be at least 200ms".to_owned()) } else { Ok(ttl) }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let stop = server::stop_signal()?;
+    server::raise_file_limit();
+    let tls = ClientTls { ca: args.store_ca, cert: args.store_cert, key: args.store_key };
+    let token = env::var("FERMATA_STORE_TOKEN").ok();
+    let store = StoreClient::new(&args.store, &tls, token.as_deref())?;
+    let bound = args.runner.bind(&args.access.load()?).await?;
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let seat = format!("{host}/{}", bound.grpc.address());
+    bound.serve(store, seat, Metrics::default(), &stop).await;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A runner with its config and its ports, which nothing can keep from starting.
+pub struct Bound {
+    args: RunnerArgs,
+    config: Config,
+    auth: Auth,
+    grpc: Listener,
+    http: Option<Listener>,
+}
+
+impl RunnerArgs {
+    pub async fn bind(self, door: &Door) -> anyhow::Result<Bound> {
+        let config = Config::load(&self.config)?;
+        if door.auth.is_open() {
+            config.require_auth_free()?;
+        }
+        let grpc = door.bind(&self.listen).await?;
+        let http = door.bind_optional(self.http.as_deref()).await?;
+        Ok(Bound { args: self, config, auth: door.auth.clone(), grpc, http })
+    }
+}
+
+impl Bound {
+    /// Serves until `stop`, and drains.
+    pub async fn serve(
+        self,
+        store: StoreClient,
+        seat: String,
+        metrics: Metrics,
+        stop: &CancellationToken,
+    ) {
+        let Self { args, config, auth, grpc, http } = self;
+        let settings = Settings {
+            lease_ttl: args.lease_ttl,
+            max_runs: args.max_runs.get(),
+            seat,
+            notify: config.webhook.is_some(),
+        };
+        let runner = Runner::start(settings, config.agents, Arc::new(store), Arc::new(SystemHost));
+        let mut servers = Servers::default();
+        servers.grpc("runner", grpc, grpc::routes(runner.clone(), auth.clone()));
+        if let Some(listener) = http {
+            servers.http("runner-http", listener, http_router(runner.clone(), auth, metrics));
+        }
+
+        stop.cancelled().await;
+        // The listeners stay open meanwhile, so that probes see a live runner that is not ready.
+        runner.stop(args.drain_timeout).await;
+        tokio::join!(servers.close(), config.catalog.shutdown());
+    }
+}
+
+/// Everything on the runner's `--http` address.
+fn http_router(runner: Runner, auth: Auth, metrics: Metrics) -> axum::Router {
+    monitoring::router(auth, Arc::new(move || runner.is_ready()), metrics)
+}
