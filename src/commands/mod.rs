@@ -1,11 +1,19 @@
 //! One file a command, each with its `Args` and a `run`.
 
+mod approvals;
+mod backup;
 mod check;
+mod compact;
 mod completions;
+mod demo;
 mod dev;
 mod init;
+mod restore;
+mod run;
 mod runner;
 mod server;
+mod sessions;
+mod stats;
 mod store;
 mod token;
 
@@ -13,6 +21,8 @@ use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// See an approval and a crash, with no key or network needed.
+    Demo(demo::Args),
     /// Write a starter config.
     Init(init::Args),
     /// Validate a config and summarise it, without starting anything.
@@ -25,6 +35,20 @@ pub enum Command {
     Store(store::Args),
     /// Mint a bearer token.
     Token(token::Args),
+    /// Send a message to an agent, or chat with it, with approval prompts.
+    Run(run::Args),
+    /// List, read and answer approvals.
+    Approvals(approvals::Args),
+    /// List, read, cancel, retry and delete sessions.
+    Sessions(sessions::Args),
+    /// Count what the store holds.
+    Stats(stats::Args),
+    /// Write a backup of a running store.
+    Backup(backup::Args),
+    /// Load a backup into an empty store.
+    Restore(restore::Args),
+    /// Give back the space of deleted sessions in a stopped store's sled folder.
+    Compact(compact::Args),
     /// Print a completion script for a shell.
     Completions(completions::Args),
 }
@@ -38,6 +62,14 @@ impl Command {
             Self::Runner(args) => runner::run(args).await,
             Self::Store(args) => store::run(args).await,
             Self::Token(args) => token::run(args).await,
+            Self::Demo(args) => demo::run(args).await,
+            Self::Run(args) => run::run(args).await,
+            Self::Approvals(args) => approvals::run(args).await,
+            Self::Sessions(args) => sessions::run(args).await,
+            Self::Stats(args) => stats::run(args).await,
+            Self::Backup(args) => backup::run(args).await,
+            Self::Restore(args) => restore::run(args).await,
+            Self::Compact(args) => compact::run(args).await,
             Self::Completions(args) => completions::run(args).await,
         }
     }

@@ -1,0 +1,358 @@
+//! Sends messages, follows their runs, and puts approvals to the person.
+
+use std::time::Duration;
+
+use fermata_proto::{self as pb, RunStatus, watch_session_response::Response};
+use futures::TryStreamExt;
+use tokio::signal::unix::Signal;
+
+use super::dialog::{Dialog, Reply};
+use super::progress::Progress;
+use super::view::View;
+use crate::display::{Tone, approval, escape, words};
+use crate::exit::{self, Exit};
+use crate::remote::{Runner, Update, request_id};
+
+/// Events come in bursts. A question waits for a lull, so that the rest does not run over it.
+const LULL: Duration = Duration::from_millis(150);
+/// After this long without news, the session is asked why.
+const SILENCE: Duration = Duration::from_secs(2);
+
+pub struct Conversation<'a> {
+    runner: &'a Runner,
+    view: View,
+    /// Every message's settings.
+    template: pb::StartRunRequest,
+    /// A message that has not been acknowledged, and may have landed.
+    unconfirmed: Option<pb::StartRunRequest>,
+    progress: Progress,
+    /// Why the run is delayed, as last told.
+    delay: Option<pb::RunError>,
+}
+
+impl<'a> Conversation<'a> {
+    pub fn new(runner: &'a Runner, view: View, template: pb::StartRunRequest) -> Self {
+        Self {
+            runner,
+            view,
+            template,
+            unconfirmed: None,
+            progress: Progress::default(),
+            delay: None,
+        }
+    }
+
+    pub async fn chat(&mut self, interrupt: &mut Signal) -> anyhow::Result<Exit> {
+        let is_busy = tokio::select! {
+            is_busy = self.greet() => is_busy?,
+            _ = interrupt.recv() => return Ok(Exit::Interrupted),
+        };
+        if is_busy && self.exchange(None, interrupt).await? == Exit::Paused {
+            return Ok(Exit::Paused);
+        }
+        let exit = loop {
+            self.view.prompt("\n» ")?;
+            let text = tokio::select! {
+                line = self.view.typed() => match line {
+                    Some(line) if line.trim().is_empty() => continue,
+                    Some(line) => line,
+                    None => break Exit::Success,
+                },
+                _ = interrupt.recv() => break Exit::Interrupted,
+            };
+            match self.exchange(Some(text), interrupt).await {
+                Ok(Exit::Paused) => return Ok(Exit::Paused),
+                Ok(_) => {}
+                Err(error) if matches!(Exit::of(&error), Exit::BadInput | Exit::Refused) => {
+                    self.view.tell(|_| exit::explain(&error))?;
+                }
+                Err(error) => return Err(error),
+            }
+        };
+        match self.template.session_id.is_empty() {
+            true => self.view.tell(|_| "\n".into())?,
+            false => self.say_how_to_return("To go on with this session:")?,
+        }
+        Ok(exit)
+    }
+
+    /// Settles whom the chat is with before anything is typed. Says whether a run is under way.
+    async fn greet(&mut self) -> anyhow::Result<bool> {
+        let list = self.runner.read(async |mut it| it.list_agents(pb::ListAgentsRequest {}).await);
+        let agents = list.await?.agents;
+        let session = self.join().await?;
+        let wanted =
+            if self.template.agent.is_empty() { &session.agent } else { &self.template.agent };
+        let names = words::list(agents.iter().map(|agent| agent.name.clone()));
+        let agent = match (agents.iter().find(|agent| agent.name == *wanted), &agents[..]) {
+            (Some(agent), _) => agent,
+            (None, [only]) if wanted.is_empty() => only,
+            (None, _) => {
+                let failure = match wanted.is_empty() {
+                    true => Exit::BadInput.because("no agent was chosen"),
+                    false => Exit::NotFound.because(format!("there is no agent {wanted:?}")),
+                };
+                return Err(failure.hint(format!("give --agent, one of: {names}")).into());
+            }
+        };
+        let (name, model) = (&agent.name, &agent.model);
+        let greeting =
+            format!("Chatting with {name} ({model}). Ctrl-C cancels a run; Ctrl-D leaves.");
+        self.view.remark(Tone::Faint, &greeting)?;
+        Ok(!self.progress.run_id.is_empty())
+    }
+
+    /// Sends `text`, or picks up the session's run, and follows it to its end or its pause.
+    pub async fn exchange(
+        &mut self,
+        text: Option<String>,
+        interrupt: &mut Signal,
+    ) -> anyhow::Result<Exit> {
+        (self.progress, self.unconfirmed, self.delay) = Default::default();
+        tokio::select! {
+            exit = self.send_and_follow(text) => return self.unless_lost(exit),
+            _ = interrupt.recv() => self.view.interrupted()?,
+        }
+        self.view.remark(Tone::Faint, "Cancelling. Press Ctrl-C again to leave at once.")?;
+        tokio::select! {
+            exit = self.cancel() => self.unless_lost(exit).map(|_| Exit::Interrupted),
+            _ = interrupt.recv() => {
+                Err(Exit::Interrupted.because("left before the run had ended").into())
+            }
+        }
+    }
+
+    /// A run outlives this command, so a person who loses it must be able to find it again.
+    fn unless_lost(&mut self, result: anyhow::Result<Exit>) -> anyhow::Result<Exit> {
+        let is_lost = result.as_ref().is_err_and(|error| Exit::of(error) == Exit::Unreachable);
+        if is_lost && !self.progress.run_id.is_empty() {
+            self.say_how_to_return("The run is stored, and goes on without you. To pick it up:")?;
+        }
+        result
+    }
+
+    async fn send_and_follow(&mut self, text: Option<String>) -> anyhow::Result<Exit> {
+        let session = self.join().await?;
+        match text {
+            Some(text) => {
+                // Until the message is accepted, Ctrl-C must not cancel someone else's run.
+                self.progress.run_id.clear();
+                let (request_id, template) = (request_id(), self.template.clone());
+                self.unconfirmed = Some(pb::StartRunRequest { request_id, text, ..template });
+                self.send().await?;
+            }
+            None if session.state() == pb::SessionState::Idle => return self.recall().await,
+            None if self.progress.run_id.is_empty() => {
+                let message = format!("there is no session {:?}", self.template.session_id);
+                return Err(Exit::NotFound.because(message).into());
+            }
+            None => {}
+        }
+        self.follow().await
+    }
+
+    /// Finds where the session's log ends. One that does not exist yet is empty.
+    async fn join(&mut self) -> anyhow::Result<pb::Session> {
+        let session = match self.template.session_id.as_str() {
+            "" => pb::Session::default(),
+            id => match self.runner.session(id).await {
+                Err(error) if Exit::of(&error) == Exit::NotFound => pb::Session::default(),
+                found => found?,
+            },
+        };
+        self.progress = Progress::joining(&session);
+        Ok(session)
+    }
+
+    async fn send(&mut self) -> anyhow::Result<()> {
+        let Some(request) = &self.unconfirmed else { return Ok(()) };
+        let started = self.runner.write(async |mut it| it.start_run(request.clone()).await).await?;
+        (self.template.session_id, self.progress.run_id) = (started.session_id, started.run_id);
+        self.unconfirmed = None;
+        Ok(())
+    }
+
+    /// Gives the result of an idle session's latest run.
+    async fn recall(&mut self) -> anyhow::Result<Exit> {
+        let session_id = self.template.session_id.clone();
+        let request = pb::WaitRunRequest { session_id, run_id: String::new() };
+        let result = self.runner.read(async |mut it| it.wait_run(request.clone()).await).await?;
+        if let Some(run) = result.finished.as_ref().filter(|run| exit_of(run) != Exit::Success) {
+            let status = format!("The latest run ended: {}", words::name(run.status()));
+            let error = run.error.as_ref().map(words::error).unwrap_or_default();
+            self.view
+                .tell(|look| look.line(Tone::Bad, &status) + &look.quote(Tone::Bad, &error))?;
+        }
+        self.view.conclude(&result, false)?;
+        Ok(result.finished.as_ref().map_or(Exit::Paused, exit_of))
+    }
+
+    async fn cancel(&mut self) -> anyhow::Result<Exit> {
+        // Only the reply to the message says which run to cancel.
+        self.send().await?;
+        if self.progress.run_id.is_empty() {
+            return Ok(Exit::Interrupted);
+        }
+        let (session_id, run_id) = (self.template.session_id.clone(), self.progress.run_id.clone());
+        self.runner
+            .cancel(pb::CancelRunRequest { session_id, run_id, ..Default::default() })
+            .await?;
+        self.follow().await
+    }
+
+    async fn follow(&mut self) -> anyhow::Result<Exit> {
+        let runner = self.runner;
+        let mut updates = runner.watch_session(self.template.session_id.clone(), self.progress.seq);
+        let mut dialog: Option<Dialog> = None;
+        loop {
+            if let Some(finished) = self.progress.finished.clone() {
+                return self.finish(finished).await;
+            }
+            let has_question = self.view.can_ask() && self.progress.question().is_some();
+            let is_due = has_question || (!self.view.can_ask() && self.progress.may_be_waiting());
+            let is_prompting = dialog.is_some() && self.view.is_prompting();
+            tokio::select! {
+                biased;
+                update = updates.try_next() => {
+                    self.hear(update?)?;
+                    if dialog.take_if(|it| !self.progress.still_asks(&it.shown)).is_some() {
+                        self.view.remark(Tone::Faint, "That approval was answered or closed elsewhere.")?;
+                    }
+                }
+                line = self.view.typed(), if is_prompting => {
+                    match line.zip(dialog.as_mut()).map(|(line, dialog)| dialog.hear(&line)) {
+                        None | Some(Reply::Later) => return self.pause(false).await,
+                        Some(Reply::Ask(None)) => {}
+                        Some(Reply::Ask(Some(complaint))) => self.view.remark(Tone::Bad, &complaint)?,
+                        Some(Reply::Decide(request)) => self.decide(*request, &mut dialog).await?,
+                    }
+                    if let Some(dialog) = &dialog {
+                        self.view.prompt(&dialog.prompt())?;
+                    }
+                }
+                () = tokio::time::sleep(if is_due { LULL } else { SILENCE }), if !is_prompting => {
+                    if has_question {
+                        self.ask(&mut dialog).await?;
+                    } else if self.is_paused().await? && !self.view.can_ask() {
+                        return self.pause(true).await;
+                    }
+                }
+            }
+        }
+    }
+
+    fn hear(&mut self, update: Option<Update<Response>>) -> anyhow::Result<()> {
+        match update {
+            Some(Update::Item(Response::Event(event))) if !self.progress.advance(&event) => Ok(()),
+            Some(Update::Item(item)) => self.view.item(item),
+            Some(Update::Lost) => self.view.remark(Tone::Faint, "Lost the runner. Reconnecting."),
+            None => anyhow::bail!("the session's stream ended"),
+        }
+    }
+
+    /// Shows the next question, or repeats the prompt that other output has run over.
+    async fn ask(&mut self, dialog: &mut Option<Dialog>) -> anyhow::Result<()> {
+        if let (None, Some(asked)) = (&dialog, self.progress.question()) {
+            // A restore marks an approval `may_have_run` without an event.
+            let current = self.runner.approval(&asked.id).await?;
+            self.progress.update(&current);
+            if current.state() == pb::ApprovalState::Pending {
+                self.view.forget_typing();
+                self.view.tell(|look| approval::question(look, &current))?;
+                *dialog = Some(Dialog::new(current));
+            }
+        }
+        dialog.as_ref().map_or(Ok(()), |dialog| self.view.prompt(&dialog.prompt()))
+    }
+
+    async fn decide(
+        &mut self,
+        request: pb::DecideRequest,
+        dialog: &mut Option<Dialog>,
+    ) -> anyhow::Result<()> {
+        let Some(Dialog { shown, .. }) = dialog else { return Ok(()) };
+        match self.runner.decide(request).await {
+            Ok(response) => {
+                self.progress.mark_answered(shown);
+                self.progress.mark_answered(&response.approval.unwrap_or_default());
+                *dialog = None;
+                Ok(())
+            }
+            Err(error) => match Exit::of(&error) {
+                Exit::BadInput | Exit::Refused | Exit::NotAllowed => {
+                    self.view.remark(Tone::Bad, &format!("Not accepted: {error}"))
+                }
+                _ => Err(error),
+            },
+        }
+    }
+
+    /// Whether the session waits for someone, with nothing left to read. Tells of any other delay.
+    async fn is_paused(&mut self) -> anyhow::Result<bool> {
+        let session = self.runner.session(&self.template.session_id).await?;
+        let is_current = session.last_seq <= self.progress.seq;
+        if is_current && session.last_error != self.delay {
+            self.delay.clone_from(&session.last_error);
+            if let Some(error) = &session.last_error {
+                self.view.remark(Tone::Faint, &format!("Delayed: {}", words::error(error)))?;
+            }
+        }
+        Ok(is_current && session.state() == pb::SessionState::Waiting)
+    }
+
+    async fn pause(&mut self, show_questions: bool) -> anyhow::Result<Exit> {
+        let flags = self.runner.flags();
+        for asked in self.progress.pending() {
+            // The commands name a revision, so they go only with the arguments of that revision.
+            let current = self.runner.approval(&asked.id).await?;
+            if current.state() == pb::ApprovalState::Pending && show_questions {
+                self.view.tell(|look| {
+                    approval::question(look, &current)
+                        + &look.line(Tone::Plain, "To answer it:")
+                        + &approval::commands(look, &current, flags)
+                })?;
+            }
+        }
+        self.say_how_to_return("The run waits, and nothing is lost. To pick it up:")?;
+        self.conclude(None).await?;
+        Ok(Exit::Paused)
+    }
+
+    async fn finish(&mut self, finished: pb::RunFinished) -> anyhow::Result<Exit> {
+        let exit = exit_of(&finished);
+        if exit == Exit::RunFailed {
+            let retry = self.command("sessions retry");
+            self.view.tell(|look| {
+                look.line(Tone::Faint, "To go on from where it stopped:") + &look.command(&retry)
+            })?;
+        }
+        self.conclude(Some(finished)).await?;
+        Ok(exit)
+    }
+
+    async fn conclude(&mut self, finished: Option<pb::RunFinished>) -> anyhow::Result<()> {
+        let session = match self.view.as_json {
+            true => Some(self.runner.session(&self.template.session_id).await?),
+            false => None,
+        };
+        self.view.conclude(&pb::WaitRunResponse { finished, session }, true)
+    }
+
+    fn say_how_to_return(&mut self, lead: &str) -> anyhow::Result<()> {
+        let command = self.command("run --session");
+        self.view.tell(|look| look.line(Tone::Faint, lead) + &look.command(&command))
+    }
+
+    fn command(&self, words: &str) -> String {
+        let session = escape::shell(&self.template.session_id);
+        format!("fermata {words} {session}{}", self.runner.flags())
+    }
+}
+
+fn exit_of(run: &pb::RunFinished) -> Exit {
+    match run.status() {
+        RunStatus::Completed => Exit::Success,
+        RunStatus::Cancelled => Exit::RunCancelled,
+        RunStatus::Failed | RunStatus::LimitReached | RunStatus::Unspecified => Exit::RunFailed,
+    }
+}

@@ -1,0 +1,125 @@
+//! The questions that lead from an approval to a decision.
+
+use fermata_proto::{self as pb, Verdict};
+
+use crate::input;
+
+pub struct Dialog {
+    /// As the person saw it. Their decision names this revision, whatever has happened since.
+    pub shown: pb::Approval,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Choice,
+    Reason,
+    Arguments,
+    Result,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    /// Ask the next question, after this complaint if there is one.
+    Ask(Option<String>),
+    Decide(Box<pb::DecideRequest>),
+    Later,
+}
+
+impl Dialog {
+    pub fn new(shown: pb::Approval) -> Self {
+        Self { shown, stage: Stage::Choice }
+    }
+
+    pub fn prompt(&self) -> String {
+        match self.stage {
+            Stage::Choice => format!(
+                "Approve revision {}? [y]es, [n]o, [e]dit, [r]espond, {}[l]ater: ",
+                self.shown.revision,
+                if self.shown.rememberable { "[a]lways, " } else { "" }
+            ),
+            Stage::Reason => "Reason, for the model (optional): ".into(),
+            Stage::Arguments => "Arguments to approve (JSON or @FILE; empty to go back): ".into(),
+            Stage::Result => "Result for the model (empty to go back): ".into(),
+        }
+    }
+
+    pub fn hear(&mut self, line: &str) -> Reply {
+        let line = line.trim();
+        let decision = |verdict: Verdict| pb::DecideRequest {
+            approval_id: self.shown.id.clone(),
+            revision: self.shown.revision,
+            verdict: verdict.into(),
+            ..Default::default()
+        };
+        let request = match (self.stage, line.to_lowercase().as_str()) {
+            (Stage::Choice, "y" | "yes") => decision(Verdict::Approve),
+            (Stage::Choice, "a" | "always") if self.shown.rememberable => {
+                pb::DecideRequest { remember: true, ..decision(Verdict::Approve) }
+            }
+            (Stage::Choice, "n" | "no") => return self.turn_to(Stage::Reason),
+            (Stage::Choice, "e" | "edit") => return self.turn_to(Stage::Arguments),
+            (Stage::Choice, "r" | "respond") => return self.turn_to(Stage::Result),
+            (Stage::Choice, "l" | "later") => return Reply::Later,
+            (Stage::Choice, _) | (Stage::Arguments | Stage::Result, "") => {
+                return self.turn_to(Stage::Choice);
+            }
+            (Stage::Reason, _) => {
+                pb::DecideRequest { reason: line.into(), ..decision(Verdict::Deny) }
+            }
+            (Stage::Result, _) => {
+                pb::DecideRequest { result: line.into(), ..decision(Verdict::Respond) }
+            }
+            (Stage::Arguments, _) => match input::json_object(line) {
+                Ok(json) => {
+                    pb::DecideRequest { arguments_json: json, ..decision(Verdict::Approve) }
+                }
+                Err(error) => return Reply::Ask(Some(format!("Nothing was sent: {error}"))),
+            },
+        };
+        self.stage = Stage::Choice;
+        Reply::Decide(Box::new(request))
+    }
+
+    fn turn_to(&mut self, stage: Stage) -> Reply {
+        self.stage = stage;
+        Reply::Ask(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hear(rememberable: bool, lines: &[&str]) -> Option<pb::DecideRequest> {
+        let shown = pb::Approval { revision: 3, rememberable, ..Default::default() };
+        let mut dialog = Dialog::new(shown);
+        lines.iter().find_map(|line| match dialog.hear(line) {
+            Reply::Decide(request) => Some(*request),
+            Reply::Ask(_) | Reply::Later => None,
+        })
+    }
+
+    #[test]
+    fn only_a_clear_answer_decides() {
+        assert_eq!(hear(false, &["", "yep", "y n", "a", "e", "[1]", "y", "", "r", "", "l"]), None);
+    }
+
+    #[test]
+    fn each_answer_names_the_revision_shown() {
+        let answers = [
+            hear(false, &[" Y "]),
+            hear(true, &["a"]),
+            hear(false, &["n", "Too much"]),
+            hear(false, &["e", r#"{"N": 1.10}"#]),
+            hear(false, &["r", "Done by hand"]),
+        ]
+        .map(Option::unwrap);
+        assert!(answers.iter().all(|answer| answer.revision == 3));
+        let [yes, always, no, edit, respond] = answers;
+        assert_eq!((yes.verdict(), yes.remember, always.remember), (Verdict::Approve, false, true));
+        assert_eq!((no.verdict(), &*no.reason), (Verdict::Deny, "Too much"));
+        assert_eq!((edit.verdict(), &*edit.arguments_json), (Verdict::Approve, r#"{"N": 1.10}"#));
+        assert_eq!((respond.verdict(), &*respond.result), (Verdict::Respond, "Done by hand"));
+    }
+}

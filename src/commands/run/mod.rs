@@ -1,0 +1,101 @@
+//! `fermata run`: one message, or a chat.
+
+mod conversation;
+mod dialog;
+mod progress;
+mod view;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use fermata_proto as pb;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::conversation::Conversation;
+use self::view::View;
+use crate::exit::Exit;
+use crate::input::{self, Format};
+use crate::remote::RunnerArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The message. Without one, a chat opens, or the message is read from a pipe.
+    text: Option<String>,
+
+    /// The agent to talk to. Default: the session's, or the only one.
+    #[arg(long, env = "FERMATA_AGENT", value_name = "NAME")]
+    agent: Option<String>,
+
+    /// The session to go on with, or to create. Without a message, picks up its run.
+    #[arg(long, env = "FERMATA_SESSION", value_name = "ID")]
+    session: Option<String>,
+
+    /// Your own data for rules and tools, unseen by the model: a JSON object, or @FILE.
+    // Command tools are given FERMATA_CONTEXT, and may themselves call `fermata run`.
+    #[arg(long, env = "FERMATA_RUN_CONTEXT", value_name = "JSON", value_parser = input::json_object)]
+    context: Option<String>,
+
+    /// A label for the session. May be repeated.
+    #[arg(long, env = "FERMATA_LABEL", value_name = "KEY=VALUE", value_parser = input::label)]
+    label: Vec<(String, String)>,
+
+    /// What to do with the message if the session's run has not ended.
+    #[arg(long, env = "FERMATA_IF_BUSY", value_name = "POLICY", default_value = "reject")]
+    if_busy: IfBusy,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    runner: RunnerArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum IfBusy {
+    Reject,
+    Queue,
+    Steer,
+    Interrupt,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let runner = args.runner.remote()?;
+    let if_busy = match args.if_busy {
+        IfBusy::Reject => pb::IfBusy::Reject,
+        IfBusy::Queue => pb::IfBusy::Queue,
+        IfBusy::Steer => pb::IfBusy::Steer,
+        IfBusy::Interrupt => pb::IfBusy::Interrupt,
+    };
+    let template = pb::StartRunRequest {
+        session_id: args.session.unwrap_or_default(),
+        agent: args.agent.unwrap_or_default(),
+        context_json: args.context.unwrap_or_default(),
+        labels: args.label.into_iter().collect(),
+        if_busy: if_busy.into(),
+        ..Default::default()
+    };
+    let view = View::new(args.format.json);
+    let text = match args.text {
+        None if !std::io::stdin().is_terminal() => piped_text()?,
+        text => text,
+    };
+    if text.is_none() && !view.can_ask() && template.session_id.is_empty() {
+        let failure = Exit::BadInput.because("there is no message, and no terminal to chat in");
+        return Err(failure.hint("give it as an argument, or on standard input").into());
+    }
+
+    let is_chat = text.is_none() && view.can_ask();
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut conversation = Conversation::new(&runner, view, template);
+    let exit = match is_chat {
+        true => conversation.chat(&mut interrupt).await?,
+        false => conversation.exchange(text, &mut interrupt).await?,
+    };
+    Ok(exit.into())
+}
+
+fn piped_text() -> anyhow::Result<Option<String>> {
+    let text = input::read_text(std::io::stdin().lock())
+        .map_err(|error| Exit::BadInput.because(format!("cannot read the message: {error}")))?;
+    Ok(Some(text.trim_end().to_owned()).filter(|text| !text.is_empty()))
+}

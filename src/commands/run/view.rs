@@ -1,0 +1,113 @@
+//! Where `fermata run` writes, and how.
+//!
+//! If standard output is a file or pipe of its own, it gets only the final answer, and the
+//! conversation goes to standard error: text that a new attempt voids cannot be taken back from a file.
+
+use fermata_proto::{self as pb, watch_session_response::Response};
+
+use crate::display::{Look, Narrator, Tone, Voice, escape, json};
+use crate::terminal::{Keyboard, Screen, outputs_are_joined};
+
+pub struct View {
+    screen: Screen,
+    pub as_json: bool,
+    narrator: Narrator,
+    keyboard: Option<Keyboard>,
+    /// The cursor stands at the end of a prompt.
+    prompting: bool,
+}
+
+impl View {
+    pub fn new(as_json: bool) -> Self {
+        let is_shared = Screen::Out.is_terminal() || outputs_are_joined();
+        let screen = if is_shared && !as_json { Screen::Out } else { Screen::Err };
+        Self {
+            screen,
+            as_json,
+            narrator: Narrator::new(screen.look(), Voice::Live),
+            keyboard: if as_json { None } else { Keyboard::facing(screen) },
+            prompting: false,
+        }
+    }
+
+    pub fn can_ask(&self) -> bool {
+        self.keyboard.is_some()
+    }
+
+    pub fn is_prompting(&self) -> bool {
+        self.prompting
+    }
+
+    pub fn item(&mut self, item: Response) -> anyhow::Result<()> {
+        let told = match item {
+            _ if self.as_json => return data(&pb::WatchSessionResponse { response: Some(item) }),
+            Response::Event(event) => self.narrator.event(&event),
+            Response::Delta(delta) => self.narrator.delta(&delta),
+        };
+        self.write(&told)
+    }
+
+    /// Shows words of our own.
+    pub fn tell(&mut self, text: impl FnOnce(Look) -> String) -> anyhow::Result<()> {
+        let told = self.narrator.pause() + &text(self.screen.look());
+        self.write(&told)
+    }
+
+    pub fn remark(&mut self, tone: Tone, text: &str) -> anyhow::Result<()> {
+        self.tell(|look| look.line(tone, text))
+    }
+
+    pub fn prompt(&mut self, prompt: &str) -> anyhow::Result<()> {
+        self.tell(|look| look.paint(Tone::Strong, prompt))?;
+        self.prompting = true;
+        Ok(())
+    }
+
+    /// The terminal has echoed `^C` where the cursor stood.
+    pub fn interrupted(&mut self) -> anyhow::Result<()> {
+        let rest = self.narrator.pause();
+        self.prompting |= rest.is_empty() && self.can_ask();
+        self.write(&rest)
+    }
+
+    pub fn forget_typing(&mut self) {
+        self.keyboard.iter_mut().for_each(Keyboard::forget);
+    }
+
+    /// `None` after Ctrl-D, or with no keyboard.
+    pub async fn typed(&mut self) -> Option<String> {
+        let line = self.keyboard.as_mut()?.line().await?;
+        self.prompting = false;
+        Some(line)
+    }
+
+    /// The result, for whoever reads standard output.
+    pub fn conclude(&mut self, result: &pb::WaitRunResponse, was_told: bool) -> anyhow::Result<()> {
+        if self.as_json {
+            return data(result);
+        }
+        let answer =
+            result.finished.as_ref().filter(|run| run.status() == pb::RunStatus::Completed);
+        match answer {
+            Some(run) if self.screen == Screen::Err => {
+                Screen::Out.show(&(escape::lines(run.text.trim_end()) + "\n"))
+            }
+            Some(run) if !was_told => self.tell(|look| look.quote(Tone::Plain, &run.text)),
+            _ => Ok(()),
+        }
+    }
+
+    fn write(&mut self, text: &str) -> anyhow::Result<()> {
+        if text.is_empty() {
+            return Ok(());
+        }
+        if std::mem::take(&mut self.prompting) {
+            self.screen.show("\n")?;
+        }
+        self.screen.show(text)
+    }
+}
+
+fn data(message: &impl prost::Message) -> anyhow::Result<()> {
+    Screen::Out.show(&json::line(&json::of(message)?))
+}

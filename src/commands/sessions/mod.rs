@@ -1,0 +1,139 @@
+//! `fermata sessions`.
+
+mod list;
+mod log;
+
+use std::process::ExitCode;
+
+use fermata_proto as pb;
+
+use crate::display::{Tone, escape};
+use crate::input::Format;
+use crate::remote::{RunnerArgs, StoreArgs, request_id};
+use crate::terminal::report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List sessions. Their age counts from their last event.
+    List(list::Sessions),
+    /// Show a session as a transcript, with who approved what and when.
+    Show(log::Show),
+    /// List a session's events.
+    Events(log::Events),
+    /// Delete an idle session for good. A record of who did it remains.
+    Delete(Delete),
+    /// List the records of deleted sessions.
+    Deleted(list::Deleted),
+    /// Stop a session's run, and withdraw its approvals.
+    Cancel(Cancel),
+    /// Go on from where the latest run failed or hit a limit.
+    Retry(Retry),
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// The session's id.
+    id: String,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+struct Delete {
+    #[command(flatten)]
+    target: Target,
+
+    #[command(flatten)]
+    store: StoreArgs,
+}
+
+#[derive(clap::Args)]
+struct Cancel {
+    #[command(flatten)]
+    target: Target,
+
+    /// The run to cancel, which may be a queued one. Default: the current one.
+    #[arg(long, env = "FERMATA_CANCEL_RUN", value_name = "ID")]
+    run: Option<String>,
+
+    /// Cancel every queued run too.
+    #[arg(long, env = "FERMATA_CLEAR_QUEUE")]
+    clear_queue: bool,
+
+    #[command(flatten)]
+    runner: RunnerArgs,
+}
+
+#[derive(clap::Args)]
+struct Retry {
+    #[command(flatten)]
+    target: Target,
+
+    #[command(flatten)]
+    runner: RunnerArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.action {
+        Action::List(args) => args.run().await,
+        Action::Show(args) => args.run().await,
+        Action::Events(args) => args.run().await,
+        Action::Delete(args) => args.run().await,
+        Action::Deleted(args) => args.run().await,
+        Action::Cancel(args) => args.run().await,
+        Action::Retry(args) => args.run().await,
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Delete {
+    async fn run(self) -> anyhow::Result<()> {
+        let Target { id, format } = self.target;
+        let request = pb::DeleteSessionRequest { request_id: request_id(), session_id: id.clone() };
+        let store = self.store.remote()?;
+        let done = store.write(async |mut client| client.delete_session(request.clone()).await);
+        report(format.json, &done.await?, |look| {
+            look.line(Tone::Plain, &format!("Deleted session {id}."))
+        })
+    }
+}
+
+impl Cancel {
+    async fn run(self) -> anyhow::Result<()> {
+        let Target { id, format } = self.target;
+        let runner = self.runner.remote()?;
+        let request = pb::CancelRunRequest {
+            session_id: id.clone(),
+            run_id: self.run.unwrap_or_default(),
+            clear_queue: self.clear_queue,
+            ..Default::default()
+        };
+        report(format.json, &runner.cancel(request).await?, |look| {
+            look.line(
+                Tone::Plain,
+                &format!("Cancelled the run of session {id}, unless it had ended."),
+            )
+        })
+    }
+}
+
+impl Retry {
+    async fn run(self) -> anyhow::Result<()> {
+        let Target { id, format } = self.target;
+        let request = pb::RetryRunRequest { request_id: request_id(), session_id: id.clone() };
+        let runner = self.runner.remote()?;
+        let done = runner.write(async |mut client| client.retry_run(request.clone()).await).await?;
+        report(format.json, &done, |look| {
+            let follow = format!("fermata run --session {}{}", escape::shell(&id), runner.flags());
+            look.line(Tone::Plain, &format!("Started run {}. To follow it:", done.run_id))
+                + &look.command(&follow)
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! Approvals: what is asked, and who answered.
+
+use fermata_common::Time;
+use fermata_proto::{self as pb, ApprovalState, Verdict};
+
+use super::{Look, Table, Tone, arguments, escape, words};
+
+/// All that a person needs to decide. The arguments are never cut, and come last, next to the prompt.
+pub fn question(look: Look, approval: &pb::Approval) -> String {
+    let heading = format!("? Approval needed: {}", approval.tool);
+    look.line(Tone::Warning, &heading) + &particulars(look, approval)
+}
+
+/// An approval in any state, with its history.
+pub fn record(look: Look, approval: &pb::Approval) -> String {
+    let heading = format!("{}: {}", approval.tool, words::name(approval.state()));
+    let mut out = look.line(Tone::Strong, &heading);
+    out += &look.field("session", &approval.session_id);
+    out += &look.field("agent", &approval.agent);
+    out += &look.field("requested", &words::time(approval.requested_at));
+    out += &particulars(look, approval);
+    for answer in &approval.decisions {
+        out += &decision(look, approval, answer);
+    }
+    out
+}
+
+pub(super) fn particulars(look: Look, approval: &pb::Approval) -> String {
+    let mut out = look.field("approval", &approval.id);
+    out += &look.field("revision", &approval.revision.to_string());
+    out += &look.field("rule", &approval.rule);
+    out += &look.field("approvers", &approval.approvers.join(", "));
+    if approval.quorum > 1 {
+        out += &look.field("quorum", &format!("{} people must agree", approval.quorum));
+    }
+    out += &look.field("expires", &words::time(approval.expires_at));
+    if approval.may_have_run || approval.kind() == pb::ApprovalKind::UnknownOutcome {
+        let warning = "  This call may already have run. Approving it sends it again.";
+        out += &look.line(Tone::Warning, warning);
+    }
+    out += &look.line(Tone::Plain, "  arguments");
+    out + &json(look, &approval.arguments_json)
+}
+
+fn json(look: Look, json: &str) -> String {
+    look.quote(Tone::Strong, &escape::except(&arguments::pretty(json), &['\n']))
+}
+
+/// What last happened to an approval.
+pub fn change(look: Look, approval: &pb::Approval) -> String {
+    let tool = &approval.tool;
+    match (approval.state(), approval.decisions.last()) {
+        (state @ (ApprovalState::Expired | ApprovalState::Withdrawn), _) | (state, None) => {
+            look.line(Tone::Bad, &format!("✗ {tool}: approval {}", words::name(state)))
+        }
+        (ApprovalState::Pending, Some(last)) => {
+            let still = format!("  Still pending: {} people must agree.", approval.quorum);
+            decision(look, approval, last) + &look.line(Tone::Warning, &still)
+        }
+        (_, Some(last)) => decision(look, approval, last),
+    }
+}
+
+fn decision(look: Look, approval: &pb::Approval, decision: &pb::Decision) -> String {
+    let edited = !decision.arguments_json.is_empty();
+    let (tone, mark, verb) = match decision.verdict() {
+        Verdict::Approve if edited => (Tone::Good, '✓', "edited and approved"),
+        Verdict::Approve => (Tone::Good, '✓', "approved"),
+        Verdict::Respond => (Tone::Accent, '✓', "answered, without running,"),
+        Verdict::Deny => (Tone::Bad, '✗', "denied"),
+        Verdict::Unspecified => (Tone::Plain, '·', "decided"),
+    };
+    let mut line = format!("{mark} {} {verb} by {}", approval.tool, decision.by);
+    if !decision.via.is_empty() {
+        line += &format!(" via {}", decision.via);
+    }
+    line += &format!(" at {} (revision {}", words::time(decision.time), decision.revision);
+    line += if decision.remember { ", remembered for this session)" } else { ")" };
+    let mut out = look.line(tone, &line);
+    for (name, text) in [("  reason", &decision.reason), ("  result", &decision.result)] {
+        if !text.is_empty() {
+            out += &(look.line(Tone::Plain, name) + &look.quote(Tone::Plain, text));
+        }
+    }
+    if edited {
+        out += &(look.line(Tone::Plain, "  arguments") + &json(look, &decision.arguments_json));
+    }
+    out
+}
+
+/// The commands that answer exactly the revision shown. `flags` point them at the same runner.
+pub fn commands(look: Look, approval: &pb::Approval, flags: &str) -> String {
+    let (id, revision) = (escape::shell(&approval.id), approval.revision);
+    look.command(&format!("fermata approvals approve {id} --revision {revision}{flags}"))
+        + &look.command(&format!("fermata approvals deny {id}{flags}"))
+}
+
+pub fn table(look: Look, approvals: &[pb::Approval], now: Time) -> String {
+    let headings = ["ID", "REV", "STATE", "AGE", "SESSION", "AGENT", "TOOL", "ARGUMENTS"];
+    let mut table = Table::new(&headings, &["SESSION", "AGENT", "STATE"]);
+    for approval in approvals {
+        let repeat = if approval.may_have_run { " (may have run)" } else { "" };
+        table.add(&[
+            &approval.id,
+            &approval.revision.to_string(),
+            &words::name(approval.state()),
+            &words::age(approval.requested_at, now),
+            &approval.session_id,
+            &approval.agent,
+            &format!("{}{repeat}", approval.tool),
+            &words::start_of(&arguments::compact(&approval.arguments_json), 200),
+        ]);
+    }
+    table.render(look)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_shows_the_whole_call_and_hides_nothing() {
+        let long = "x".repeat(100_000);
+        let approval = pb::Approval {
+            tool: "pay".into(),
+            revision: 2,
+            may_have_run: true,
+            arguments_json: format!("{{\"memo\":\"{long}\u{202e}\",\"n\":90071992547409930001}}"),
+            ..Default::default()
+        };
+        let shown = question(Look::default(), &approval);
+        assert!(shown.contains(&format!("\"{long}\\u202e\"")));
+        assert!(shown.contains("\"n\": 90071992547409930001\n"));
+        assert!(shown.contains("revision   2\n") && shown.contains("may already have run"));
+    }
+
+    #[test]
+    fn a_change_says_who_and_when_unless_nobody_decided_it() {
+        let mut approval = pb::Approval {
+            tool: "pay".into(),
+            state: ApprovalState::Approved.into(),
+            decisions: vec![pb::Decision {
+                verdict: Verdict::Approve.into(),
+                by: "lead".into(),
+                via: "portal".into(),
+                revision: 1,
+                time: Some(pb::Timestamp { seconds: 60, nanos: 0 }),
+                ..Default::default()
+            }],
+            ..Default::default()
+        };
+        assert_eq!(
+            change(Look::default(), &approval),
+            "✓ pay approved by lead via portal at 1970-01-01T00:01:00Z (revision 1)\n"
+        );
+        approval.set_state(ApprovalState::Expired);
+        assert_eq!(change(Look::default(), &approval), "✗ pay: approval expired\n");
+    }
+}

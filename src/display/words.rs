@@ -1,0 +1,83 @@
+//! Times, counts and enum values in words.
+
+use std::fmt::Debug;
+use std::time::{Duration, UNIX_EPOCH};
+
+use fermata_common::Time;
+use fermata_proto as pb;
+
+/// `LimitReached` as "limit reached".
+pub fn name(value: impl Debug) -> String {
+    let mut out = String::new();
+    for c in format!("{value:?}").chars() {
+        if c.is_uppercase() && !out.is_empty() {
+            out.push(' ');
+        }
+        out.push(c.to_ascii_lowercase());
+    }
+    out
+}
+
+/// In UTC, to the second. Empty if there is no time.
+pub fn time(time: Option<pb::Timestamp>) -> String {
+    let Some(time) = time else { return String::new() };
+    let time = UNIX_EPOCH + Duration::from_millis(Time::from(time).millis());
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// How long ago, in its largest unit.
+pub fn age(time: Option<pb::Timestamp>, now: Time) -> String {
+    let Some(time) = time else { return String::new() };
+    match now.since(time.into()).as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+pub fn count(number: impl Into<u64>, noun: &str) -> String {
+    match number.into() {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// Empty if the provider counted nothing.
+pub fn usage(usage: Option<pb::Usage>) -> String {
+    match usage.unwrap_or_default() {
+        pb::Usage { input_tokens: 0, output_tokens: 0, .. } => String::new(),
+        usage => format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens),
+    }
+}
+
+pub fn error(error: &pb::RunError) -> String {
+    format!("{} ({})", error.message, error.reason)
+}
+
+/// The parts that are not empty, with commas between.
+pub fn list(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+/// At most `chars` characters of `text`, and a mark if there were more.
+pub fn start_of(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_timestamp_can_be_shown() {
+        let at = |seconds| Some(pb::Timestamp { seconds, nanos: 0 });
+        assert_eq!(time(at(i64::MAX)), "9999-12-31T23:59:59Z");
+        assert_eq!(time(at(-5)), "1970-01-01T00:00:00Z");
+        assert_eq!(age(at(0), Time::from_millis(7_300_000)), "2h");
+        assert_eq!(age(at(99), Time::default()), "0s");
+    }
+}

@@ -1,0 +1,104 @@
+//! What went wrong with a call, and what the person can do about it.
+
+use std::error::Error;
+
+use fermata_common::Reason;
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
+
+use crate::exit::{Exit, Failure};
+
+pub struct Service {
+    pub name: &'static str,
+    pub default_url: &'static str,
+}
+
+pub const RUNNER: Service = Service { name: "runner", default_url: "http://127.0.0.1:7420" };
+pub const STORE: Service = Service { name: "store", default_url: "http://127.0.0.1:7421" };
+
+pub enum Fault {
+    /// Nothing was sent.
+    NoConnection(String),
+    /// Something was sent, and no answer came.
+    Broken(String),
+    Refused {
+        code: Code,
+        reason: Option<Reason>,
+        message: String,
+    },
+}
+
+impl From<Status> for Fault {
+    fn from(status: Status) -> Self {
+        let (code, info) = (status.code(), status.get_details_error_info());
+        let of_transport =
+            matches!(code, Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal);
+        if info.is_none() && of_transport {
+            return Self::Broken(status.source().map_or(status.message().into(), root_cause));
+        }
+        let reason = info.and_then(|info| Reason::from_name(&info.reason));
+        Self::Refused { code, reason, message: status.message().into() }
+    }
+}
+
+impl Fault {
+    pub fn may_pass(&self) -> bool {
+        !matches!(self, Self::Refused { code, .. } if *code != Code::Unavailable)
+    }
+
+    pub fn explain(&self, service: &Service, urls: &str) -> Failure {
+        let name = service.name;
+        match self {
+            Self::NoConnection(cause) if cause.contains("certificate") => Exit::Unreachable
+                .because(format!("cannot trust the {name} at {urls}: {cause}"))
+                .hint("give the authority that signed its certificate with --tls-ca"),
+            Self::NoConnection(cause) => Exit::Unreachable
+                .because(format!("cannot reach the {name} at {urls}: {cause}"))
+                .hint(format!(
+                    "start one with `fermata dev` (or `fermata {name}`), or name another with --{name} URL"
+                )),
+            Self::Broken(cause) => Exit::Unreachable
+                .because(format!("the {name} at {urls} did not answer: {cause}"))
+                .hint("check that it is running, and whether it wants https:// or --tls-cert"),
+            Self::Refused { code: Code::Unimplemented, .. } => Exit::Unreachable
+                .because(format!("the server at {urls} does not offer this call"))
+                .hint(format!("--{name} must name a {name}, such as {}", service.default_url)),
+            Self::Refused { code, reason, message } => {
+                let failure = exit_for(*code).because(message);
+                match reason.and_then(hint_for) {
+                    Some(hint) => failure.hint(hint),
+                    None => failure,
+                }
+            }
+        }
+    }
+}
+
+fn exit_for(code: Code) -> Exit {
+    match code {
+        Code::InvalidArgument | Code::OutOfRange => Exit::BadInput,
+        Code::NotFound => Exit::NotFound,
+        Code::FailedPrecondition | Code::Aborted | Code::AlreadyExists => Exit::Refused,
+        Code::Unauthenticated | Code::PermissionDenied => Exit::NotAllowed,
+        Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted => Exit::Unreachable,
+        _ => Exit::Failure,
+    }
+}
+
+fn hint_for(reason: Reason) -> Option<&'static str> {
+    Some(match reason {
+        Reason::Unauthenticated => "give a token in FERMATA_TOKEN, or with --token",
+        Reason::StaleRevision => {
+            "read the arguments as they are now with `fermata approvals show ID`, then name that --revision"
+        }
+        Reason::SessionBusy => {
+            "`fermata run --session ID` follows its run, and `fermata sessions cancel ID` stops it"
+        }
+        _ => return None,
+    })
+}
+
+/// The layers above it say only "transport error".
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}

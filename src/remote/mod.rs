@@ -1,0 +1,184 @@
+//! Calls to a runner or a store that outlast its restart, and fail with a cause and an exit code.
+
+mod args;
+mod fault;
+mod listing;
+mod runner;
+mod watch;
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use fermata_common::client::Credentials;
+use fermata_common::{Host, SystemHost};
+use fermata_proto::runner_service_client::RunnerServiceClient;
+use fermata_proto::state_store_service_client::StateStoreServiceClient;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Response, Status};
+
+pub use self::args::{RunnerArgs, StoreArgs, local_runner};
+use self::fault::{Fault, Service};
+pub use self::listing::{Age, Paging};
+pub use self::watch::Update;
+use crate::display::Tone;
+use crate::terminal::Screen;
+
+type Transport = InterceptedService<Channel, Credentials>;
+pub type Runner = Remote<RunnerServiceClient<Transport>>;
+pub type Store = Remote<StateStoreServiceClient<Transport>>;
+
+/// How long a call fails before the person is told that it is being repeated.
+const QUIET_RETRIES: Duration = Duration::from_secs(2);
+
+/// Lets a mutation be sent again without happening twice.
+pub fn request_id() -> String {
+    SystemHost.mint("cli")
+}
+
+pub struct Remote<C> {
+    service: &'static Service,
+    urls: String,
+    endpoints: Vec<Endpoint>,
+    credentials: Credentials,
+    timeout: Duration,
+    flags: String,
+    client: fn(Transport) -> C,
+    channel: RefCell<Option<Channel>>,
+    next_endpoint: Cell<usize>,
+    /// Until a server has answered, a failure more likely means a wrong address than a restart.
+    has_answered: Cell<bool>,
+}
+
+impl<C> Remote<C> {
+    /// The flags, bar the token, with which another command reaches the same server.
+    pub fn flags(&self) -> &str {
+        &self.flags
+    }
+
+    /// Makes a call that changes nothing.
+    pub async fn read<T>(
+        &self,
+        rpc: impl AsyncFn(C) -> Result<Response<T>, Status>,
+    ) -> anyhow::Result<T> {
+        self.call(false, rpc).await
+    }
+
+    /// Makes a mutation, which must carry a `request_id`: once sent it may have landed, so it is
+    /// repeated until there is an answer.
+    pub async fn write<T>(
+        &self,
+        rpc: impl AsyncFn(C) -> Result<Response<T>, Status>,
+    ) -> anyhow::Result<T> {
+        self.call(true, rpc).await
+    }
+
+    /// Makes a call that may take long and is never repeated.
+    pub async fn once<T>(
+        &self,
+        rpc: impl AsyncFnOnce(C) -> Result<T, Status>,
+    ) -> anyhow::Result<T> {
+        let result = match self.connect().await {
+            Ok(client) => rpc(client).await.map_err(Fault::from),
+            Err(fault) => Err(fault),
+        };
+        result.map_err(|fault| self.failure(&fault))
+    }
+
+    async fn call<T>(
+        &self,
+        mutates: bool,
+        rpc: impl AsyncFn(C) -> Result<Response<T>, Status>,
+    ) -> anyhow::Result<T> {
+        let mut patience = Patience::new(self.timeout);
+        let (mut may_have_landed, mut told) = (false, false);
+        let mut untried = self.endpoints.len();
+        loop {
+            let fault = match self.attempt(&rpc).await {
+                Ok(response) => return Ok(response),
+                Err(fault) if fault.may_pass() => fault,
+                Err(fault) => return Err(self.failure(&fault)),
+            };
+            may_have_landed |= mutates && !matches!(fault, Fault::NoConnection(_));
+            untried = untried.saturating_sub(1);
+            let is_worth_waiting = self.has_answered.get() || may_have_landed || untried > 0;
+            if !is_worth_waiting || !patience.wait().await {
+                let failure = self.failure(&fault);
+                return Err(match may_have_landed {
+                    true => failure.context("the request may or may not have been carried out"),
+                    false => failure,
+                });
+            }
+            if !told && patience.since.elapsed() > QUIET_RETRIES {
+                told = true;
+                Screen::Err
+                    .line(Tone::Faint, &format!("Still trying: {}", self.failure(&fault)))?;
+            }
+        }
+    }
+
+    async fn attempt<T>(
+        &self,
+        rpc: impl AsyncFn(C) -> Result<Response<T>, Status>,
+    ) -> Result<T, Fault> {
+        let result = match tokio::time::timeout(self.timeout, rpc(self.connect().await?)).await {
+            Ok(result) => result.map(Response::into_inner).map_err(Fault::from),
+            Err(_) => {
+                let waited = humantime::format_duration(self.timeout);
+                Err(Fault::Broken(format!("no answer in {waited}")))
+            }
+        };
+        if matches!(result, Ok(_) | Err(Fault::Refused { .. })) {
+            self.has_answered.set(true);
+        }
+        if result.as_ref().is_err_and(Fault::may_pass) {
+            self.channel.take();
+        }
+        result
+    }
+
+    /// Uses the open connection, or else the next server that takes one.
+    async fn connect(&self) -> Result<C, Fault> {
+        let mut cause = String::new();
+        for _ in &self.endpoints {
+            if self.channel.borrow().is_some() {
+                break;
+            }
+            let index = self.next_endpoint.get();
+            self.next_endpoint.set((index + 1) % self.endpoints.len());
+            match self.endpoints[index].connect().await {
+                Ok(channel) => drop(self.channel.replace(Some(channel))),
+                Err(error) => cause = fault::root_cause(&error),
+            }
+        }
+        let channel = self.channel.borrow().clone().ok_or(Fault::NoConnection(cause))?;
+        Ok((self.client)(InterceptedService::new(channel, self.credentials.clone())))
+    }
+
+    fn failure(&self, fault: &Fault) -> anyhow::Error {
+        fault.explain(self.service, &self.urls).into()
+    }
+}
+
+/// Spaces out retries, and bounds them.
+struct Patience {
+    since: Instant,
+    limit: Duration,
+}
+
+impl Patience {
+    fn new(limit: Duration) -> Self {
+        Self { since: Instant::now(), limit }
+    }
+
+    /// False once it has run out.
+    async fn wait(&mut self) -> bool {
+        let waited = self.since.elapsed();
+        if waited >= self.limit {
+            return false;
+        }
+        let pause = (waited / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
+        tokio::time::sleep(pause).await;
+        true
+    }
+}
