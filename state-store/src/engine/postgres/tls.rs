@@ -63,7 +63,7 @@ impl TlsOptions {
     }
 
     /// Whom the server's certificate must come from, if it is checked at all.
-    fn roots(&self, mode: &str, trusts_system: bool) -> Result<Option<RootCertStore>, String> {
+    fn roots(&self, mode: &str, trusts_system: bool) -> Result<Option<Roots>, String> {
         let usual = || Some(std::env::home_dir()?.join(".postgresql/root.crt"));
         let file = self.roots.clone().or_else(|| usual().filter(|path| path.exists()));
         let trusted = match (mode, file.filter(|_| !trusts_system)) {
@@ -74,12 +74,12 @@ impl TlsOptions {
             ("disable", _) | (_, None) => return Ok(None),
             (_, Some(file)) => certificates("sslrootcert", &file)?,
         };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted);
-        if roots.is_empty() {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(trusted.iter().cloned());
+        if store.is_empty() {
             return Err("found no usable root certificate; name a file with sslrootcert".into());
         }
-        Ok(Some(roots))
+        Ok(Some(Roots { store, certificates: trusted }))
     }
 }
 
@@ -92,10 +92,16 @@ fn certificates(option: &str, path: &Path) -> Result<Vec<CertificateDer<'static>
     }
 }
 
+#[derive(Debug)]
+struct Roots {
+    store: RootCertStore,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
 /// rustls checks both the issuer and the name; libpq's modes check neither, the first, or both.
 #[derive(Debug)]
 struct Verifier {
-    roots: Option<RootCertStore>,
+    roots: Option<Roots>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -111,13 +117,14 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some(roots) = &self.roots {
             let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                roots,
-                chain,
-                now,
-                self.algorithms.all,
-            )?;
+            let (trusted, all) = (&roots.store, self.algorithms.all);
+            match verify_server_cert_signed_by_trust_anchor(&parsed, trusted, chain, now, all) {
+                // `openssl req -x509` marks a self-signed certificate as an authority's, which
+                // rustls refuses of a server even when that very certificate is trusted.
+                Err(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(_)))
+                    if roots.certificates.contains(certificate) => {}
+                verdict => verdict?,
+            }
             if self.checks_name {
                 verify_server_name(&parsed, name)?;
             }

@@ -99,7 +99,10 @@ impl Tree {
 
     /// A record with whatever bytes it still has, or nothing if it has just been deleted.
     pub(super) fn salvage(&self, head: &Head) -> Result<Option<Record>> {
-        Ok(self.read(head)?.map(|(record, _)| record))
+        // sled evicts only every so many lookups, and a range counts as one for each leaf. Looking
+        // up each record keeps a long scan from filling memory with leaves.
+        let Some(head) = self.head(head.key())? else { return Ok(None) };
+        Ok(self.read(&head)?.map(|(record, _)| record))
     }
 
     /// Stores changes, given in key order, without syncing them. It need not be atomic: until
@@ -167,10 +170,10 @@ impl Tree {
         let _reading = self.chunks.read();
         let Some(head) = self.head(head.key())? else { return Ok(None) };
         let mut value = head.first_chunk().to_vec();
-        let rest = chunk_key(head.key(), 1)..chunk_key(head.key(), chunk_count(head.length()));
-        self.sled(|db| {
-            db.range(rest).values().try_for_each(|chunk| chunk.map(|chunk| value.put_slice(&chunk)))
-        })?;
+        for index in 1..chunk_count(head.length()) {
+            let Some(chunk) = self.sled(|db| db.get(chunk_key(head.key(), index)))? else { break };
+            value.put_slice(&chunk);
+        }
         Ok(Some(head.with_value(value)))
     }
 
