@@ -175,3 +175,85 @@ fn settled(approval: &pb::Approval) -> Error {
     Reason::ApprovalSettled
         .because(format!("the approval {} is already settled: {how}", approval.id))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pending(quorum: u32) -> pb::Approval {
+        let state = ApprovalState::Pending.into();
+        pb::Approval {
+            id: "a".into(),
+            arguments_json: "{}".into(),
+            revision: 1,
+            quorum,
+            state,
+            ..Default::default()
+        }
+    }
+
+    fn by(person: &str, verdict: Verdict) -> pb::Decision {
+        pb::Decision { by: person.into(), verdict: verdict.into(), ..Default::default() }
+    }
+
+    /// The approval afterwards, and whether that took an event.
+    fn cast(approval: &pb::Approval, decision: pb::Decision) -> Result<(pb::Approval, bool)> {
+        let mut draft =
+            Draft::after(&pb::Checkpoint::default(), "s", "token", Time::from_millis(1000));
+        let ballot = pb::Vote {
+            approval_id: "a".into(),
+            decision: Some(decision),
+            checked_revision: approval.revision,
+        };
+        vote(&mut draft, approval, &ballot).map(|after| (after, !draft.events.is_empty()))
+    }
+
+    #[test]
+    fn a_quorum_counts_people_who_gave_the_same_answer() {
+        let (once, _) = cast(&pending(2), by("lead", Verdict::Approve)).unwrap();
+        assert_eq!(cast(&once, by("lead", Verdict::Approve)).unwrap(), (once.clone(), false));
+        assert_eq!(
+            cast(&once, by("sre", Verdict::Respond)).unwrap().0.state(),
+            ApprovalState::Pending
+        );
+        assert_eq!(
+            cast(&once, by("sre", Verdict::Approve)).unwrap().0.state(),
+            ApprovalState::Approved
+        );
+        assert_eq!(
+            cast(&once, by("lead", Verdict::Deny)).unwrap().0.state(),
+            ApprovalState::Denied
+        );
+    }
+
+    #[test]
+    fn an_edit_voids_votes_and_must_be_named_from_then_on() {
+        let (once, _) = cast(&pending(2), by("lead", Verdict::Approve)).unwrap();
+        let edit =
+            pb::Decision { arguments_json: r#"{"n":1}"#.into(), ..by("sre", Verdict::Approve) };
+        let (edited, _) = cast(&once, edit).unwrap();
+        assert_eq!((edited.state(), edited.revision), (ApprovalState::Pending, 2));
+        assert_eq!(
+            cast(&edited, by("lead", Verdict::Approve)).unwrap_err().reason,
+            Reason::StaleRevision
+        );
+        let (done, _) =
+            cast(&edited, pb::Decision { revision: 2, ..by("lead", Verdict::Approve) }).unwrap();
+        assert_eq!(
+            (done.state(), done.arguments_json.as_str()),
+            (ApprovalState::Approved, r#"{"n":1}"#)
+        );
+        // Whoever approves the old arguments late must not think that those will run.
+        let late = cast(&done, by("cto", Verdict::Approve)).unwrap_err();
+        assert!(late.message.ends_with("approved with edited arguments by sre and lead"), "{late}");
+    }
+
+    #[test]
+    fn an_overdue_approval_takes_no_vote_although_no_runner_has_closed_it() {
+        let overdue =
+            pb::Approval { expires_at: Some(Time::from_millis(1000).into()), ..pending(1) };
+        assert!(
+            cast(&overdue, by("lead", Verdict::Approve)).unwrap_err().message.ends_with("expired")
+        );
+    }
+}
