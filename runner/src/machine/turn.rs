@@ -114,8 +114,8 @@ fn prepare(call: &mut pb::ToolCall, tools: &Toolset, maybe_cut: bool) {
         |tool| tool.name.clone(),
     );
     let read = match arguments::read(&raw, tool.map(Tool::schema)) {
-        // No arguments usually mean `{}`, but here they may not have begun yet.
-        Ok(_) if maybe_cut && raw.trim().is_empty() => Err(String::new()),
+        // Arguments that had not begun yet look just like none at all.
+        Ok(_) if maybe_cut && matches!(raw.trim(), "" | "{}") => Err(String::new()),
         read => read,
     };
     call.problem = match &read {
