@@ -8,7 +8,7 @@ use std::{
 use fermata_common::limits;
 use fermata_proto as pb;
 
-use super::{IfUnknown, Runs, Tool, alias};
+use super::{IfUnknown, Runs, Tool, alias, schema::PATTERNS};
 use crate::prompt::ToolSpec;
 
 /// Rules know a request's client tools by this prefix.
@@ -76,6 +76,7 @@ impl Toolset {
             return Err(format!("too many client tools: {count}; the limit is {limit}"));
         }
         let mut set = self.clone();
+        let mut patterns = 0;
         let mut seen = HashMap::new();
         for pb::ClientTool { name, description, parameters_json } in offered {
             let blame = |why| format!("client tool {:?}: {why}", limits::clip(name, NAME_BYTES));
@@ -95,6 +96,12 @@ impl Toolset {
                 runs,
             )
             .map_err(blame)?;
+            patterns += tool.schema.patterns();
+            if patterns > PATTERNS {
+                return Err(format!(
+                    "the client tools' schemas have more than {PATTERNS} patterns"
+                ));
+            }
             tool.rule_name = format!("{CLIENT_PREFIX}{name}");
             if self.resolve(name).is_none() && self.resolve(&tool.spec.alias).is_none() {
                 set.push(tool);

@@ -81,3 +81,14 @@ fn bad_client_tools_are_refused() {
         assert_has(&set(&[]).with_client_tools(&offer(names)).err().unwrap(), why);
     }
 }
+
+#[test]
+fn one_requests_tools_share_a_limit_on_patterns() {
+    let mut offered = offer(&["a", "b"]);
+    for tool in &mut offered {
+        let patterns = vec![serde_json::json!({ "pattern": "x" }); 200];
+        tool.parameters_json = serde_json::json!({ "allOf": patterns }).to_string();
+    }
+    assert!(set(&[]).with_client_tools(&offered[..1]).is_ok());
+    assert_has(&set(&[]).with_client_tools(&offered).err().unwrap(), "more than 256 patterns");
+}

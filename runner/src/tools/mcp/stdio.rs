@@ -12,6 +12,7 @@ use tokio::{
     sync::oneshot,
     time::timeout,
 };
+use tracing::Instrument;
 
 use super::{
     shrink::Shrink,
@@ -44,7 +45,8 @@ impl StdioWire {
             signals,
         });
         let supervise = wire.clone().supervise(process, stdout, stderr, program.secrets.clone());
-        wire.signals.tasks.spawn(supervise);
+        let span = tracing::info_span!(parent: None, "mcp", program = program.name);
+        wire.signals.tasks.spawn(supervise.instrument(span));
         Ok(wire)
     }
 
@@ -84,6 +86,7 @@ impl StdioWire {
             let start = tail.ceil_char_boundary(tail.len().saturating_sub(STDERR_SHOWN_BYTES));
             why = format!("{why}; its standard error ended with: {}", &tail[start..]);
         }
+        tracing::info!(why, "an MCP server's process ended");
         *self.waiting.lock() = Err(why);
     }
 

@@ -12,7 +12,8 @@ use serde_json::{Map, Value};
 use crate::tools::endpoint::percent_decoded;
 
 const SUBSCHEMAS: usize = 10_000;
-const PATTERNS: usize = 256;
+/// In a schema, or in all of one request's schemas. Each takes time to compile.
+pub const PATTERNS: usize = 256;
 /// Subschemas inside one another, references followed.
 const DEPTH: usize = 200;
 /// Pairs of a subschema and a value in one check.
@@ -23,6 +24,7 @@ const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 /// A schema reduced to which subschemas apply where. The root is first.
 pub(super) struct Cost {
     nodes: Vec<Node>,
+    pub patterns: usize,
 }
 
 #[derive(Default)]
@@ -62,9 +64,9 @@ impl Cost {
         if reader.has_references && has_inner_id(schema) {
             return Err("a schema with references can have an `$id` only at its top".into());
         }
-        let cost = Self { nodes };
+        let cost = Self { nodes, patterns: reader.patterns };
         // Without a value to descend into, only references can make a walk long.
-        let mut budget = STEPS;
+        let mut budget = STEPS / 4;
         (0..cost.nodes.len())
             .try_for_each(|node| cost.walk(node, &Value::Null, 0, &mut budget))
             .ok_or("the schema's references loop, or multiply too often")?;

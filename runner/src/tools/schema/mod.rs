@@ -7,6 +7,7 @@ use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationEr
 use serde_json::{Value, value::RawValue};
 
 use self::cost::Cost;
+pub(super) use self::cost::PATTERNS;
 
 const SCHEMA_BYTES: usize = 256 * 1024;
 const ANY_OBJECT: &str = r#"{"type":"object","properties":{}}"#;
@@ -57,6 +58,10 @@ impl Schema {
 
     pub fn value(&self) -> &Value {
         &self.value
+    }
+
+    pub fn patterns(&self) -> usize {
+        self.cost.patterns
     }
 
     pub fn check(&self, arguments_json: &str) -> Result<(), String> {
