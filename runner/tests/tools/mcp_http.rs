@@ -25,6 +25,14 @@ fn done(request: &Request) -> String {
     reply(request, json!({ "content": [{ "type": "text", "text": "done" }] }))
 }
 
+fn welcome(tools: Value) -> Value {
+    json!({
+        "protocolVersion": "2025-11-25",
+        "capabilities": { "tools": tools },
+        "serverInfo": { "name": "mock", "version": "1" },
+    })
+}
+
 fn calls(mock: &Mock) -> Vec<Request> {
     mock.requests().into_iter().filter(|r| message(r)["method"] == "tools/call").collect()
 }
@@ -37,11 +45,7 @@ fn server(act: impl Fn(&Request) -> Act + Send + Sync + 'static) -> (Mock, Arc<A
         let session = session.load(SeqCst).to_string();
         match message(request)["method"].as_str() {
             Some("initialize") => {
-                let result = json!({
-                    "protocolVersion": "2025-11-25",
-                    "capabilities": { "tools": {} },
-                    "serverInfo": { "name": "mock", "version": "1" },
-                });
+                let result = welcome(json!({}));
                 respond(200, &format!("mcp-session-id: {session}\r\n"), reply(request, result))
             }
             _ if request.headers.get("mcp-session-id") != Some(&session) => respond(404, "", ""),
@@ -151,4 +155,25 @@ async fn a_server_that_speaks_only_the_stateless_version_works() {
     let headers = &calls(&mock)[0].headers;
     assert_eq!(headers["mcp-name"], "t");
     assert_eq!(headers["mcp-param-city"], "=?base64?WsO8cmljaA==?=");
+}
+
+#[tokio::test]
+async fn a_change_announced_on_the_servers_own_stream_is_seen() {
+    let lists = AtomicUsize::new(0);
+    let mock = Mock::start(move |request| match message(request)["method"].as_str() {
+        Some("initialize") => {
+            respond(200, "", reply(request, welcome(json!({ "listChanged": true }))))
+        }
+        Some("tools/list") => {
+            let name = if lists.fetch_add(1, SeqCst) == 0 { "old" } else { "new" };
+            respond(200, "", reply(request, json!({ "tools": [{ "name": name }] })))
+        }
+        Some(_) => respond(202, "", ""),
+        None => respond(200, EVENTS, "data: {\"method\":\"notifications/tools/list_changed\"}\n\n"),
+    });
+    let bench = bench(&mock);
+    bench.tools("s.*").await.unwrap();
+    let streams = || mock.requests().iter().filter(|request| request.method == "GET").count();
+    eventually("the first stream has been read", || streams() >= 2).await;
+    assert!(bench.tools("s.*").await.unwrap().get("s.new").is_some());
 }

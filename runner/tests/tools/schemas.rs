@@ -16,6 +16,10 @@ fn chain(length: usize, link: impl Fn(Value) -> Value) -> Value {
     json!({ "$ref": "#/$defs/0", "$defs": links })
 }
 
+fn within_arrays(depth: usize, schema: Value) -> Value {
+    (0..depth).fold(schema, |schema, _| json!({ "items": schema }))
+}
+
 fn nested(depth: usize) -> String {
     format!("{}1{}", r#"{"a":"#.repeat(depth), "}".repeat(depth))
 }
@@ -62,6 +66,7 @@ fn unusable_schemas_are_refused() {
         (json!({ "$ref": "#" }), "loop"),
         (chain(3000, |next| next), "loop"),
         (chain(60, |next| json!({ "allOf": [next, next] })), "multiply"),
+        (within_arrays(100, json!({})), "levels deep"),
         (json!({ "description": "x".repeat(300_000) }), "the limit is"),
     ] {
         assert_has(&tool(schema).err().unwrap(), why);
@@ -72,7 +77,8 @@ fn unusable_schemas_are_refused() {
 fn long_and_branching_chains_of_properties_neither_overflow_nor_hang() {
     let long = chain(4000, |next| json!({ "properties": { "a": next } }));
     let branching = chain(90, |next| json!({ "properties": { "a": next, "b": next } }));
-    for schema in [long, branching] {
+    let deep = chain(150, |next| within_arrays(60, next));
+    for schema in [long, branching, deep] {
         assert_eq!(tool(schema).unwrap().check(&nested(60)), Ok(()));
     }
 }

@@ -25,6 +25,7 @@ const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 pub(super) struct Cost {
     nodes: Vec<Node>,
     pub patterns: usize,
+    pub has_references: bool,
 }
 
 #[derive(Default)]
@@ -64,7 +65,7 @@ impl Cost {
         if reader.has_references && has_inner_id(schema) {
             return Err("a schema with references can have an `$id` only at its top".into());
         }
-        let cost = Self { nodes, patterns: reader.patterns };
+        let cost = Self { nodes, patterns: reader.patterns, has_references: reader.has_references };
         // Without a value to descend into, only references can make a walk long.
         let mut budget = STEPS / 4;
         (0..cost.nodes.len())

@@ -11,6 +11,9 @@ pub(super) use self::cost::PATTERNS;
 
 const SCHEMA_BYTES: usize = 256 * 1024;
 const ANY_OBJECT: &str = r#"{"type":"object","properties":{}}"#;
+/// A schema up to this deep, without references, compiles on any thread's stack.
+const SHALLOW: usize = 12;
+const LARGE_STACK_BYTES: usize = 64 * 1024 * 1024;
 const FAULTS_SHOWN: usize = 8;
 const FAULT_BYTES: usize = 400;
 /// A longer value is not quoted, so that it cannot crowd out what is wrong with it.
@@ -44,14 +47,19 @@ impl Schema {
             None if keywords.is_empty() => return Self::compile(ANY_OBJECT),
             None => return Self::compile(&format!(r#"{{"type":"object",{}"#, &json[1..])),
         }
+        let depth = depth(&value);
+        if depth > limits::JSON_DEPTH {
+            return Err(format!(
+                "the schema is {depth} levels deep; the limit is {}",
+                limits::JSON_DEPTH
+            ));
+        }
         let cost = Cost::of(&value)?;
-        let patterns = PatternOptions::fancy_regex().backtrack_limit(100_000).size_limit(1 << 21);
-        let validator = jsonschema::options()
-            .offline()
-            .should_validate_formats(false)
-            .with_pattern_options(patterns)
-            .build(&value)
-            .map_err(|error| format!("the schema is not valid: {}", describe(&error)))?;
+        let validator = if cost.has_references || depth > SHALLOW {
+            on_large_stack(|| validator(&value))?
+        } else {
+            validator(&value)?
+        };
         let text = RawValue::from_string(json.to_owned()).map_err(not_json)?;
         Ok((Self { value, validator, cost }, text))
     }
@@ -86,6 +94,36 @@ impl Schema {
         };
         let message = format!("the arguments do not fit the tool's schema: {}", faults.join("; "));
         Err(clip(&message, limits::ERROR_MESSAGE_BYTES).to_owned())
+    }
+}
+
+fn validator(schema: &Value) -> Result<Validator, String> {
+    let patterns = PatternOptions::fancy_regex().backtrack_limit(100_000).size_limit(1 << 21);
+    jsonschema::options()
+        .offline()
+        .should_validate_formats(false)
+        .with_pattern_options(patterns)
+        .build(schema)
+        .map_err(|error| format!("the schema is not valid: {}", describe(&error)))
+}
+
+/// The compiler recurses through every level, and through several references in a row.
+fn on_large_stack<T: Send>(
+    compile: impl FnOnce() -> Result<T, String> + Send,
+) -> Result<T, String> {
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(LARGE_STACK_BYTES).spawn_scoped(scope, compile);
+        let thread = thread.map_err(|error| format!("could not compile the schema: {error}"))?;
+        thread.join().map_err(|_| "could not compile the schema")?
+    })
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 
