@@ -3,4 +3,8 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod access;
+mod approvers;
 mod harness;
+mod serving;
+mod tls;

@@ -257,7 +257,7 @@ async fn dev_keeps_its_store_up_while_its_runner_drains() {
 #[tokio::test]
 async fn a_runner_moves_past_a_dead_store_and_a_silent_one() {
     let gate = Gate::default();
-    let world = World::with([waits(&gate).says("Hello.")])
+    let world = World::with([waits(&gate).says("Hello."), says("Hello again.")])
         .runner_flags(["--lease-ttl", "2s"])
         .prepare()
         .await;
@@ -273,7 +273,7 @@ async fn a_runner_moves_past_a_dead_store_and_a_silent_one() {
     assert_eq!(run.answer().await, "Hello.");
     second.cut();
     first.heal();
-    assert_eq!(run.follow_up("Again").await.finished().await.status(), pb::RunStatus::Completed);
+    assert_eq!(run.follow_up("Again").await.answer().await, "Hello again.");
     world.check_history().await;
 }
 
@@ -292,11 +292,13 @@ async fn a_callers_trace_goes_on_through_both_services() {
         .start()
         .await;
 
-    let mut request = tonic::Request::new(message("Hi"));
+    let run = world.send("Hi").await;
+    run.answer().await;
+    let mut request =
+        tonic::Request::new(pb::GetSessionRequest { session_id: run.session_id.clone() });
     let traceparent = format!("00-{TRACE_ID}-00f067aa0ba902b7-01");
     request.metadata_mut().insert("traceparent", traceparent.parse().unwrap());
-    let started = world.client().start_run(request).await.unwrap().into_inner();
-    world.run(&started.session_id, &started.run_id).answer().await;
+    world.client().get_session(request).await.unwrap();
     // Only the stop sends the spans, since their timer is an hour away.
     world.runner().stop().await;
     world.store().stop().await;
@@ -304,8 +306,8 @@ async fn a_callers_trace_goes_on_through_both_services() {
     let trace_id = hex::decode(TRACE_ID).unwrap();
     let holds = |body: &[u8], part: &[u8]| body.windows(part.len()).any(|window| window == part);
     for (service, span) in [
-        ("fermata-runner", "RunnerService/StartRun"),
-        ("fermata-store", "StateStoreService/SubmitInput"),
+        ("fermata-runner", "RunnerService/GetSession"),
+        ("fermata-store", "StateStoreService/FindSession"),
     ] {
         let parts = [&trace_id[..], service.as_bytes(), span.as_bytes()];
         let exported = exports.lock().iter().any(|body| parts.iter().all(|part| holds(body, part)));

@@ -308,3 +308,58 @@ impl StoreApi for StoreClient {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// A client of three stores that accept a connection and never answer.
+    async fn frozen_stores() -> (StoreClient, TcpListener) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let urls = vec![listener.local_addr().unwrap().to_string(); 3];
+        (StoreClient::new(&urls, &ClientTls::default(), None).unwrap(), listener)
+    }
+
+    #[tokio::test]
+    async fn failing_over_frees_the_calls_that_hang_and_moves_on_once() {
+        let (client, listener) = frozen_stores().await;
+        let calls = async {
+            tokio::join!(
+                client.link(futures::stream::pending().boxed()).map(|link| link.map(drop)),
+                client.save_checkpoint(pb::SaveCheckpointRequest::default()),
+                client.abandon_run(pb::AbandonRunRequest::default()),
+            )
+        };
+        let give_up = async {
+            let connection = listener.accept().await;
+            client.fail_over();
+            client.fail_over();
+            connection
+        };
+        let (results, _connection) = tokio::join!(calls, give_up);
+        for result in <[_; 3]>::from(results) {
+            assert_eq!(result.unwrap_err().message, "the store is silent or failing");
+        }
+        client.fail_over();
+        assert_eq!(client.current().store, 1);
+    }
+
+    #[tokio::test]
+    async fn a_refusal_keeps_the_store_and_many_broken_calls_leave_it_once() {
+        let (client, _listener) = frozen_stores().await;
+        let first = client.current();
+        let refusal = Reason::StaleEpoch.because("the epoch is 4");
+        assert_eq!(client.judge(&first, refusal.clone().into()), refusal);
+        assert_eq!(client.current().store, 0);
+
+        for _ in 0..2 {
+            assert!(client.judge(&first, Status::unknown("reset")).is_transient());
+        }
+        assert_eq!(client.current().store, 1);
+        assert!(client.attempt::<()>(&first, pending()).await.unwrap_err().is_transient());
+    }
+}
