@@ -4,7 +4,6 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::builder::BoolishValueParser;
 use fermata_common::Role;
 use fermata_common::auth::{self, Auth, Token};
 use fermata_common::client::ClientTls;
@@ -27,7 +26,7 @@ pub struct Args {
     data: PathBuf,
 
     /// Keep nothing: sessions live in memory and end with the process.
-    #[arg(long, env = "FERMATA_EPHEMERAL", value_parser = BoolishValueParser::new(), conflicts_with = "data")]
+    #[arg(long, env = "FERMATA_EPHEMERAL", conflicts_with = "data")]
     ephemeral: bool,
 
     /// The store's gRPC address, for ops tools.

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use clap::builder::BoolishValueParser;
 use fermata_common::auth::Auth;
 use fermata_common::serving::{self, Listener};
 use fermata_common::tls::{Acceptor, ServerTls};
@@ -28,7 +27,7 @@ pub struct AccessArgs {
     auth: Option<PathBuf>,
 
     /// Listen beyond loopback without --auth. Whoever can connect can then do anything.
-    #[arg(long, env = "FERMATA_INSECURE", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "FERMATA_INSECURE")]
     insecure: bool,
 
     /// Serve gRPC and HTTP over TLS with this certificate chain (PEM).
