@@ -107,13 +107,13 @@ impl Planner<'_> {
                 _ => continue,
             };
             let record = self.record_of(&call.call_id);
-            if self.awaits_reissue(agent, &call, &record) {
-                if self.run().unread_steering_seq != 0 {
-                    self.draft.drop_call(&call, Outcome::Superseded, SUPERSEDED);
-                    continue;
-                } else if reissuable {
-                    continue;
-                }
+            // Also if the model's turn has ended since: that turn did not see the new message.
+            if is_left_to_model(agent, &call) && self.run().unread_steering_seq != 0 {
+                self.draft.drop_call(&call, Outcome::Superseded, SUPERSEDED);
+                continue;
+            }
+            if reissuable && self.awaits_reissue(agent, &call, &record) {
+                continue;
             }
             match (tools.get(&call.tool), lost) {
                 _ if !record.problem.is_empty() => {
@@ -139,10 +139,7 @@ impl Planner<'_> {
         call: &pb::OpenCall,
         record: &CallRecord,
     ) -> bool {
-        agent.resume == Resume::Reissue
-            && call.state() == CallState::Decided
-            && call.attempt == 0
-            && self.run().responded_seq < record.approval_seq
+        is_left_to_model(agent, call) && self.run().responded_seq < record.approval_seq
     }
 
     /// Holds the call against today's tool and rules, whatever they were when it was approved.
@@ -286,6 +283,10 @@ impl Planner<'_> {
             Err(text) => self.draft.finish_call(call, Outcome::Error, text),
         }
     }
+}
+
+fn is_left_to_model(agent: &Agent, call: &pb::OpenCall) -> bool {
+    agent.resume == Resume::Reissue && call.state() == CallState::Decided && call.attempt == 0
 }
 
 fn started(call: &pb::OpenCall, arguments_json: String, rule: String) -> pb::ToolCallStarted {
