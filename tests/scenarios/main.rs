@@ -4,7 +4,22 @@
 pub mod support;
 
 mod access;
+mod approvals;
 mod approvers;
+mod busy;
+mod continuation;
+mod crashes;
 mod harness;
+mod harness;
+mod history;
+mod lifecycle;
+mod outside_view;
+mod providers;
+mod real_model;
+mod replay;
+mod requests;
+mod rules;
 mod serving;
+mod streams;
 mod tls;
+mod tool_kinds;

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
     sync::{Arc, OnceLock},
     thread,
@@ -237,6 +237,11 @@ impl World {
         self.tools.executions(tool).len()
     }
 
+    /// Every file in the store's data folder, end to end.
+    pub fn stored_bytes(&self) -> Vec<u8> {
+        bytes_under(&self.path("data"))
+    }
+
     /// A session's whole log, from the store, with no runner involved.
     pub async fn stored_events(&self, session_id: &str) -> Vec<pb::Event> {
         read_log(self.store_client(), session_id).await
@@ -287,6 +292,13 @@ impl Drop for World {
 /// A message for `ops`, in a new session.
 pub fn message(text: &str) -> pb::StartRunRequest {
     pb::StartRunRequest { agent: "ops".to_owned(), text: text.to_owned(), ..Default::default() }
+}
+
+fn bytes_under(path: &Path) -> Vec<u8> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| bytes_under(&entry.unwrap().path())).collect(),
+        Err(_) => fs::read(path).unwrap(),
+    }
 }
 
 fn newest(servers: &Mutex<Vec<Server>>) -> Option<Server> {

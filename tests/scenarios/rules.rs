@@ -1,0 +1,119 @@
+//! Conditions, expiry, `remember` and budgets.
+
+use pb::{ApprovalState, Outcome, RunStatus, Verdict};
+use tonic::Code;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_first_matching_rule_wins_and_one_that_cannot_be_evaluated_asks() {
+    let rules = r#"rules = [
+        { name = "huge", tool = "refund", when = "args.amount > 1000", action = "deny" },
+        { name = "large", tool = "ref*", when = "args.amount > 100", action = "ask" },
+        { name = "small", tool = "refund", action = "allow" },
+    ]"#;
+    let refund = |turn: Turn, amount| turn.calls("refund", json!({ "amount": amount }));
+    let turn = [5000, 500, 5].into_iter().fold(calls("refund", "{}"), refund);
+    let world = World::with([turn]).agent(rules).start().await;
+    let run = world.send("Refund").await;
+
+    let asked: Vec<_> = run
+        .paused()
+        .await
+        .pending_approvals
+        .into_iter()
+        .map(|asked| asked.arguments_json)
+        .collect();
+    assert_eq!(asked, ["{}", r#"{"amount":500}"#]);
+    assert_eq!(world.tools.arguments("refund"), [r#"{"amount":5}"#]);
+    assert_eq!(run.started("refund").await.rule, "small");
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn an_approval_expires_also_if_nothing_was_running_at_the_time() {
+    let rule = "rules = [{ tool = 'refund', action = 'ask', expires_after = '2s' }]";
+    let world =
+        World::with([calls("refund", "{}"), says("Nobody answered.")]).agent(rule).start().await;
+    for outage in [false, true] {
+        let run = world.send("Refund").await;
+        let approval = run.next_approval().await;
+        if outage {
+            world.kill_runner().await;
+            world.kill_store().await;
+            let expiry = std::time::SystemTime::try_from(approval.expires_at.unwrap()).unwrap();
+            eventually("the expiry", async || expiry.elapsed().ok()).await;
+            world.start_store().await;
+            world.start_runner().await;
+        }
+
+        assert_eq!(run.answer().await, "Nobody answered.");
+        assert_eq!(run.result("refund").await.outcome(), Outcome::Expired);
+        assert_eq!(approval.current().await.state(), ApprovalState::Expired);
+        let late = approval.decide(approval.verdict(Verdict::Approve)).await;
+        assert_contains(&refused(late, Code::FailedPrecondition, "APPROVAL_SETTLED"), "expired");
+    }
+    assert_eq!(world.tools.ledger(), []);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn remember_lifts_one_rule_in_one_session() {
+    let rules = r#"rules = [
+        { name = "production", tool = "deploy", when = "args.env == 'prod'", action = "ask" },
+        { name = "elsewhere", tool = "deploy", action = "ask", rememberable = true },
+    ]"#;
+    let deploy = |env| calls("deploy", json!({ "env": env }));
+    let world = World::with([deploy("staging"), says("Out."), deploy("canary"), deploy("prod")])
+        .agent(rules)
+        .start()
+        .await;
+    let run = world.send("Deploy").await;
+    let approval = run.next_approval().await;
+    approval
+        .decide(pb::DecideRequest { remember: true, ..approval.verdict(Verdict::Approve) })
+        .await
+        .unwrap();
+    run.answer().await;
+    world.restart_both().await;
+
+    assert_eq!(run.follow_up("Further").await.next_approval().await.rule, "production");
+    assert_eq!(world.send("Deploy").await.next_approval().await.rule, "elsewhere");
+    assert_eq!(world.times_called("deploy"), 2);
+    world.check_history().await;
+}
+
+async fn assert_limit(run: &Run<'_>, reason: &str, steps: u32) {
+    let finished = run.finished().await;
+    assert_eq!((finished.status(), finished.steps), (RunStatus::LimitReached, steps));
+    assert_eq!(finished.error.unwrap().reason, reason);
+}
+
+#[tokio::test]
+async fn step_and_token_budgets_span_a_pause_and_a_retry_renews_them() {
+    let tokens = format!("max_tokens = {}", 2 * (INPUT_TOKENS + OUTPUT_TOKENS) + 1);
+    for (budget, reason) in [("max_steps = 3", "MAX_STEPS"), (&tokens, "MAX_TOKENS")] {
+        let model =
+            script(|request| calls(if request.turns() == 1 { "refund" } else { "lookup" }, "{}"));
+        let world = World::with(model).agent(budget).start().await;
+        let run = world.send("Go on for ever").await;
+        let approval = run.next_approval().await;
+        world.restart_runner().await;
+        approval.approve().await;
+
+        assert_limit(&run, reason, 3).await;
+        assert_limit(&run.retry().await, reason, 3).await;
+        assert_eq!(world.provider.requests().len(), 6);
+        world.check_history().await;
+    }
+}
+
+#[tokio::test]
+async fn the_time_budget_counts_work_and_not_waiting_for_people() {
+    let config = "tools.lookup.timeout = '5s'\n[agents.ops]\nmax_working_time = '4s'\nrules = [{ tool = 'refund', action = 'ask', expires_after = '5s' }]";
+    let world =
+        World::with([calls("refund", "{}"), calls("lookup", "{}")]).config(config).start().await;
+    world.tools.hold("lookup");
+    assert_limit(&world.send("Go").await, "MAX_WORKING_TIME", 2).await;
+    world.check_history().await;
+}
