@@ -10,7 +10,6 @@ mod busy;
 mod continuation;
 mod crashes;
 mod harness;
-mod harness;
 mod history;
 mod lifecycle;
 mod outside_view;
