@@ -43,7 +43,7 @@ async fn call(agent: &Agent, tool: &str, key: &str, arguments: &str) -> String {
     };
     match executor.execute(&call).await {
         Output::Known { text, .. } => text,
-        Output::Unknown { why } => panic!("{why}"),
+        Output::NotSent { why } | Output::Unknown { why } => panic!("{why}"),
     }
 }
 

@@ -81,8 +81,13 @@ impl Work {
         self.under_way.calls.insert(call.call_id.clone());
         self.running.push(Box::pin(async move {
             let output = executor.execute(&call).await;
+            let still_unknown = match output {
+                Output::Known { .. } => false,
+                Output::NotSent { .. } => attempt > 1,
+                Output::Unknown { .. } => true,
+            };
             // Waiting here, and not between the next start's commit and its send, keeps that gap short.
-            if if_unknown == IfUnknown::Retry && matches!(output, Output::Unknown { .. }) {
+            if if_unknown == IfUnknown::Retry && still_unknown {
                 tokio::time::sleep(FIRST_RESEND_DELAY * (1 << attempt.saturating_sub(1).min(4)))
                     .await;
             }

@@ -34,6 +34,15 @@ impl Planner<'_> {
                     attachments: attachments.clone(),
                 }))
             }
+            Output::NotSent { why } if call.attempt <= 1 => self.draft.finish_call(
+                &call,
+                Outcome::Error,
+                format!("The tool did not run: {why}"),
+            ),
+            Output::NotSent { why } => self.lost.push((
+                call.call_id,
+                format!("it got no reply, and could not be sent again: {why}"),
+            )),
             Output::Unknown { why } => self.lost.push((call.call_id, why.clone())),
         }
     }

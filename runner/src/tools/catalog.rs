@@ -12,9 +12,10 @@ use super::{
     http::HttpTool,
     mcp::Server,
     process::Program,
-    selection::{READ_RESULT, Selection},
+    selection::Selection,
     toolset::{CLIENT_PREFIX, CLIENT_TARGET, check_name},
 };
+use crate::history::READ_RESULT;
 
 #[derive(Clone, Default)]
 pub struct Catalog {

@@ -135,9 +135,11 @@ impl Call {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {
-    /// The tool answered, or the call certainly never reached it (`is_error`). The text is within
-    /// `limits::RESULT_BYTES`, and the attachments within `limits::RESULT_ATTACHMENT_BYTES`.
+    /// The tool answered. The text is within `limits::RESULT_BYTES`, and the attachments within
+    /// `limits::RESULT_ATTACHMENT_BYTES`.
     Known { text: String, attachments: Vec<pb::Attachment>, is_error: bool },
+    /// This attempt certainly never reached the tool. That says nothing of an earlier one.
+    NotSent { why: String },
     /// It may have reached the tool, and no reply came.
     Unknown { why: String },
 }

@@ -137,10 +137,7 @@ impl Failure {
     pub fn into_output(self, secrets: &Secrets) -> Output {
         let why = self.message(secrets);
         match self {
-            Self::NotSent(_) => {
-                let text = format!("The tool did not run: {why}");
-                Output::Known { text, attachments: Vec::new(), is_error: true }
-            }
+            Self::NotSent(_) => Output::NotSent { why },
             Self::NoReply(_) => Output::Unknown { why },
         }
     }

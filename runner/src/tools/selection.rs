@@ -11,9 +11,7 @@ use super::{
     Tool, ToolSource, Toolset, alias,
     mcp::{Listing, Server},
 };
-
-/// The built-in tool that pages through a long result.
-pub(super) const READ_RESULT: &str = "read_result";
+use crate::history::READ_RESULT;
 
 pub(super) struct Selection {
     globs: Vec<GlobMatcher>,

@@ -7,6 +7,7 @@ use std::{
 
 use fermata_common::limits;
 use fermata_proto as pb;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::{IfUnknown, Runs, Tool, alias, schema::PATTERNS};
 use crate::prompt::ToolSpec;
@@ -71,6 +72,17 @@ impl Toolset {
 
     /// This set and a request's own tools. One whose name or alias is taken here is left out.
     pub fn with_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {
+        // Compiling a caller's schemas can take long, and must not hold up heartbeats or other runs.
+        let has_workers = Handle::try_current()
+            .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
+        if has_workers && !offered.is_empty() {
+            tokio::task::block_in_place(|| self.add_client_tools(offered))
+        } else {
+            self.add_client_tools(offered)
+        }
+    }
+
+    fn add_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {
         if offered.len() > limits::CLIENT_TOOLS {
             let (count, limit) = (offered.len(), limits::CLIENT_TOOLS);
             return Err(format!("too many client tools: {count}; the limit is {limit}"));

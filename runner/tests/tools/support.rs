@@ -91,6 +91,7 @@ pub fn ok(output: Output) -> String {
 pub fn error(output: Output) -> String {
     match output {
         Output::Known { text, is_error: true, .. } => text,
+        Output::NotSent { why } => format!("did not run: {why}"),
         other => panic!("expected ERROR: {other:?}"),
     }
 }
