@@ -54,7 +54,11 @@ impl Draft {
 
     /// Settles an approval that nobody answered.
     pub fn close_approval(&mut self, approval: &pb::Approval, state: ApprovalState) {
-        let approval = pb::Approval { state: state.into(), ..approval.clone() };
+        // A restore marks the call, and leaves the log's copy of its approval as it was.
+        let mut calls = self.run().into_iter().flat_map(|run| &run.calls);
+        let may_have_run = approval.may_have_run
+            || calls.any(|call| call.call_id == approval.call_id && call.attempt > 0);
+        let approval = pb::Approval { state: state.into(), may_have_run, ..approval.clone() };
         self.record(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) }));
     }
 
@@ -97,6 +101,25 @@ impl Draft {
             usage: Some(usage),
         }));
     }
+
+    /// Ends the current run, which may have gone further since the backup that it came from.
+    pub fn finish_as_restored(&mut self) {
+        let error = pb::RunError {
+            reason: "RESTORED".to_owned(),
+            message: "the run was restored from a backup, and may have gone further since; check its effects, then retry it".to_owned(),
+        };
+        self.finish_run(pb::RunStatus::Failed, String::new(), Some(error));
+    }
+}
+
+/// Marks a queued run from a backup. When its turn comes, its message joins the conversation and it
+/// fails at once, to wait for a retry. No caller can queue a run with `REJECT`.
+pub fn hold_back(queued: &mut pb::QueuedRun) {
+    queued.set_if_busy(IfBusy::Reject);
+}
+
+pub fn is_held_back(queued: &pb::QueuedRun) -> bool {
+    queued.if_busy() == IfBusy::Reject
 }
 
 pub fn state(checkpoint: &pb::Checkpoint) -> SessionState {

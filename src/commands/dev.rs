@@ -34,6 +34,9 @@ pub struct Args {
     store_listen: String,
 
     #[command(flatten)]
+    retention: store::RetentionArgs,
+
+    #[command(flatten)]
     runner: RunnerArgs,
 
     #[command(flatten)]
@@ -51,11 +54,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
 
+    args.retention.apply(&store);
+
     let mut servers = Servers::default();
     let routes = grpc::routes(store.clone(), door.auth.clone(), servers.closing());
     servers.grpc("store", listener, routes);
     let client = private_link(&store, &mut servers)?;
-    runner.serve(client, SEAT.to_owned(), Metrics::default(), &stop).await;
+    let mut metrics = Metrics::default();
+    store.register_metrics(&mut metrics);
+    runner.serve(client, SEAT.to_owned(), metrics, &stop).await;
 
     // Only now: the runner needed its store to drain.
     store.stop();

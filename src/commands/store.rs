@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fermata_common::SystemHost;
 use fermata_common::serving::monitoring::{self, Metrics};
@@ -39,7 +40,36 @@ pub struct Args {
     http: Option<String>,
 
     #[command(flatten)]
+    retention: RetentionArgs,
+
+    #[command(flatten)]
     access: AccessArgs,
+}
+
+/// The flag that `dev` takes too.
+#[derive(clap::Args)]
+pub struct RetentionArgs {
+    /// Delete each session that has been idle for this long, such as 90d. Default: keep them all.
+    #[arg(long, env = "FERMATA_RETAIN_IDLE", value_name = "TIME", value_parser = retention_period)]
+    retain_idle: Option<Duration>,
+}
+
+impl RetentionArgs {
+    pub fn apply(self, store: &Store) {
+        if let Some(period) = self.retain_idle {
+            store.retain_idle(period);
+        }
+    }
+}
+
+/// Zero often means "off" elsewhere, and here it would delete everything.
+fn retention_period(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+        period if period < Duration::from_secs(1) => {
+            Err("it must be at least 1s; leave the flag out to keep every session".to_owned())
+        }
+        period => Ok(period),
+    }
 }
 
 pub enum Storage {
@@ -64,12 +94,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
 
+    args.retention.apply(&store);
+
     let mut servers = Servers::default();
     let routes = grpc::routes(store.clone(), door.auth.clone(), servers.closing());
     servers.grpc("store", listener, routes);
     if let Some(listener) = http {
         let store = store.clone();
-        let metrics = Metrics::default();
+        let mut metrics = Metrics::default();
+        store.register_metrics(&mut metrics);
         let router = monitoring::router(door.auth, Arc::new(move || store.is_ready()), metrics);
         servers.http("store-http", listener, router);
     }

@@ -10,20 +10,22 @@ use crate::{
     engine::{Key, Record, Stamp, Write},
     head::Head,
     keys::{self, Path},
-    records::{Stamped, seal},
+    records::{Stamped, seal, seal_encoded},
 };
 
 /// A write in the making. A later change to a key replaces an earlier one.
 pub(crate) struct Batch {
     /// Of every record that it puts.
     pub stamp: Stamp,
+    /// Roughly how much it puts.
+    pub bytes: usize,
     guards: Vec<(Key, Option<Stamp>)>,
     changes: BTreeMap<Key, Option<Record>>,
 }
 
 impl Batch {
     pub fn new(stamp: Stamp) -> Self {
-        Self { stamp, guards: Vec::new(), changes: BTreeMap::new() }
+        Self { stamp, bytes: 0, guards: Vec::new(), changes: BTreeMap::new() }
     }
 
     pub fn guard(&mut self, path: &Path, stamp: Option<Stamp>) {
@@ -32,6 +34,16 @@ impl Batch {
 
     pub fn put(&mut self, path: Path, message: &impl Message) {
         let record = seal(&path.0, self.stamp, message);
+        self.put_record(path, record);
+    }
+
+    pub fn put_encoded(&mut self, path: Path, message: Vec<u8>) {
+        let record = seal_encoded(&path.0, self.stamp, message);
+        self.put_record(path, record);
+    }
+
+    fn put_record(&mut self, path: Path, record: Record) {
+        self.bytes += path.0.len() + record.value.len();
         self.changes.insert(path.0, Some(record));
     }
 
@@ -45,6 +57,9 @@ impl Batch {
         let path = keys::heads().session(&new.key);
         self.guard(&path, old.map(|old| old.stamp));
         self.put(path, new);
+        if old.is_none() {
+            self.put(keys::incarnations().session(&new.key), &new.incarnation);
+        }
 
         let (before, after) = (old.and_then(|old| index_entry(&old.value)), index_entry(new));
         if before != after {
@@ -57,8 +72,15 @@ impl Batch {
         }
     }
 
-    /// The event comes back as it was; it is borrowed mutably only to leave out what its key implies.
     pub fn put_event(&mut self, head: &Head, event: &mut pb::Event) {
+        self.put_in_log(head, event);
+        if let Some(approval) = checkpoint::approval_in(event) {
+            self.put_approval(head, approval);
+        }
+    }
+
+    /// The event comes back as it was; it is borrowed mutably only to leave out what its key implies.
+    pub fn put_in_log(&mut self, head: &Head, event: &mut pb::Event) {
         let (tenant, incarnation) = (&head.key.tenant, &head.incarnation);
         let session_id = std::mem::take(&mut event.session_id);
         self.put(keys::events(tenant, incarnation).number(event.seq), event);
@@ -66,9 +88,6 @@ impl Batch {
 
         if let Some(Kind::RunFinished(_)) = event.kind {
             self.put(keys::ended_runs(tenant, incarnation).text(&event.run_id), &event.seq);
-        }
-        if let Some(approval) = checkpoint::approval_in(event) {
-            self.put_approval(head, approval);
         }
     }
 

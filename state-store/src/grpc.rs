@@ -52,11 +52,6 @@ async fn commit(
     (tag, result.unwrap_or_default())
 }
 
-fn unimplemented<T, U>(request: Request<T>, role: Role) -> Reply<U> {
-    caller(request)?.0.require(&[role])?;
-    Err(Status::unimplemented("this store does not offer that call"))
-}
-
 #[async_trait::async_trait]
 impl StateStoreService for Service {
     async fn save_checkpoint(
@@ -191,33 +186,42 @@ impl StateStoreService for Service {
         &self,
         request: Request<pb::DeleteSessionRequest>,
     ) -> Reply<pb::DeleteSessionResponse> {
-        unimplemented(request, Role::Operator)
+        let (principal, request) = caller(request)?;
+        Ok(Response::new(self.store.delete_session(&principal, request).await?))
     }
 
     async fn list_deletions(
         &self,
         request: Request<pb::ListDeletionsRequest>,
     ) -> Reply<pb::ListDeletionsResponse> {
-        unimplemented(request, Role::Operator)
+        let (principal, request) = caller(request)?;
+        Ok(Response::new(self.store.list_deletions(&principal, request).await?))
     }
 
     async fn get_stats(
         &self,
         request: Request<pb::GetStatsRequest>,
     ) -> Reply<pb::GetStatsResponse> {
-        unimplemented(request, Role::Admin)
+        Ok(Response::new(self.store.get_stats(&caller(request)?.0).await?))
     }
 
     type BackupStream = Replies<pb::BackupResponse>;
 
     async fn backup(&self, request: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
-        unimplemented(request, Role::Admin)
+        let pieces = self.store.backup(&caller(request)?.0).await?;
+        Ok(Response::new(pieces.map(|piece| piece.map_err(Status::from)).boxed()))
     }
 
     async fn restore(
         &self,
         request: Request<Streaming<pb::RestoreRequest>>,
     ) -> Reply<pb::RestoreResponse> {
-        unimplemented(request, Role::Admin)
+        let (principal, pieces) = caller(request)?;
+        let (pieces, failure) = serving::inbound(pieces);
+        self.store
+            .restore(&principal, pieces)
+            .await
+            .map(Response::new)
+            .map_err(|error| failure.or(error))
     }
 }

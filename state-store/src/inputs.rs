@@ -83,6 +83,10 @@ impl Store {
             };
             let mut batch = self.batch();
             ticket.record(&mut batch, &accepted, self.host.now());
+            let is_new = old.is_none();
+            if is_new {
+                batch.guard(&keys::restore(), None);
+            }
             let stored = match change {
                 Some(mut change) => {
                     let stored = self.commit(batch, old.as_ref(), &mut change, "").await?;
@@ -105,6 +109,9 @@ impl Store {
             if let Some(first) = self.first_reply(&ticket).await? {
                 return Ok(first);
             }
+            if is_new {
+                self.refuse_during_restore().await?;
+            }
             race.lost().await?;
         }
     }
@@ -120,9 +127,7 @@ impl Store {
         let now = self.host.now();
         let mut head = match (old, input) {
             (Some(old), _) => old.value.clone(),
-            (None, Input::Message(_)) => {
-                Head::new(key.clone(), format!("{:016x}", self.host.random()), now)
-            }
+            (None, Input::Message(_)) => Head::new(key.clone(), self.new_incarnation(), now),
             (None, _) => return Err(no_such_session(key)),
         };
         let mut draft = Draft::after(&head.checkpoint, &key.session_id, &origin.actor, now);

@@ -32,6 +32,11 @@ impl Path {
         self.text(&key.tenant).text(&key.session_id)
     }
 
+    pub fn then(mut self, path: &Self) -> Self {
+        self.0.extend_from_slice(&path.0);
+        self
+    }
+
     /// The first key past every key that starts with this path.
     pub fn end(&self) -> Key {
         let mut end = self.0.clone();
@@ -115,7 +120,11 @@ pub(crate) fn approvals_of_session(tenant: &str, incarnation: &str) -> Path {
 /// Then the time at which it is due, tenant and session id: a session that nobody holds and that will
 /// need a runner. The agent is empty if any runner will do.
 pub(crate) fn runnable(agent: &str) -> Path {
-    Path::kind(b'Q').text(agent)
+    run_queues().text(agent)
+}
+
+pub(crate) fn run_queues() -> Path {
+    Path::kind(b'Q')
 }
 
 /// Then runner id, tenant and session id: a `HeldLease`.
@@ -140,6 +149,43 @@ pub(crate) fn notices() -> Path {
 
 pub(crate) fn notice(due: Time, tenant: &str, approval_id: &str) -> Path {
     notices().number(due.millis()).text(tenant).text(approval_id)
+}
+
+/// Then tenant and session id: a spare copy of its incarnation, which finds the log of a damaged head.
+pub(crate) fn incarnations() -> Path {
+    Path::kind(b'C')
+}
+
+/// Then tenant, time and a text that makes it unique: a `Deletion`.
+pub(crate) fn deletions() -> Path {
+    Path::kind(b'D')
+}
+
+/// Then tenant, session id and incarnation: a deleted session whose log has yet to be removed.
+pub(crate) fn garbage() -> Path {
+    Path::kind(b'G')
+}
+
+/// The phase of the restore that is under way, if one is.
+pub(crate) fn restore() -> Path {
+    Path::kind(b'R')
+}
+
+/// What a restore has read, by when it is published.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Stage {
+    /// Then the key that it will have: a record's encoded message.
+    BeforeHeads = 0,
+    /// Then tenant and session id: a `Head`.
+    Heads = 1,
+    /// Then tenant and an approval's id: a pending `Approval`.
+    WithHeads = 2,
+    /// As `BeforeHeads`.
+    AfterHeads = 3,
+}
+
+pub(crate) fn staged(stage: Stage) -> Path {
+    Path::kind(b'S').number(stage as u64)
 }
 
 #[cfg(test)]

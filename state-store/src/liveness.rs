@@ -165,6 +165,7 @@ impl Store {
             };
             let mut change = lease::revoke(&old.value, &pending, self.host.now());
             if self.commit(self.batch(), Some(&old), &mut change, "").await? {
+                self.counters.takeovers.inc();
                 return Ok(());
             }
             race.lost().await?;

@@ -180,6 +180,7 @@ impl Store {
                 &self.records.existing_head(&key).await?.value.incarnation,
             )
         };
+        let remains = self.records.remains(&keys::garbage().text(tenant)).await?;
         let mut after = read_token(&index, &request.page_token)?;
         let (mut page, mut examined) = (Page::default(), 0);
         'pages: while examined < MAX_EXAMINED {
@@ -198,7 +199,8 @@ impl Store {
             while let Some(approval) = approvals.try_next().await? {
                 let key = index.clone().text(&approval.id).0;
                 let wanted = approval.state() == state
-                    && (request.agent.is_empty() || approval.agent == request.agent);
+                    && (request.agent.is_empty() || approval.agent == request.agent)
+                    && !self.records.is_among(&remains, &approval).await?;
                 if wanted && (page.items.len() == size || !page.add(approval)) {
                     break 'pages;
                 }

@@ -30,6 +30,13 @@ pub(crate) struct Receipt {
     pub expires_millis: u64,
 }
 
+impl Receipt {
+    /// Whether it was issued before `time`. One for a minted id may pass for older than it is.
+    pub fn predates(&self, time: Time) -> bool {
+        self.expires_millis < (time + KEPT_FOR).millis()
+    }
+}
+
 /// One request's claim to a receipt. A request with no id has none.
 pub(crate) struct Ticket<'a> {
     path: Option<Path>,

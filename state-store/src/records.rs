@@ -39,6 +39,10 @@ impl From<EngineError> for Error {
 pub(crate) fn seal(key: &[u8], stamp: Stamp, message: &impl Message) -> Record {
     let mut value = Vec::with_capacity(message.encoded_len() + 4);
     message.encode_raw(&mut value);
+    seal_encoded(key, stamp, value)
+}
+
+pub(crate) fn seal_encoded(key: &[u8], stamp: Stamp, mut value: Vec<u8>) -> Record {
     value.extend_from_slice(&checksum(key, &value));
     Record { stamp, value: value.into() }
 }
@@ -79,6 +83,32 @@ impl Records {
             .engine
             .scan(Scan { max_bytes: limits::STORE_MESSAGE_BYTES, ..path.scan(None, 1 << 20) })
             .await?)
+    }
+
+    /// Every record under `path`, read a page at a time.
+    pub fn walk(&self, path: &Path) -> stream::BoxStream<'static, Result<(Key, Record)>> {
+        self.walk_between(path.0.clone(), path.end())
+    }
+
+    pub fn walk_between(
+        &self,
+        mut from: Key,
+        until: Key,
+    ) -> stream::BoxStream<'static, Result<(Key, Record)>> {
+        let engine = self.engine.clone();
+        Box::pin(async_stream::try_stream! {
+            loop {
+                let scan = Scan { from, until: until.clone(), max_records: 500, max_bytes: limits::PAGE_BYTES };
+                let page = engine.scan(scan).await?;
+                let Some((last, _)) = page.last() else { break };
+                from = [last, &[0][..]].concat();
+                for record in page {
+                    yield record;
+                }
+                // An embedded engine never waits, and a long walk must not hold up commits.
+                tokio::task::yield_now().await;
+            }
+        })
     }
 
     pub async fn head(&self, key: &pb::SessionKey) -> Result<Option<Stamped<Head>>> {
@@ -138,9 +168,17 @@ impl Records {
 
     pub async fn existing_approval(&self, tenant: &str, id: &str) -> Result<pb::Approval> {
         limits::check_id("approval_id", id)?;
-        self.approval(tenant, id)
-            .await?
-            .ok_or_else(|| Reason::ApprovalNotFound.because(format!("there is no approval {id:?}")))
+        let not_found = || Reason::ApprovalNotFound.because(format!("there is no approval {id:?}"));
+        let approval = self.approval(tenant, id).await?.ok_or_else(not_found)?;
+        // A session with a pending approval is busy, and so not deleted.
+        if approval.state() != pb::ApprovalState::Pending {
+            let remains =
+                self.remains(&keys::garbage().text(tenant).text(&approval.session_id)).await?;
+            if self.is_among(&remains, &approval).await? {
+                return Err(not_found());
+            }
+        }
+        Ok(approval)
     }
 
     /// Each approval that can be read, in order. A damaged one is left out, so that it blocks neither

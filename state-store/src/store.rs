@@ -22,6 +22,7 @@ use crate::{
     head::{Change, Head},
     hints::{Switchboard, resync},
     keys,
+    metrics::Counters,
     records::{FORMAT_VERSION, Records, Stamped},
 };
 
@@ -46,6 +47,7 @@ pub struct Shared {
     /// The latest routine scan worked.
     pub(crate) readable: AtomicBool,
     pub(crate) stopping: CancellationToken,
+    pub(crate) counters: Counters,
 }
 
 impl std::ops::Deref for Store {
@@ -68,8 +70,11 @@ impl Store {
             writable: AtomicBool::new(true),
             readable: AtomicBool::new(true),
             stopping: CancellationToken::new(),
+            counters: Counters::default(),
         }));
         store.check_format().await?;
+        store.recover_restore().await?;
+        store.in_background(store.clone().tidy_up());
         store.in_background(store.clone().watch_runners());
         store.in_background(store.clone().sweep_receipts());
         let (listener, heard) = (store.clone(), store.records.engine.listen());
@@ -111,6 +116,10 @@ impl Store {
         }
     }
 
+    pub(crate) fn new_incarnation(&self) -> String {
+        format!("{:016x}", self.host.random())
+    }
+
     pub(crate) fn batch(&self) -> Batch {
         Batch::new(self.host.random())
     }
@@ -120,6 +129,9 @@ impl Store {
         if !self.writable.swap(written.is_ok(), Ordering::Relaxed) && written.is_ok() {
             // A write that failed may have landed all the same, with no hint of it.
             self.switchboard.send(resync());
+        }
+        if written.is_err() {
+            self.counters.write_failures.inc();
         }
         Ok(written?)
     }
@@ -138,11 +150,13 @@ impl Store {
         for event in &mut change.events {
             batch.put_event(head, event);
         }
+        let began = tokio::time::Instant::now();
         let written = self.write(batch).await;
         self.remember(head, stamp, matches!(written, Ok(Written::Synced)));
         if written? == Written::Conflict {
             return Ok(false);
         }
+        self.counters.commit_seconds.observe(began.elapsed().as_secs_f64());
         self.switchboard.announce(change, knower, self.host.now());
         Ok(true)
     }

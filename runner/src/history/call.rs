@@ -56,6 +56,7 @@ impl Call {
 
     pub fn note_approval(&mut self, approval: &pb::Approval) {
         self.approval = approval.state();
+        self.started |= approval.may_have_run && self.approval == ApprovalState::Responded;
         self.due = self.approval == ApprovalState::Approved;
         if approval.arguments_json != self.arguments() && !approval.arguments_json.is_empty() {
             self.edited = Some(approval.arguments_json.clone());

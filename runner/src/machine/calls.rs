@@ -264,6 +264,9 @@ impl Planner<'_> {
 
     fn start(&mut self, tool: &Tool, call: &pb::OpenCall, arguments_json: String, rule: String) {
         let mut started = started(call, arguments_json, rule);
+        if let Some(record) = self.at.journal.call(&call.call_id) {
+            started.attempt = record.starts.saturating_add(1);
+        }
         match tool.runs {
             Runs::AtClient { timeout } => {
                 started.client = true;

@@ -25,6 +25,8 @@ pub struct CallRecord {
     pub approval: Option<pb::Approval>,
     /// The latest event about that approval.
     pub approval_seq: u64,
+    /// Starts in the log. After a restore the checkpoint counts one that only may have been.
+    pub starts: u32,
 }
 
 impl From<&pb::ToolCall> for CallRecord {
@@ -71,6 +73,11 @@ impl Journal {
                         .filter(|call| !call.reissued)
                         .map(|call| (call.call_id.clone(), call.into())),
                 );
+            }
+            Some(Kind::ToolCallStarted(started)) => {
+                if let Some(call) = self.calls.get_mut(&started.call_id) {
+                    call.starts = started.attempt;
+                }
             }
             Some(Kind::ToolCallFinished(finished)) => drop(self.calls.remove(&finished.call_id)),
             Some(Kind::RunFinished(_)) => drop(self.queued.remove(&event.run_id)),

@@ -303,6 +303,10 @@ impl Planner<'_> {
         let Some(next) = self.draft.checkpoint.queue.first().cloned() else { return Then::Release };
         let started = self.at.journal.queued(&next.run_id).cloned().unwrap_or_default();
         self.draft.record_for(&next.run_id, Kind::RunStarted(started));
+        if checkpoint::is_held_back(&next) {
+            self.draft.finish_as_restored();
+            return Then::NextRun;
+        }
         // Each interrupt cancels whatever came before it, an earlier interrupt included.
         if self
             .draft

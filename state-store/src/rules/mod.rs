@@ -5,3 +5,4 @@ pub mod answer;
 pub mod commit;
 pub mod input;
 pub mod lease;
+pub mod restore;
