@@ -24,6 +24,7 @@ pub mod tools;
 mod driver;
 mod link;
 mod machine;
+mod metrics;
 mod requests;
 mod retry;
 mod runner;

@@ -12,7 +12,7 @@ use fermata_common::{Host, StoreApi};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::{agent::Agents, driver::Roster, machine::Pace, watch::Hub};
+use crate::{agent::Agents, driver::Roster, machine::Pace, metrics::Metrics, watch::Hub};
 
 /// After the drain's deadline, how long the commits that release the leases may take.
 const RELEASE_TIME: Duration = Duration::from_secs(2);
@@ -42,6 +42,7 @@ pub struct Shared {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) roster: Arc<Roster>,
     pub(crate) hub: Arc<Hub>,
+    pub(crate) metrics: Metrics,
     /// The store has this runner's latest heartbeat.
     pub(crate) linked: AtomicBool,
     pub(crate) streams: Arc<Semaphore>,
@@ -68,6 +69,7 @@ impl Runner {
         let runner = Self(Arc::new(Shared {
             id: host.mint("runner"),
             roster: Roster::new(settings.max_runs),
+            metrics: Metrics::new(agents.keys()),
             settings,
             agents,
             store,

@@ -151,6 +151,7 @@ impl Bound {
 }
 
 /// Everything on the runner's `--http` address.
-fn http_router(runner: Runner, auth: Auth, metrics: Metrics) -> axum::Router {
+fn http_router(runner: Runner, auth: Auth, mut metrics: Metrics) -> axum::Router {
+    runner.register_metrics(&mut metrics.registry);
     monitoring::router(auth, Arc::new(move || runner.is_ready()), metrics)
 }

@@ -1,6 +1,8 @@
 //! The driver: one task for each lease, which does the machine's I/O. It commits first, and acts after.
 
+mod observer;
 mod roster;
+mod spans;
 mod work;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
@@ -11,14 +13,16 @@ use fermata_common::{
 };
 use fermata_proto as pb;
 use futures::FutureExt;
+use observer::Observer;
 use roster::Post;
 pub use roster::{Room, Roster};
 use tokio::time::Instant;
+use tracing::Instrument;
 use work::Work;
 
 use crate::{
     Runner,
-    agent::Agent,
+    agent::{Agent, HistoryMode},
     history::{self, Transcript},
     machine::{self, Effect, Journal, ModelCall, Situation, Then},
     prompt::Prompt,
@@ -36,6 +40,7 @@ impl Runner {
         let mut driver = Driver {
             runner: self.clone(),
             topic: self.hub.topic(&session),
+            observer: Observer::new(self, &session),
             post,
             session,
             lease,
@@ -76,6 +81,7 @@ struct Driver {
     journal: Journal,
     transcript: Transcript,
     work: Work,
+    observer: Observer,
     not_before: Time,
     /// Working time up to here is in the checkpoint.
     worked_until: Instant,
@@ -94,6 +100,7 @@ impl Driver {
             if self.post.must_look(self.log_seq) {
                 self.catch_up().await?;
             }
+            self.observer.follow(&self.checkpoint, &self.journal.run);
             self.work.collect();
             let (plan, planned_at) = (self.plan(), Instant::now());
             if let Some(draft) = plan.commit {
@@ -177,11 +184,9 @@ impl Driver {
                 after_seq: self.log_seq,
                 max_events: 0,
             };
-            let store = &self.runner.store;
-            let page = self
-                .work
-                .during(retry::patiently(|| store.load_checkpoint(request.clone())))
-                .await?;
+            let (store, span) = (&self.runner.store, &self.observer.span);
+            let load = || store.load_checkpoint(request.clone()).instrument(span.clone());
+            let page = self.work.during(retry::patiently(load)).await?;
             if page.lease.as_ref() != Some(&self.lease) || page.holder != self.runner.id {
                 return Err(Reason::StaleEpoch.because("the lease is over"));
             }
@@ -196,7 +201,7 @@ impl Driver {
 
     /// Returns only once the commit is synced, however long the store is away.
     async fn commit(&mut self, draft: Draft, release: bool, acts: bool) -> Result<()> {
-        let (runner, store) = (&self.runner, &self.runner.store);
+        let (runner, store, span) = (&self.runner, &self.runner.store, &self.observer.span);
         let request = pb::SaveCheckpointRequest {
             lease: Some(self.lease.clone()),
             commit_id: runner.host.random(),
@@ -210,7 +215,7 @@ impl Driver {
         for _ in 0..3 {
             let save = || async {
                 let sent = Instant::now();
-                store.save_checkpoint(request.clone()).await.map(|()| sent)
+                store.save_checkpoint(request.clone()).instrument(span.clone()).await.map(|()| sent)
             };
             let sent = self.work.during(retry::patiently(save)).await.inspect_err(|_| {
                 // An earlier try may have landed, and the store told only the other runners.
@@ -226,7 +231,9 @@ impl Driver {
                 break;
             }
         }
-        self.checkpoint = request.checkpoint.unwrap_or_default();
+        let before =
+            std::mem::replace(&mut self.checkpoint, request.checkpoint.unwrap_or_default());
+        self.observer.committed(&before, &self.checkpoint, &request.events);
         self.read(&request.events);
         if request.events.iter().any(checkpoint::is_progress) {
             self.post.made_progress();
@@ -246,7 +253,12 @@ impl Driver {
                 self.now(),
             ),
             Effect::CallModel => {
-                let rendered = self.transcript.render(machine::window(&agent, run));
+                let window = machine::window(&agent, run);
+                // Only a cold replay logs.
+                let context = (window.mode == HistoryMode::Text)
+                    .then(|| self.observer.log_context().entered());
+                let rendered = self.transcript.render(window);
+                drop(context);
                 let mut tools =
                     self.work.tools.as_ref().map(|tools| tools.specs()).unwrap_or_default();
                 tools.extend(rendered.anything_cut.then(history::read_result_spec));
@@ -265,7 +277,8 @@ impl Driver {
                 };
                 self.topic.begin_turn(&run.id, &call);
                 let prompt = Prompt { system: rendered.system, messages: rendered.messages, tools };
-                self.work.call_model(agent.model.clone(), prompt, call, self.topic.clone());
+                let probe = self.observer.model_call(agent.model.as_ref(), &call);
+                self.work.call_model(agent.model.clone(), prompt, call, self.topic.clone(), probe);
             }
             Effect::CallTool { call_id, tool, arguments_json, attempt } => {
                 let Some(tool) = self.work.tools.as_ref().and_then(|tools| tools.get(&tool)) else {
@@ -280,7 +293,8 @@ impl Driver {
                     arguments_json,
                     context_json: self.journal.run.context_json.clone(),
                 };
-                self.work.call_tool(executor.clone(), call, attempt, tool.if_unknown);
+                let probe = self.observer.tool_call(&tool.name, &call, attempt);
+                self.work.call_tool(executor.clone(), call, attempt, tool.if_unknown, probe);
             }
         }
     }
@@ -297,10 +311,9 @@ impl Driver {
             lease: Some(self.lease.clone()),
             error: Some(pb::RunError { reason: reason.to_owned(), message: error.message }),
         };
-        if let Err(error) =
-            retry::patiently(|| self.runner.store.abandon_run(request.clone())).await
-        {
-            tracing::error!(tenant, session, %error, "the run could not be ended");
+        match retry::patiently(|| self.runner.store.abandon_run(request.clone())).await {
+            Ok(()) => self.observer.abandoned(request.error.unwrap_or_default()),
+            Err(error) => tracing::error!(tenant, session, %error, "the run could not be ended"),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use fermata_common::Time;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
+use super::{observer::Probe, spans};
 use crate::{
     machine::{Fact, ModelCall, UnderWay},
     model::Model,
@@ -62,11 +63,12 @@ impl Work {
         prompt: Prompt,
         call: ModelCall,
         topic: Arc<Topic>,
+        probe: Probe,
     ) {
         self.under_way.model_call = Some(call.clone());
         self.running.push(Box::pin(async move {
-            let answer =
-                model.respond(&prompt, &|channel, text| topic.add_delta(channel, text)).await;
+            let on_delta = |channel, text: &str| topic.add_delta(channel, text);
+            let answer = probe.watch(model.respond(&prompt, &on_delta), spans::record_answer).await;
             Done::Fact(Fact::ModelEnded(call, answer))
         }));
     }
@@ -77,10 +79,11 @@ impl Work {
         call: Call,
         attempt: u32,
         if_unknown: IfUnknown,
+        probe: Probe,
     ) {
         self.under_way.calls.insert(call.call_id.clone());
         self.running.push(Box::pin(async move {
-            let output = executor.execute(&call).await;
+            let output = probe.watch(executor.execute(&call), spans::record_output).await;
             let still_unknown = match output {
                 Output::Known { .. } => false,
                 Output::NotSent { .. } => attempt > 1,
