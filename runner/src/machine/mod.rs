@@ -189,7 +189,10 @@ impl Planner<'_> {
         if sending || self.at.under_way.model_call.is_some() || self.at.under_way.loading_tools {
             return Then::Wait(checkpoint::next_expiry(self.run()));
         }
-        if let Some(error) = self.failure.take() {
+        // Calls that the failure has just set going, in the model's place, are seen through first.
+        if let Some(error) = self.failure.take()
+            && (self.run().calls.is_empty() || self.at.tools.is_none())
+        {
             return self.end_run(RunStatus::Failed, Some(error));
         }
 

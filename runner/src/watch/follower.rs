@@ -63,8 +63,7 @@ impl Follower {
     pub async fn start_in_log(&mut self, after_seq: u64) -> Result<u64> {
         self.cursor = after_seq;
         let checkpoint = self.read(false).await?;
-        self.turn_boundary =
-            checkpoint.run.map_or(checkpoint.seq, |run| run.responded_seq.max(run.started_seq));
+        self.turn_boundary = last_turn_boundary(&checkpoint);
         Ok(checkpoint.seq)
     }
 
@@ -137,19 +136,24 @@ impl Follower {
         let page =
             if patiently { retry::patiently(load).await } else { retry::briefly(load).await }?;
 
+        let checkpoint = page.checkpoint.unwrap_or_default();
+        if self.incarnation.is_none() {
+            // Turns that began after the cursor are still shown, however far the run has got since.
+            self.turn_boundary = last_turn_boundary(&checkpoint).min(self.cursor);
+        }
         let incarnation = page.lease.unwrap_or_default().incarnation;
         if *self.incarnation.get_or_insert_with(|| incarnation.clone()) != incarnation {
             return Err(Reason::SessionNotFound.because("the session was deleted"));
         }
-        let checkpoint = page.checkpoint.unwrap_or_default();
         self.page = page.events.into();
         self.end = (checkpoint.seq, checkpoint::state(&checkpoint) == pb::SessionState::Running);
         self.doubts = Some(doubts);
-        if checkpoint.run.is_none() && self.cursor >= checkpoint.seq {
-            self.turn_boundary = checkpoint.seq;
-        }
         Ok(checkpoint)
     }
+}
+
+fn last_turn_boundary(checkpoint: &pb::Checkpoint) -> u64 {
+    checkpoint.run.as_ref().map_or(checkpoint.seq, |run| run.responded_seq.max(run.started_seq))
 }
 
 /// A pause can be committed with no new event, so at one `seq` it is the later state.
