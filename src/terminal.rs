@@ -11,6 +11,9 @@ use tokio::sync::mpsc;
 use crate::display::{Look, Tone, json};
 use crate::exit::Exit;
 
+/// The longest line that Linux's terminal driver passes on.
+const LINE_BYTES: usize = 4095;
+
 /// Where text goes. Unlike `println!`, a write to a closed pipe is an error and no panic.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Screen {
@@ -111,6 +114,14 @@ impl Keyboard {
             }
         });
         Some(Self { lines })
+    }
+
+    /// Refuses text with a line so long that the terminal will have dropped its end.
+    pub fn check_whole(text: &str) -> Result<(), String> {
+        match text.lines().any(|line| line.len() >= LINE_BYTES) {
+            true => Err(format!("Nothing was sent: a terminal cuts lines at {LINE_BYTES} bytes.")),
+            false => Ok(()),
+        }
     }
 
     /// `None` after Ctrl-D. Dropping the future loses nothing.

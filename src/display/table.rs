@@ -5,7 +5,9 @@ use super::{Look, Tone, escape};
 
 const GAP: usize = 2;
 /// What the last column keeps, however narrow the terminal.
-const LEAST_LAST_COLUMN: usize = 16;
+const LEAST_LAST_COLUMN: usize = 10;
+/// Spare columns give way until the last one has this much.
+const WANTED_LAST_COLUMN: usize = 32;
 
 pub struct Table {
     /// The first row holds the headings.
@@ -34,7 +36,7 @@ impl Table {
             look.width.map_or(usize::MAX, |width| width.saturating_sub(used))
         };
         for spare in self.spare {
-            if room(&padded) < widest(last).unwrap_or(0).min(2 * LEAST_LAST_COLUMN) {
+            if room(&padded) < widest(last).unwrap_or(0).min(WANTED_LAST_COLUMN) {
                 padded.retain(|&(column, _)| headings[column] != *spare);
             }
         }

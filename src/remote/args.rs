@@ -57,7 +57,7 @@ struct Access {
     tls_key: Option<PathBuf>,
 
     /// How long to keep trying a server that has stopped answering.
-    #[arg(long, env = "FERMATA_CLIENT_TIMEOUT", value_name = "DURATION", default_value = "30s")]
+    #[arg(long, env = "FERMATA_CLIENT_TIMEOUT", value_name = "TIME", default_value = "30s")]
     #[arg(value_parser = timeout)]
     timeout: Duration,
 }

@@ -49,9 +49,9 @@ impl Fault {
     pub fn explain(&self, service: &Service, urls: &str) -> Failure {
         let name = service.name;
         match self {
-            Self::NoConnection(cause) if cause.contains("certificate") => Exit::Unreachable
-                .because(format!("cannot trust the {name} at {urls}: {cause}"))
-                .hint("give the authority that signed its certificate with --tls-ca"),
+            Self::NoConnection(cause) if cause.to_lowercase().contains("certificate") => Exit::Unreachable
+                .because(format!("cannot secure the connection to the {name} at {urls}: {cause}"))
+                .hint("--tls-ca names the authority behind its certificate; --tls-cert gives yours"),
             Self::NoConnection(cause) => Exit::Unreachable
                 .because(format!("cannot reach the {name} at {urls}: {cause}"))
                 .hint(format!(

@@ -99,10 +99,13 @@ impl<C> Remote<C> {
                 Err(fault) if fault.may_pass() => fault,
                 Err(fault) => return Err(self.failure(&fault)),
             };
-            may_have_landed |= mutates && !matches!(fault, Fault::NoConnection(_));
-            untried = untried.saturating_sub(1);
-            let is_worth_waiting = self.has_answered.get() || may_have_landed || untried > 0;
-            if !is_worth_waiting || !patience.wait().await {
+            let was_sent = !matches!(fault, Fault::NoConnection(_));
+            may_have_landed |= mutates && was_sent;
+            // `NoConnection` means that every server was tried.
+            untried = if was_sent { untried.saturating_sub(1) } else { 0 };
+            let is_worth_waiting = self.has_answered.get() || may_have_landed;
+            // A frozen server uses up all the patience, and the others must still get their turn.
+            if untried == 0 && !(is_worth_waiting && patience.wait().await) {
                 let failure = self.failure(&fault);
                 return Err(match may_have_landed {
                     true => failure.context("the request may or may not have been carried out"),

@@ -12,6 +12,7 @@ use super::view::View;
 use crate::display::{Tone, approval, escape, words};
 use crate::exit::{self, Exit};
 use crate::remote::{Runner, Update, request_id};
+use crate::terminal::Keyboard;
 
 /// Events come in bursts. A question waits for a lull, so that the rest does not run over it.
 const LULL: Duration = Duration::from_millis(150);
@@ -53,13 +54,17 @@ impl<'a> Conversation<'a> {
         let exit = loop {
             self.view.prompt("\n» ")?;
             let text = tokio::select! {
-                line = self.view.typed() => match line {
+                line = self.view.message() => match line {
                     Some(line) if line.trim().is_empty() => continue,
                     Some(line) => line,
                     None => break Exit::Success,
                 },
                 _ = interrupt.recv() => break Exit::Interrupted,
             };
+            if let Err(complaint) = Keyboard::check_whole(&text) {
+                self.view.remark(Tone::Bad, &complaint)?;
+                continue;
+            }
             match self.exchange(Some(text), interrupt).await {
                 Ok(Exit::Paused) => return Ok(Exit::Paused),
                 Ok(_) => {}
@@ -221,7 +226,7 @@ impl<'a> Conversation<'a> {
                 }
                 line = self.view.typed(), if is_prompting => {
                     match line.zip(dialog.as_mut()).map(|(line, dialog)| dialog.hear(&line)) {
-                        None | Some(Reply::Later) => return self.pause(false).await,
+                        None | Some(Reply::Later) => return self.leave().await,
                         Some(Reply::Ask(None)) => {}
                         Some(Reply::Ask(Some(complaint))) => self.view.remark(Tone::Bad, &complaint)?,
                         Some(Reply::Decide(request)) => self.decide(*request, &mut dialog).await?,
@@ -234,7 +239,10 @@ impl<'a> Conversation<'a> {
                     if has_question {
                         self.ask(&mut dialog).await?;
                     } else if self.is_paused().await? && !self.view.can_ask() {
-                        return self.pause(true).await;
+                        self.say_how_to_answer().await?;
+                        return self.leave().await;
+                    } else {
+                        self.view.show_sign_of_life()?;
                     }
                 }
             }
@@ -300,12 +308,12 @@ impl<'a> Conversation<'a> {
         Ok(is_current && session.state() == pb::SessionState::Waiting)
     }
 
-    async fn pause(&mut self, show_questions: bool) -> anyhow::Result<Exit> {
+    async fn say_how_to_answer(&mut self) -> anyhow::Result<()> {
         let flags = self.runner.flags();
         for asked in self.progress.pending() {
             // The commands name a revision, so they go only with the arguments of that revision.
             let current = self.runner.approval(&asked.id).await?;
-            if current.state() == pb::ApprovalState::Pending && show_questions {
+            if current.state() == pb::ApprovalState::Pending {
                 self.view.tell(|look| {
                     approval::question(look, &current)
                         + &look.line(Tone::Plain, "To answer it:")
@@ -313,6 +321,10 @@ impl<'a> Conversation<'a> {
                 })?;
             }
         }
+        Ok(())
+    }
+
+    async fn leave(&mut self) -> anyhow::Result<Exit> {
         self.say_how_to_return("The run waits, and nothing is lost. To pick it up:")?;
         self.conclude(None).await?;
         Ok(Exit::Paused)

@@ -3,6 +3,7 @@
 use fermata_proto::{self as pb, Verdict};
 
 use crate::input;
+use crate::terminal::Keyboard;
 
 pub struct Dialog {
     /// As the person saw it. Their decision names this revision, whatever has happened since.
@@ -45,6 +46,9 @@ impl Dialog {
     }
 
     pub fn hear(&mut self, line: &str) -> Reply {
+        if let Err(complaint) = Keyboard::check_whole(line) {
+            return Reply::Ask(Some(complaint));
+        }
         let line = line.trim();
         let decision = |verdict: Verdict| pb::DecideRequest {
             approval_id: self.shown.id.clone(),

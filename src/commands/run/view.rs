@@ -3,18 +3,32 @@
 //! If standard output is a file or pipe of its own, it gets only the final answer, and the
 //! conversation goes to standard error: text that a new attempt voids cannot be taken back from a file.
 
+use std::time::Duration;
+
 use fermata_proto::{self as pb, watch_session_response::Response};
 
 use crate::display::{Look, Narrator, Tone, Voice, escape, json};
 use crate::terminal::{Keyboard, Screen, outputs_are_joined};
+
+/// Nobody types two lines this quickly.
+const PASTE_GAP: Duration = Duration::from_millis(30);
+const ERASE_LINE: &str = "\r\x1b[K";
 
 pub struct View {
     screen: Screen,
     pub as_json: bool,
     narrator: Narrator,
     keyboard: Option<Keyboard>,
-    /// The cursor stands at the end of a prompt.
-    prompting: bool,
+    cursor: Cursor,
+}
+
+/// What of ours stands on the cursor's line.
+#[derive(Clone, Copy, PartialEq)]
+enum Cursor {
+    Free,
+    AfterPrompt,
+    /// A sign of life, which the next output replaces.
+    AfterSign,
 }
 
 impl View {
@@ -26,7 +40,7 @@ impl View {
             as_json,
             narrator: Narrator::new(screen.look(), Voice::Live),
             keyboard: if as_json { None } else { Keyboard::facing(screen) },
-            prompting: false,
+            cursor: Cursor::Free,
         }
     }
 
@@ -35,7 +49,7 @@ impl View {
     }
 
     pub fn is_prompting(&self) -> bool {
-        self.prompting
+        self.cursor == Cursor::AfterPrompt
     }
 
     pub fn item(&mut self, item: Response) -> anyhow::Result<()> {
@@ -59,14 +73,30 @@ impl View {
 
     pub fn prompt(&mut self, prompt: &str) -> anyhow::Result<()> {
         self.tell(|look| look.paint(Tone::Strong, prompt))?;
-        self.prompting = true;
+        self.cursor = Cursor::AfterPrompt;
+        Ok(())
+    }
+
+    /// Shows a person that a silent run is still followed.
+    pub fn show_sign_of_life(&mut self) -> anyhow::Result<()> {
+        let look = self.screen.look();
+        if self.can_ask()
+            && look.colour
+            && self.cursor == Cursor::Free
+            && !self.narrator.is_mid_line()
+        {
+            self.screen.show(&look.paint(Tone::Faint, "waiting…"))?;
+            self.cursor = Cursor::AfterSign;
+        }
         Ok(())
     }
 
     /// The terminal has echoed `^C` where the cursor stood.
     pub fn interrupted(&mut self) -> anyhow::Result<()> {
         let rest = self.narrator.pause();
-        self.prompting |= rest.is_empty() && self.can_ask();
+        if rest.is_empty() && self.can_ask() {
+            self.cursor = Cursor::AfterPrompt;
+        }
         self.write(&rest)
     }
 
@@ -77,8 +107,17 @@ impl View {
     /// `None` after Ctrl-D, or with no keyboard.
     pub async fn typed(&mut self) -> Option<String> {
         let line = self.keyboard.as_mut()?.line().await?;
-        self.prompting = false;
+        self.cursor = Cursor::Free;
         Some(line)
+    }
+
+    /// As `typed`, but lines that were pasted together make one message.
+    pub async fn message(&mut self) -> Option<String> {
+        let mut message = self.typed().await?;
+        while let Ok(Some(line)) = tokio::time::timeout(PASTE_GAP, self.typed()).await {
+            message = message + "\n" + &line;
+        }
+        Some(message)
     }
 
     /// The result, for whoever reads standard output.
@@ -101,8 +140,10 @@ impl View {
         if text.is_empty() {
             return Ok(());
         }
-        if std::mem::take(&mut self.prompting) {
-            self.screen.show("\n")?;
+        match std::mem::replace(&mut self.cursor, Cursor::Free) {
+            Cursor::Free => {}
+            Cursor::AfterPrompt => self.screen.show("\n")?,
+            Cursor::AfterSign => self.screen.show(ERASE_LINE)?,
         }
         self.screen.show(text)
     }

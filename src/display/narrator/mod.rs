@@ -39,6 +39,10 @@ impl Narrator {
         self.void(news.voids) + &self.speak(news.strand, news.text)
     }
 
+    pub fn is_mid_line(&self) -> bool {
+        self.open.is_some()
+    }
+
     /// Ends the line that is streaming, so that something else can be shown.
     pub fn pause(&mut self) -> String {
         self.open.take().map(|(_, flow)| flow.finish()).unwrap_or_default()

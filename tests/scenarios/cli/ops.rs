@@ -208,3 +208,26 @@ async fn help_hides_the_token_and_completions_know_the_flags() {
         assert_contains(&finish(fermata(["completions", shell])).await.with(0).out, "on-behalf-of");
     }
 }
+
+#[tokio::test]
+async fn mutual_tls_works_and_each_missing_piece_is_named() {
+    let world = World::with(refund()).prepare().await;
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    std::fs::write(world.path("pem"), own.cert.pem()).unwrap();
+    std::fs::write(world.path("key"), own.signing_key.serialize_pem()).unwrap();
+    let identity = ["--tls-cert", "pem", "--tls-key", "key"];
+    let mut store = world.store_command(world.store_port());
+    store.args(identity).args(["--tls-client-ca", "pem"]);
+    let address = world.spawn("store", store).address("store").await;
+    let list = async |scheme: &str, flags: &[&str]| {
+        let mut command =
+            fermata(["sessions", "list", "--store", &format!("{scheme}://{address}")]);
+        command.args(flags).current_dir(world.path(""));
+        finish(command).await
+    };
+
+    list("https", &[&identity[..], &["--tls-ca", "pem"]].concat()).await.with(0);
+    assert_contains(&list("https", &["--tls-ca", "pem"]).await.with(6).err, "--tls-cert");
+    assert_contains(&list("http", &[]).await.with(6).err, "https://");
+    assert_contains(&list("https", &["--tls-ca", "absent"]).await.with(2).err, "absent");
+}

@@ -197,3 +197,38 @@ async fn a_message_whose_reply_was_lost_starts_one_run() {
     assert!(process.exited().await.success());
     assert_eq!((world.stored_logs().await.len(), world.provider.requests().len()), (1, 1));
 }
+
+#[tokio::test]
+async fn a_frozen_runner_is_passed_over() {
+    let world = World::start([says("Hello.")]).await;
+    let (frozen, live) = (world.runner(), world.start_runner().await);
+    frozen.freeze();
+    let urls = format!("{},{}", frozen.url, live.url);
+    let ended = ask(&world, &["run", "--runner", &urls, "--timeout", "5s", "Hi"]).await;
+    assert_eq!(ended.with(0).out, "Hello.\n");
+}
+
+#[tokio::test]
+async fn a_queued_message_is_followed_past_the_run_before_it() {
+    let world = World::start([calls("refund", "{}"), says("Refunded."), says("Welcome.")]).await;
+    let run = world.send("Refund").await;
+    run.next_approval().await;
+    let queue = ["run", "--session", &run.session_id, "--if-busy", "queue", "Thanks"];
+    let mut terminal = Terminal::spawn(cli(&world, &queue));
+    terminal.shows(PROMPT).await;
+    terminal.enter("y");
+    terminal.shows("Refunded.").await;
+    terminal.shows("Welcome.").await;
+    assert_eq!(terminal.exit_code().await, Some(0));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_line_that_the_terminal_cut_is_not_sent() {
+    let world = World::start([says("Hello.")]).await;
+    let mut terminal = Terminal::spawn(cli(&world, &["run"]));
+    terminal.shows("» ").await;
+    terminal.enter(&"x".repeat(5000));
+    terminal.shows("Nothing was sent").await;
+    assert!(world.stored_logs().await.is_empty());
+}
