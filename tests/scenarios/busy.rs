@@ -5,7 +5,7 @@ use tonic::Code;
 
 use crate::support::*;
 
-/// Answers with the newest message.
+/// Answers with the newest message. Messages with no turn between them come as one.
 fn echo() -> Script {
     script(|request| says(request.user_texts().last().unwrap()))
 }
@@ -181,5 +181,49 @@ async fn a_burst_of_messages_through_two_runners_is_all_read_in_the_order_stored
     let mut started = started_texts(&session).await;
     started.retain(|text| queued.contains(text));
     assert_eq!(started, queued);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_queued_run_keeps_its_own_agent_instructions_and_context() {
+    let sales = "agents.sales = { model = 'main', instructions = 'You sell.', tools = ['lookup'], default_action = 'allow' }";
+    let world = World::with(echo()).config(sales).start().await;
+    let (run, _) = paused(&world).await;
+    let request = pb::StartRunRequest {
+        agent: "sales".into(),
+        instructions: "Be brief.".into(),
+        context_json: r#"{"lead":7}"#.into(),
+        ..run.message("Second", IfBusy::Queue)
+    };
+    let queued = world.start_run(request).await;
+    world.restart_both().await;
+    world.provider.interject([calls("lookup", "{}")]);
+    run.cancel().await;
+
+    assert_eq!(queued.answer().await, "Second");
+    assert_eq!(world.provider.last_request().system_prompts(), ["You sell.\n\nBe brief."]);
+    assert_eq!(world.tools.headers("lookup")[0]["fermata-context"], r#"{"lead":7}"#);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_cancel_does_not_wait_for_a_providers_retry_after() {
+    let world = World::start(echo()).await;
+    world.provider.interject([fails(429, "slow down").header("retry-after", "200")]);
+    let run = world.send("First").await;
+    eventually("the delay", async || run.session().await.next_retry_at).await;
+
+    assert_eq!(run.send("Now", IfBusy::Interrupt).await.answer().await, "First\n\nNow");
+    assert_eq!(run.finished().await.status(), RunStatus::Cancelled);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn steering_is_read_even_in_the_last_step_of_the_budget() {
+    let world = World::with(echo()).agent("max_steps = 1").start().await;
+    let (run, writing) = running(&world).await;
+    run.send("One thing more", IfBusy::Steer).await;
+    writing.open();
+    assert_eq!(run.answer().await, "One thing more");
     world.check_history().await;
 }

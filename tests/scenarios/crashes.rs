@@ -190,11 +190,7 @@ async fn a_frozen_runner_that_wakes_after_a_takeover_starts_nothing() {
     let lookup = world.tools.hold("lookup");
     world.start_runner().await;
     lookup.reached(1).await;
-    sleeper.thaw();
-    // Once it has served a request and drained, it has done all that it ever will.
-    let request = pb::GetSessionRequest { session_id: run.session_id.clone() };
-    persist("the sleeper", async || sleeper.client().get_session(request.clone()).await).await;
-    assert!(sleeper.stop().await.success());
+    wake_and_drain(&sleeper, &run).await;
     lookup.open();
 
     assert_eq!(run.answer().await, "Done.");
@@ -277,6 +273,61 @@ async fn a_runner_takes_only_sessions_whose_agent_it_has() {
     world.reconfigure("agents.ops.model = 'main'");
     world.start_runner().await;
     assert_eq!(stored_end(&world, &run).await.text, "Done.");
+    assert_eq!(world.times_called("refund"), 1);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_runner_that_hears_of_its_commit_only_after_a_takeover_does_not_send_the_call() {
+    let thinking = Gate::default();
+    let turns = [waits(&thinking).calls("lookup", "{}"), says("Done.")];
+    let world = World::with(turns).runner_flags(["--lease-ttl", "3s"]).prepare().await;
+    world.start_store().await;
+    let proxy = Proxy::to(world.store_port().address).await;
+    let sleeper = world.start_runner_via(&proxy.url).await;
+    let run = world.send("Look it up").await;
+    thinking.reached(1).await;
+
+    proxy.hold_replies();
+    thinking.open();
+    eventually("the call's start", async || {
+        of_kind!(world.stored_events(&run.session_id).await, ToolCallStarted).pop()
+    })
+    .await;
+    sleeper.freeze();
+    proxy.heal();
+    world.start_runner().await;
+    assert_eq!(run.result("lookup").await.outcome(), Outcome::Unknown);
+    run.answer().await;
+
+    wake_and_drain(&sleeper, &run).await;
+    assert_eq!(world.tools.ledger(), []);
+    world.check_history().await;
+}
+
+/// Once a runner has served a request and drained, it has done all that it ever will.
+async fn wake_and_drain(sleeper: &Server, run: &Run<'_>) {
+    sleeper.thaw();
+    let request = pb::GetSessionRequest { session_id: run.session_id.clone() };
+    persist("the sleeper", async || sleeper.client().get_session(request.clone()).await).await;
+    assert!(sleeper.stop().await.success());
+}
+
+#[tokio::test]
+async fn a_cancel_holds_although_the_runner_that_it_was_meant_for_dies() {
+    let world = refund_world("if_unknown = 'retry'").await;
+    let refund = world.tools.hold("refund");
+    let run = world.send("Refund").await;
+    run.next_approval().await.approve().await;
+    refund.reached(1).await;
+    let holder = world.runner();
+    world.start_runner().await;
+    holder.freeze();
+    run.cancel().await;
+    holder.kill().await;
+
+    assert_eq!(run.finished().await.status(), pb::RunStatus::Cancelled);
+    assert_eq!(run.result("refund").await.outcome(), Outcome::Unknown);
     assert_eq!(world.times_called("refund"), 1);
     world.check_history().await;
 }

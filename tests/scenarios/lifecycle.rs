@@ -111,3 +111,48 @@ async fn ephemeral_dev_keeps_nothing() {
     assert!(world.stored_logs().await.is_empty());
     assert_eq!(files(), files_before);
 }
+
+#[tokio::test]
+async fn work_that_outlasts_the_drain_timeout_is_handed_on_as_it_stands() {
+    let flags = ["--lease-ttl", "10m", "--drain-timeout", "100ms"];
+    let world =
+        World::with([calls("lookup", "{}"), says("Done.")]).runner_flags(flags).start().await;
+    let (lookup, thinking) = (world.tools.hold("lookup"), Gate::default());
+    let calling = world.send("Look it up").await;
+    lookup.reached(1).await;
+    world.provider.interject([says("Let me").waits(&thinking)]);
+    let asking = world.send("Look it up").await;
+    thinking.reached(1).await;
+
+    assert!(world.runner().stop().await.success());
+    lookup.open();
+    world.start_runner().await;
+
+    for (run, outcome) in [(calling, Outcome::Unknown), (asking, Outcome::Ok)] {
+        assert_eq!(run.answer().await, "Done.");
+        assert_eq!(run.result("lookup").await.outcome(), outcome);
+    }
+    assert_eq!(world.times_called("lookup"), 2);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn runs_beyond_a_runners_room_wait_their_turn_and_paused_ones_take_none() {
+    let world = World::with([calls("refund", "{}"), says("Done.")])
+        .runner_flags(["--max-runs", "1"])
+        .start()
+        .await;
+    let runs = futures::future::join_all((0..10).map(|_| world.send("Refund"))).await;
+    for run in &runs {
+        run.paused().await;
+    }
+    futures::future::join_all(
+        runs.iter().map(async |run| run.next_approval().await.approve().await),
+    )
+    .await;
+    for run in &runs {
+        assert_eq!(run.answer().await, "Done.");
+    }
+    assert_eq!(world.times_called("refund"), 10);
+    world.check_history().await;
+}

@@ -305,3 +305,19 @@ async fn an_image_reaches_each_api() {
         world.check_history().await;
     }
 }
+
+#[tokio::test]
+async fn blank_turns_and_blank_results_do_not_spoil_the_session() {
+    for api in Api::ALL {
+        let world = World::with(script(|_| says("Fine."))).api(api).start().await;
+        world.tools.reply("lookup", 200, "");
+        world.provider.interject([says(" \n").calls("lookup", ""), says(""), thinks("Hm.")]);
+        let run = world.send("Read").await;
+        run.finished().await;
+        run.follow_up("Well?").await.finished().await;
+
+        assert_eq!(run.follow_up("Hello?").await.answer().await, "Fine.");
+        assert_eq!(world.tools.arguments("lookup"), ["{}"]);
+        world.check_history().await;
+    }
+}

@@ -333,3 +333,53 @@ async fn approvals_are_listed_in_pages_oldest_first() {
     assert_eq!(listed, asked);
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn open_streams_outlast_a_store_restart() {
+    let world = World::start([calls("refund", "{}"), says("Done.")]).await;
+    let mut talk = Conversation::open(&world).await;
+    talk.ask(Ask::Start(message("Refund"))).await;
+    let approval = talk.until(|events| of_kind!(events, ApprovalRequested).pop()?.approval).await;
+    let mut changes = world
+        .client()
+        .watch_approvals(pb::WatchApprovalsRequest::default())
+        .await
+        .unwrap()
+        .into_inner();
+    while !matches!(next(&mut changes).await.response, Some(Change::CaughtUp(_))) {}
+
+    world.restart_store().await;
+    world.start_runner().await;
+    converse_once(&world, approve(&approval.id)).await;
+
+    talk.until(|events| of_kind!(events, RunFinished).pop()).await;
+    assert_eq!(talk.events, world.stored_events(&approval.session_id).await);
+    let Some(Change::Approval(changed)) = next(&mut changes).await.response else {
+        panic!("caught up twice")
+    };
+    assert_eq!(changed.state(), ApprovalState::Approved);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_watcher_that_stops_reading_holds_up_no_run_and_loses_no_event() {
+    let thinking = Gate::default();
+    let mut turns = vec![waits(&thinking).calls("lookup", "{}"); 12];
+    turns.push(says("Done."));
+    let world = World::start(turns).await;
+    world.tools.reply("lookup", 200, &"x".repeat(900_000));
+    let run = world.send("Read").await;
+    // A connection of its own, whose window it can fill.
+    let mut client =
+        pb::runner_service_client::RunnerServiceClient::connect(world.runner().url).await.unwrap();
+    let mut idler = client.watch_session(run.watch_request(0)).await.unwrap().into_inner();
+    thinking.open();
+    assert_eq!(run.wait().await.finished.unwrap().text, "Done.");
+
+    let mut seen: Vec<pb::Event> = Vec::new();
+    while of_kind!(seen, RunFinished).is_empty() {
+        seen.extend(events_in(vec![next(&mut idler).await]));
+    }
+    assert!(seen == world.stored_events(&run.session_id).await);
+    world.check_history().await;
+}
