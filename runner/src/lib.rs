@@ -15,6 +15,8 @@ pub mod history;
 
 pub mod model;
 
+pub mod page;
+
 pub mod prompt;
 
 pub mod rules;
@@ -25,9 +27,11 @@ mod driver;
 mod link;
 mod machine;
 mod metrics;
+mod proto_json;
 mod requests;
 mod retry;
 mod runner;
 mod watch;
+mod webhook;
 
 pub use runner::{Runner, Settings};

@@ -14,7 +14,7 @@ use fermata_common::serving::Listener;
 use fermata_common::serving::monitoring::{self, Metrics};
 use fermata_runner::config::Config;
 use fermata_runner::grpc::{self, StoreClient};
-use fermata_runner::{Runner, Settings};
+use fermata_runner::{Runner, Settings, page};
 use tokio_util::sync::CancellationToken;
 
 use super::server::{self, AccessArgs, Door, Servers};
@@ -59,9 +59,13 @@ pub struct RunnerArgs {
     #[arg(long, env = "FERMATA_CONFIG", value_name = "FILE", default_value = "fermata.toml")]
     config: PathBuf,
 
-    /// Serve /metrics, /healthz and /readyz on this address.
+    /// Serve the approvals page, /metrics, /healthz and /readyz on this address.
     #[arg(long, env = "FERMATA_HTTP", value_name = "ADDR")]
     http: Option<String>,
+
+    /// A name under which people open the page, besides localhost and its IP address. Repeatable.
+    #[arg(long, env = "FERMATA_HTTP_HOST", value_name = "NAME", value_delimiter = ',', value_parser = page::host_name)]
+    http_host: Vec<String>,
 
     /// How long a silent runner keeps its sessions. At least 200ms.
     #[arg(long, env = "FERMATA_LEASE_TTL", value_name = "TIME", default_value = "10s", value_parser = lease_ttl)]
@@ -137,10 +141,16 @@ impl Bound {
             notify: config.webhook.is_some(),
         };
         let runner = Runner::start(settings, config.agents, Arc::new(store), Arc::new(SystemHost));
+        if let Some(webhook) = config.webhook {
+            runner.start_webhook(webhook);
+        }
         let mut servers = Servers::default();
         servers.grpc("runner", grpc, grpc::routes(runner.clone(), auth.clone()));
         if let Some(listener) = http {
-            servers.http("runner-http", listener, http_router(runner.clone(), auth, metrics));
+            let address = listener.address().ip();
+            let page = page::router(runner.clone(), auth.clone(), address, args.http_host);
+            let router = monitoring_router(runner.clone(), auth, metrics).merge(page);
+            servers.http("runner-http", listener, router);
         }
 
         stop.cancelled().await;
@@ -150,8 +160,7 @@ impl Bound {
     }
 }
 
-/// Everything on the runner's `--http` address.
-fn http_router(runner: Runner, auth: Auth, mut metrics: Metrics) -> axum::Router {
+fn monitoring_router(runner: Runner, auth: Auth, mut metrics: Metrics) -> axum::Router {
     runner.register_metrics(&mut metrics.registry);
     monitoring::router(auth, Arc::new(move || runner.is_ready()), metrics)
 }

@@ -13,8 +13,9 @@ use crate::{
     records::{Page, open, skip_damaged},
 };
 
-/// The wait before a notice is handed out again: this at first, then doubled up to an hour.
-const FIRST_WAIT: Duration = Duration::from_secs(5);
+/// The wait before a notice is handed out again: this at first, then doubled up to an hour. It
+/// outlasts a delivery's default timeout, so that a second runner does not repeat a slow one.
+const FIRST_WAIT: Duration = Duration::from_secs(15);
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// About three days.
 const MAX_ATTEMPTS: u32 = 80;

@@ -40,6 +40,7 @@ impl Table {
             };
             Mistake::at(&["secret_env"], message)
         })?;
+        crate::webhook::signing_key(&secret).map_err(|why| Mistake::at(&["secret_env"], why))?;
         let timeout = self.timeout.map_or(Duration::from_secs(10), |span| span.0);
         Ok(WebhookConfig { url: url.into(), secret, timeout })
     }

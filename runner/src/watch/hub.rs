@@ -38,6 +38,8 @@ pub struct Hub {
     hints: mpsc::Sender<pb::Hint>,
     approval_changes: mpsc::Sender<(pb::SessionKey, Vec<u64>)>,
     pub(super) news: broadcast::Sender<News>,
+    /// Wakes the webhook.
+    pub approval_requested: tokio::sync::Notify,
 }
 
 /// What the hub needs the runner's background tasks to do.
@@ -64,6 +66,7 @@ impl Hub {
             hints,
             approval_changes,
             news,
+            approval_requested: Default::default(),
         };
         (Arc::new(hub), Errands { hints: outgoing, approval_changes: changes })
     }
@@ -115,6 +118,9 @@ impl Hub {
     }
 
     pub(super) fn approval_changed(&self, approval: &pb::Approval) {
+        if approval.state() == pb::ApprovalState::Pending && approval.decisions.is_empty() {
+            self.approval_requested.notify_one();
+        }
         if self.news.receiver_count() > 0 {
             _ = self.news.send(match approval.encoded_len() <= QUEUED_APPROVAL_BYTES {
                 true => News::Changed(Arc::new(approval.clone())),

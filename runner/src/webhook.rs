@@ -1,0 +1,177 @@
+//! Delivers the store's notices of new approvals, signed as Standard Webhooks specifies.
+
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
+
+use base64::{
+    Engine, alphabet,
+    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
+};
+use fermata_common::{Time, client::causes};
+use fermata_proto as pb;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use reqwest::{Client, Url};
+use ring::hmac;
+use serde_json::json;
+use tokio::{sync::OnceCell, time::sleep};
+
+use crate::{Runner, config::WebhookConfig, proto_json};
+
+const PARALLEL_DELIVERIES: usize = 16;
+/// Finds retries, and the notices of runners that are gone.
+const POLL_EVERY: Duration = Duration::from_secs(2);
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+impl Runner {
+    /// Works beside the runs, which never wait for it, until the runner stops.
+    pub fn start_webhook(&self, config: WebhookConfig) {
+        let receiver = Arc::new(Receiver { config, client: OnceCell::new() });
+        self.in_background(self.clone().empty_outbox(receiver));
+    }
+
+    async fn empty_outbox(self, receiver: Arc<Receiver>) {
+        let mut deliveries = FuturesUnordered::new();
+        // By approval id, the latest token of each notice on its way.
+        let mut in_flight = HashMap::<String, Vec<u8>>::new();
+        let mut delivered = Vec::new();
+        loop {
+            let request = pb::TakeNoticesRequest {
+                delivered: delivered.clone(),
+                limit: PARALLEL_DELIVERIES.saturating_sub(in_flight.len()) as u32,
+            };
+            // The link reports an outage of the store; the next round tries again.
+            if let Ok(taken) = self.store.take_notices(request).await {
+                delivered.clear();
+                for pb::Notice { token, approval, attempt } in taken.notices {
+                    let Some(approval) = approval else { continue };
+                    // One that fell due again during a slow delivery only gets its new token.
+                    if in_flight.insert(approval.id.clone(), token).is_none() {
+                        let (done, outcome) = tokio::sync::oneshot::channel();
+                        let (id, receiver) = (approval.id.clone(), receiver.clone());
+                        let now = self.host.now();
+                        self.in_background(async move {
+                            _ = done.send(receiver.deliver(&approval, attempt, now).await);
+                        });
+                        deliveries.push(outcome.map(|accepted| (id, accepted == Ok(true))));
+                    }
+                }
+            }
+
+            let mut ended = tokio::select! {
+                Some(ended) = deliveries.next() => Some(ended),
+                () = self.hub.approval_requested.notified() => None,
+                () = sleep(POLL_EVERY) => None,
+            };
+            while let Some((id, accepted)) = ended {
+                delivered.extend(in_flight.remove(&id).filter(|_| accepted));
+                ended = deliveries.next().now_or_never().flatten();
+            }
+        }
+    }
+}
+
+struct Receiver {
+    config: WebhookConfig,
+    client: OnceCell<Client>,
+}
+
+impl Receiver {
+    /// Whether the receiver accepted it.
+    async fn deliver(&self, approval: &pb::Approval, attempt: u32, now: Time) -> bool {
+        let (outcome, approval) = (self.post(approval, now).await, &approval.id);
+        match &outcome {
+            Ok(()) => tracing::debug!(approval, attempt, "delivered the webhook"),
+            Err(error) => tracing::warn!(approval, attempt, error, "the webhook was not delivered"),
+        }
+        outcome.is_ok()
+    }
+
+    /// The error is for the log, so it holds neither the URL nor the reply, which may echo it.
+    async fn post(&self, approval: &pb::Approval, now: Time) -> Result<(), String> {
+        let data = proto_json::encode(approval).map_err(|error| error.message)?;
+        let body =
+            json!({ "type": "approval.requested", "timestamp": data["requested_at"], "data": data })
+                .to_string();
+        let seconds = now.millis() / 1000;
+        let signature = sign(&signing_key(&self.config.secret)?, &approval.id, seconds, &body);
+        let client = self.client.get_or_try_init(|| self.build_client()).await?;
+        let request = (client.post(&self.config.url))
+            .header("content-type", "application/json")
+            .header("webhook-id", &approval.id)
+            .header("webhook-timestamp", seconds)
+            .header("webhook-signature", signature);
+        match request.body(body).send().await.map_err(explain)?.status() {
+            status if status.is_success() => Ok(()),
+            status if status.is_redirection() => {
+                Err(format!("HTTP {status}; redirects are not followed"))
+            }
+            status => Err(format!("HTTP {status}")),
+        }
+    }
+
+    async fn build_client(&self) -> Result<Client, String> {
+        fermata_common::tls::install_provider();
+        let url = Url::parse(&self.config.url).map_err(|error| error.to_string())?;
+        let mut builder = Client::builder()
+            .timeout(self.config.timeout)
+            .redirect(reqwest::redirect::Policy::none())
+            .user_agent(concat!("fermata/", env!("CARGO_PKG_VERSION")));
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()) {
+            builder = builder.no_proxy();
+        }
+        if url.scheme() == "http" {
+            builder = builder.tls_certs_only([]);
+        }
+        // Building may read the system's root certificates.
+        let built = tokio::task::spawn_blocking(|| builder.build()).await;
+        built.map_err(|error| error.to_string())?.map_err(explain)
+    }
+}
+
+fn explain(error: reqwest::Error) -> String {
+    causes(&error.without_url())
+}
+
+/// The bytes behind `whsec_` and base64. Any other secret is its own key.
+pub(crate) fn signing_key(secret: &str) -> Result<hmac::Key, &'static str> {
+    let secret = secret.trim();
+    let bytes = match secret.strip_prefix("whsec_") {
+        Some(encoded) => (BASE64.decode(encoded).ok().filter(|bytes| !bytes.is_empty()))
+            .ok_or("the secret starts with whsec_, but the rest of it is not base64")?,
+        None => secret.into(),
+    };
+    Ok(hmac::Key::new(hmac::HMAC_SHA256, &bytes))
+}
+
+fn sign(key: &hmac::Key, id: &str, seconds: u64, body: &str) -> String {
+    format!("v1,{}", BASE64.encode(hmac::sign(key, format!("{id}.{seconds}.{body}").as_bytes())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn signature(secret: &str) -> Result<String, &'static str> {
+        let (id, body) = ("msg_p5jXN8AQM9LWM0D4loKWxJek", r#"{"test": 2432232314}"#);
+        signing_key(secret).map(|key| sign(&key, id, 1_614_265_330, body))
+    }
+
+    #[test]
+    fn the_signature_matches_the_published_vector() {
+        assert_eq!(
+            signature(concat!("whsec_", "MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")).unwrap(),
+            "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
+        );
+    }
+
+    #[test]
+    fn a_secret_is_plain_text_or_base64_with_any_padding() {
+        for same in ["whsec_aHVzaA==", "whsec_aHVzaA", "hush\r\n"] {
+            assert_eq!(signature(same).unwrap(), signature("hush").unwrap());
+        }
+        assert!(signature("whsec_").is_err() && signature("whsec_not base64").is_err());
+    }
+}

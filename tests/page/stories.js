@@ -1,0 +1,227 @@
+// What people do on the page. `tests/scenarios/page_in_browser.rs` runs: node stories.js STORY URL
+
+import assert from "node:assert/strict";
+import { cue, open, person, play, press, screenshot, see, signIn, visit } from "./browser.js";
+
+const LONG = "123456789012345678901234567890";
+const ARGUMENTS = "[aria-label=Arguments] pre";
+
+async function verdicts() {
+  const page = await visit(await person());
+  await see(page, "#count", "6");
+
+  await open(page, "approve");
+  assert.equal(await page.innerText(ARGUMENTS), `{\n  "order": ${LONG}1,\n  "rate": 1.10\n}`);
+  await page.getByLabel("Don't ask again").check();
+  // The first reply is lost. Trying again must be the same request.
+  /** @type {{request_id: string, revision: number}[]} */
+  const sent = [];
+  await page.route("**/Decide", (route) =>
+    sent.push(route.request().postDataJSON()) === 1 ? route.abort() : route.continue(),
+  );
+  await press(page, "Approve");
+  await see(page, "[role=alert]", "safe to try again");
+  await press(page, "Approve");
+  await see(page, ".entry.model", "Result: refund done");
+  assert.deepEqual(sent[1], sent[0]);
+  assert(sent[0].request_id && sent[0].revision === 1);
+
+  await open(page, "edit");
+  await press(page, "Edit");
+  for (const [text, outcome] of [
+    ['{"order": 1 2}', "not JSON"],
+    ['{"order": "two"}', "Refused"],
+    [`{\n  "order": ${LONG}\n}`, "completed"],
+  ]) {
+    await page.getByLabel("Arguments to run").fill(text);
+    await screenshot(page, "edit");
+    await press(page, "Approve with these arguments");
+    await see(page, "main", outcome);
+  }
+  await see(page, ARGUMENTS, LONG);
+  await page.keyboard.press("s");
+  await see(page, ".session .story", /anonymous edited and approved.*"order":2/);
+  await see(page, ".took", /\d m?s/);
+  await see(page, ".summary", "200 tokens in, 20 out");
+  await screenshot(page, "session");
+
+  await open(page, "respond");
+  await press(page, "Respond");
+  await page.getByLabel("Result").fill("Paid by hand");
+  await press(page, "Send as the result");
+  await see(page, ".title", "responded");
+
+  await keyboardOnly(page);
+  await hostileText(page);
+}
+
+/** @param {import("./browser.js").Page} page */
+async function keyboardOnly(page) {
+  const { keyboard } = page;
+  await see(page, "#count", "3");
+  await keyboard.press("k");
+  await see(page, ".facts", "deny");
+  await see(page, ".armed");
+  await keyboard.type("dNot this order");
+  await keyboard.press("Control+Enter");
+  await see(page, ".title", "denied");
+
+  await keyboard.press("j");
+  await see(page, ".facts", "keys");
+  await see(page, ".armed");
+  await keyboard.press("a");
+  await keyboard.down("Enter");
+  await see(page, ".entry.model", "Result: refund done");
+
+  // Enter is still held when the next approval's button gets the focus.
+  await keyboard.press("j");
+  await see(page, ".facts", "hostile");
+  await see(page, ".armed");
+  await keyboard.press("a");
+  await see(page, "button:focus", "Approve");
+  await keyboard.down("Enter");
+  await keyboard.up("Enter");
+  await keyboard.type("a ");
+  await keyboard.press("?");
+  await see(page, "dialog[open]", "Next, previous approval");
+  await screenshot(page, "keys");
+  await keyboard.press("Escape");
+}
+
+/** @param {import("./browser.js").Page} page */
+async function hostileText(page) {
+  const shown = String.raw`<img src=x onerror=alert(1)>\u202egpj\u200b\udb40\udc41`;
+  for (const where of [ARGUMENTS, ".row", ".entry.user", ".entry.model"]) await see(page, where, shown);
+  await press(page, "Edit");
+  assert.equal(await page.inputValue("textarea"), `{\n  "note": "${shown}"\n}`);
+  await screenshot(page, "hostile");
+  await page.getByRole("link", { name: "Open the session" }).click();
+  await page.reload();
+  await see(page, ".session h1", "<b>hostile/#?%");
+  await see(page, ".entry.user", shown);
+  assert.equal(await page.locator("#desk img").count(), 0);
+  assert.doesNotMatch(await page.innerText("body"), /\u202e|\u200b|\u{e0041}/u);
+}
+
+async function quorum() {
+  const lead = await visit(await person());
+  await signIn(lead, "nobody");
+  await see(lead, "[role=alert]", "not known here");
+  await screenshot(lead, "sign-in");
+  await signIn(lead, "ci");
+  await see(lead, ".note", "lacks the role approver");
+  await lead.click("#account");
+  await signIn(lead, "lead");
+  await press(lead, "Approve");
+  await see(lead, ".quorum", "1 of 2");
+  await lead.reload();
+  await see(lead, ".armed");
+  assert.deepEqual(await lead.context().storageState(), { cookies: [], origins: [] });
+
+  await press(lead, "Deny");
+  await lead.keyboard.type("On second thoug");
+
+  const sre = await visit(await person());
+  await signIn(sre, "sre", "café");
+  await see(sre, "#account", "sre · café");
+  await see(sre, "#no-rows", "Nothing is waiting");
+  await screenshot(sre, "empty");
+  await sre.click("#account");
+  await signIn(sre, "sre", "default");
+  await see(sre, ".armed");
+  await press(sre, "Edit");
+  await sre.getByLabel("Arguments to run").fill('{"env": "prod-us"}');
+  await press(sre, "Approve with these arguments");
+  await see(sre, ARGUMENTS, "prod-us");
+
+  await see(lead, ".note", "sre changed the arguments");
+  await lead.keyboard.type("hts, no");
+  await see(lead, ARGUMENTS, "prod-eu");
+  await see(lead, ".void", "lead approved");
+  assert.equal(await lead.locator(".controls").count(), 0);
+  assert.match(lead.url(), /#\/approvals\//);
+  await screenshot(lead, "changed");
+  await press(lead, "Show the new arguments");
+  await see(lead, ARGUMENTS, "prod-us");
+  await press(lead, "Approve");
+  await see(sre, ".entry.model", "Shipped.");
+
+  cue("revoke");
+  await see(lead, "#sign-in", "revoked");
+  assert.doesNotMatch((await lead.textContent("body")) ?? "", /prod-us/);
+  assert.equal(await lead.evaluate(() => sessionStorage.length), 0);
+}
+
+async function streaming() {
+  const page = await visit(await person(), "#/sessions/live");
+  await see(page, ".streaming", "First try");
+  cue("restart");
+  await see(page, ".streaming", "Second try é");
+  assert.equal(await page.innerText(".caret"), "Second try é");
+  cue("finish");
+  await see(page, ".milestone", "completed");
+  assert.deepEqual(await page.locator(".entry .text").allInnerTexts(), ["Talk", "Second try é, finished."]);
+  await see(page, "#connection", "Live");
+}
+
+async function crowd() {
+  const context = await person();
+  // Playwright shows every tab as visible, so the first five are told otherwise.
+  for (let tab = 0; tab < 5; tab++) {
+    const hidden = await visit(context, "#/sessions/batch-00");
+    await hidden.evaluate(() => Object.defineProperty(document, "hidden", { value: true }));
+  }
+  const page = await visit(context);
+  await see(page, "#count", "2,000");
+  assert.equal(await page.locator(".row").count(), 100);
+  await press(page, "Show more (1,900 left)");
+  assert.equal(await page.locator(".row").count(), 200);
+
+  await page.keyboard.type("/batch-15 :1124");
+  await page.keyboard.press("Enter");
+  await see(page, ".facts", "batch-15");
+  await see(page, ".highlighted", "1124");
+  assert.equal(await page.locator(".entry.user").count(), 0);
+  await press(page, "Show earlier events");
+  await see(page, ".entry.user", "Refund them all");
+  assert.equal(await page.locator(".call").count(), 125);
+  await press(page, "Approve");
+  await see(page, "#count", "1,999");
+  await see(page, ".highlighted", "refund done");
+}
+
+async function looks() {
+  const phone = { viewport: { width: 375, height: 780 }, isMobile: true, hasTouch: true, deviceScaleFactor: 2 };
+  const desktop = { viewport: { width: 1280, height: 940 } };
+  /** @type {[string, Parameters<typeof person>[0]][]} */
+  const screens = [
+    ["light", desktop],
+    ["dark", { ...desktop, colorScheme: "dark" }],
+    ["phone", phone],
+  ];
+  for (const [name, options] of screens) {
+    const page = await visit(await person(options));
+    await signIn(page, "lead");
+    await see(page, "#count", "4");
+    if (name === "phone") await screenshot(page, "phone-inbox");
+    await open(page, "release-4.12");
+    await see(page, ".facts", /3 h \d+ min left/);
+    await see(page, ".highlighted", "sre approved");
+    await screenshot(page, name);
+    assert(await page.locator("main").evaluate((main) => main.scrollWidth <= main.clientWidth));
+
+    if (name === "phone") await page.getByRole("link", { name: "Inbox" }).click();
+    await open(page, "invoices-march");
+    await see(page, ".note.warn", "may already have run");
+    assert.deepEqual(
+      await page.locator(".controls button").evaluateAll((all) => all.map((it) => it.firstChild?.textContent)),
+      ["Send again", "Respond", "Deny"],
+    );
+    await screenshot(page, `${name}-unknown`);
+    await page.context().close();
+  }
+}
+
+/** @type {Record<string, () => Promise<void>>} */
+const stories = { verdicts, quorum, streaming, crowd, looks };
+await play(stories[process.argv[2]]);
