@@ -1,0 +1,116 @@
+//! The agents of `agents.toml`, with a simulated model and simulated tools.
+
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+};
+
+use async_trait::async_trait;
+use fermata_common::toml_file::TomlFile;
+use fermata_runner::{
+    agent::{Agent, Agents},
+    config::Config,
+    tools::{Call, Executor, Output, Runs, Tool, ToolSource, Toolset},
+};
+
+use crate::{
+    model::StrictModel,
+    process::Process,
+    promises::{Execution, Policy},
+};
+
+pub const INSTRUCTIONS: &str = "You are simulated.";
+pub const MAX_STEPS: u32 = 4;
+/// A larger payment needs two people.
+pub const SMALL_AMOUNT: u64 = 100;
+
+static CONFIGURED: LazyLock<Agents> = LazyLock::new(|| {
+    let file = TomlFile::from_text("agents.toml", include_str!("agents.toml"));
+    Config::from_file(&file, Path::new("."), &|_| None).unwrap().agents
+});
+
+pub fn policy() -> Policy {
+    let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
+    Policy { unasked: names(&["lookup", "sync", "confirm", "pick"]), repeatable: names(&["sync"]) }
+}
+
+/// Arguments with a number that no float holds.
+pub fn arguments(amount: u64, salt: u64) -> String {
+    format!(r#"{{"amount":{amount},"ref":9007199254740993{salt:020}}}"#)
+}
+
+pub fn result_of(call_id: &str) -> String {
+    format!("did {call_id}")
+}
+
+pub async fn agents(process: &Arc<Process>) -> Agents {
+    let mut agents = Agents::new();
+    for (name, agent) in CONFIGURED.iter() {
+        let configured = agent.tools.toolset().await.unwrap();
+        let tools = configured.iter().cloned().map(|mut tool: Tool| {
+            if let Runs::Here(executor) = &mut tool.runs {
+                *executor =
+                    Arc::new(LedgerTool { name: tool.name.clone(), process: process.clone() });
+            }
+            tool
+        });
+        let tools = Arc::new(Toolset::new(tools.collect()));
+        let agent = Agent {
+            model: Arc::new(StrictModel { process: process.clone() }),
+            tools: Arc::new(Source { tools, process: process.clone() }),
+            ..Agent::clone(agent)
+        };
+        agents.insert(name.clone(), Arc::new(agent));
+    }
+    agents
+}
+
+struct Source {
+    tools: Arc<Toolset>,
+    process: Arc<Process>,
+}
+
+#[async_trait]
+impl ToolSource for Source {
+    async fn toolset(&self) -> Result<Arc<Toolset>, String> {
+        let sim = &self.process.sim;
+        if sim.chance(sim.faults().model_failure / 4.0) {
+            sim.note("tool listings that fail", &self.process.name);
+            sim.pause(0..=50).await;
+            return Err("the simulated tool server is down".to_owned());
+        }
+        Ok(self.tools.clone())
+    }
+
+    fn reserves(&self, name: &str) -> bool {
+        self.tools.get(name).is_some()
+    }
+}
+
+struct LedgerTool {
+    name: String,
+    process: Arc<Process>,
+}
+
+#[async_trait]
+impl Executor for LedgerTool {
+    async fn execute(&self, call: &Call) -> Output {
+        self.process.unless_dead().await;
+        let (sim, faults) = (&self.process.sim, self.process.sim.faults());
+        if sim.chance(faults.tool_timeout / 2.0) {
+            return Output::NotSent { why: "the tool refused the connection.".to_owned() };
+        }
+        let execution = Execution {
+            tool: self.name.clone(),
+            key: call.call_id.clone(),
+            arguments: call.arguments_json.clone(),
+        };
+        sim.witness.lock().executed(sim, &call.session_id, execution);
+        sim.pause(faults.tool_millis).await;
+        if sim.chance(faults.tool_timeout) {
+            sim.note("tool timeouts", &call.call_id);
+            return Output::Unknown { why: "the tool timed out.".to_owned() };
+        }
+        Output::Known { text: result_of(&call.call_id), attachments: Vec::new(), is_error: false }
+    }
+}

@@ -1,0 +1,20 @@
+//! The real runner and store, in simulated time, among seeded faults. See `docs/simulation.md`.
+
+mod agents;
+mod campaign;
+mod checker;
+mod clients;
+mod disk;
+mod faults;
+mod model;
+mod network;
+mod process;
+#[path = "../support/promises.rs"]
+mod promises;
+mod rest;
+mod seeded;
+mod sim;
+mod stories;
+mod watchers;
+mod witness;
+mod world;

@@ -1,0 +1,143 @@
+//! A model that checks its prompt as a provider would, and says which messages it saw.
+//!
+//! If the first message is a script, such as `do lookup,pay;sync`, it makes those calls, a turn for each
+//! part. `poison` kills the runner. Otherwise it follows the seed.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use fermata_proto::{self as pb, part::Kind};
+use fermata_runner::{
+    model::{Channel, Failure, Model, ModelError, OnDelta, Turn},
+    prompt::{Message, Prompt},
+};
+use tokio::time::Instant;
+
+use crate::{
+    agents::{INSTRUCTIONS, SMALL_AMOUNT, arguments},
+    process::Process,
+    sim::{Promise, Sim},
+};
+
+const TOOLS: &[&str] = &[
+    "lookup", "lookup", "pay", "pay", "pay", "sync", "sync", "ship", "ship", "confirm", "pick",
+    "wipe", "nonesuch",
+];
+
+pub struct StrictModel {
+    pub process: Arc<Process>,
+}
+
+/// The names of the messages in `text`, each of which is written as `<name>`.
+pub fn marks(text: &str) -> impl Iterator<Item = &str> {
+    text.split('<').skip(1).filter_map(|rest| Some(rest.split_once('>')?.0))
+}
+
+#[async_trait]
+impl Model for StrictModel {
+    fn name(&self) -> &str {
+        "simulated"
+    }
+
+    fn source(&self) -> &str {
+        "simulated"
+    }
+
+    async fn respond(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError> {
+        self.process.unless_dead().await;
+        let (sim, faults) = (&self.process.sim, self.process.sim.faults());
+        let said = check(sim, prompt);
+        let first = said.first().copied().unwrap_or_default();
+        sim.witness.lock().model_calls.push(sim.elapsed());
+        if first == "poison" {
+            self.process.kill("runners poisoned");
+            self.process.unless_dead().await;
+        }
+        let fail = |kind| {
+            sim.note("model failures", format_args!("{kind:?}"));
+            Err(ModelError { kind, message: "the simulated model failed".to_owned() })
+        };
+        if let Some((_, retry_after)) = faults.model_outage.filter(|(end, _)| Instant::now() < *end)
+        {
+            return fail(Failure::Transient { retry_after });
+        }
+
+        let seen: Vec<_> = said.iter().flat_map(|text| marks(text)).collect();
+        let text = format!("saw {} .", seen.join(" "));
+        for piece in [&text[..3], &text[3..]] {
+            sim.pause(5..=60).await;
+            on_delta(Channel::Text, piece);
+        }
+        if sim.chance(faults.model_failure) {
+            let passing = |retry_after| Failure::Transient { retry_after };
+            return fail(sim.pick(&[
+                passing(None),
+                passing(None),
+                passing(Some(Duration::from_millis(2100))),
+                Failure::BadRequest,
+                Failure::Permanent,
+            ]));
+        }
+        let calls = match first.strip_prefix("do ") {
+            Some(script) => {
+                let turn = script.split(';').nth(prompt.messages.len() - said.len());
+                let tools = turn.into_iter().flat_map(|turn| turn.split(','));
+                tools.map(|tool| call(tool, arguments(SMALL_AMOUNT, 0))).collect()
+            }
+            None => improvise(sim, first, faults.appetite),
+        };
+        let parts = [Kind::Text(text)].into_iter().chain(calls);
+        Ok(Turn {
+            parts: parts.map(|kind| pb::Part { kind: Some(kind), ..Default::default() }).collect(),
+            usage: pb::Usage {
+                input_tokens: sim.within(1..=1000),
+                output_tokens: sim.within(1..=100),
+                ..Default::default()
+            },
+            stop_reason: pb::StopReason::End,
+        })
+    }
+}
+
+fn call(tool: &str, raw_arguments: String) -> Kind {
+    Kind::ToolCall(pb::ToolCall { tool: tool.to_owned(), raw_arguments, ..Default::default() })
+}
+
+fn improvise(sim: &Sim, replay: &str, appetite: f64) -> Vec<Kind> {
+    let fresh = || arguments(sim.pick(&[5, 50, 500]), sim.within(0..=u64::MAX));
+    let approved = replay
+        .lines()
+        .filter_map(|line| line.strip_prefix("[CALL APPROVED, not yet run] ")?.split_once(' '));
+    // It takes most approved calls up, some with other arguments, and forgets the rest.
+    let mut calls: Vec<_> = approved
+        .filter(|_| sim.chance(0.8))
+        .map(|(tool, same)| call(tool, if sim.chance(0.7) { same.to_owned() } else { fresh() }))
+        .collect();
+    if calls.is_empty() && sim.chance(appetite) {
+        calls.extend((0..sim.within(1..=3)).map(|_| call(sim.pick(TOOLS), fresh())));
+    }
+    calls
+}
+
+/// Gives the user's messages.
+fn check<'a>(sim: &Sim, prompt: &'a Prompt) -> Vec<&'a str> {
+    let how = format_args!("the system prompt is {:?}", prompt.system);
+    sim.require(&*prompt.system == INSTRUCTIONS, Promise::DurableAcrossPauses, how);
+    let require = |holds, otherwise: &str| sim.require(holds, Promise::NoSessionBricked, otherwise);
+    let (mut said, mut ids) = (Vec::new(), BTreeSet::new());
+    for message in &prompt.messages {
+        match &**message {
+            Message::User { text, .. } => said.push(text.as_str()),
+            Message::Turn { parts, results, .. } => {
+                require(!said.is_empty(), "the prompt begins with a turn");
+                let before = ids.len();
+                ids.extend(parts.iter().filter_map(|part| match &part.kind {
+                    Some(Kind::ToolCall(call)) => Some(&call.call_id),
+                    _ => None,
+                }));
+                require(ids.len() - before == results.len(), "calls and results do not pair up");
+            }
+        }
+    }
+    said
+}

@@ -1,0 +1,85 @@
+//! When sessions move, and when they must not.
+
+use std::sync::Arc;
+
+use fermata_proto::{Outcome, RunStatus};
+
+use super::{SECOND, layout, tell};
+use crate::{
+    checker::Losses,
+    faults::{Blow, LEASE, Moment, Trap},
+    process::Process,
+    world::World,
+};
+
+/// How long a session with a call in flight takes to reach another runner.
+fn time_to_move(seed: u64, stores: usize, harm: impl Fn(&Process)) -> std::time::Duration {
+    tell(seed, layout(stores, 2), Losses::Excused, async |world: &World| {
+        world.sim.faults.lock().restart_millis = 20_000..=20_000;
+        world.begin_slow_call("s", 5 * SECOND).await;
+        world.sim.pause(0..=700).await;
+        let first = world.holder("s").unwrap();
+        harm(&first);
+        let moved = || world.holder("s").is_some_and(|holder| !Arc::ptr_eq(&holder, &first));
+        let time = world.until("the session moves", moved).await;
+        world.finish().await;
+        assert_eq!((world.outcomes("s"), world.executions()), (vec![Outcome::Unknown], 1));
+        assert_eq!(world.end("s").status(), RunStatus::Completed);
+        time
+    })
+}
+
+#[test]
+fn a_killed_runners_sessions_move_within_a_second() {
+    for seed in 0..12 {
+        let time = time_to_move(seed, 1 + seed as usize % 2, |runner| runner.kill("kills"));
+        assert!(time <= SECOND, "seed {seed}: {time:?}");
+    }
+}
+
+#[test]
+fn a_frozen_runners_sessions_move_within_the_lease_and_a_second() {
+    for seed in 0..12 {
+        let freeze = |runner: &Process| runner.freeze("freezes", 2 * LEASE);
+        let time = time_to_move(seed, 1 + seed as usize % 2, freeze);
+        assert!((LEASE * 3 / 4..=LEASE + SECOND).contains(&time), "seed {seed}: {time:?}");
+    }
+}
+
+#[test]
+fn a_runner_that_sleeps_through_its_lease_does_not_send_the_call_that_it_had_committed() {
+    for seed in 0..8 {
+        tell(seed, layout(1, 2), Losses::Excused, async |world| {
+            // The first write is the message, and the second the turn with the call's start.
+            let (moment, blow) = (Moment::After, Blow::RunnerFreezes);
+            world.sim.faults.lock().trap =
+                Some(Trap { writes_to_pass: 1, sessions_only: true, moment, blow });
+            world.say("s", "do lookup").await;
+            world.finish().await;
+            assert_eq!((world.outcomes("s"), world.executions()), (vec![Outcome::Unknown], 0));
+        });
+    }
+}
+
+#[test]
+fn a_session_that_kills_ten_runners_is_tried_alone_and_fails_while_its_neighbours_complete() {
+    for seed in 0..8 {
+        tell(seed, layout(1, 1 + seed as usize % 2), Losses::Excused, async |world| {
+            for id in ["a", "z"] {
+                world.say(id, "do lookup;lookup").await;
+            }
+            world.say("m", "poison").await;
+            world.until("ten runners are dead", || world.sim.count("runners poisoned") == 10).await;
+            world.until("an eleventh is", || world.sim.count("runners poisoned") == 11).await;
+            let holder = |id| world.stored(id).holder().to_owned();
+            assert!(holder("m") != holder("a") && holder("m") != holder("z"), "it was not alone");
+
+            world.finish().await;
+            assert_eq!(world.end("m").error.unwrap().reason, "TOO_MANY_TAKEOVERS");
+            assert_eq!(world.sim.count("runners poisoned"), 11);
+            for id in ["a", "z"] {
+                assert_eq!(world.end(id).status(), RunStatus::Completed, "seed {seed}");
+            }
+        });
+    }
+}

@@ -1,0 +1,117 @@
+//! Outages delay runs, and cost them nothing.
+
+use std::time::Duration;
+
+use fermata_proto::{IfBusy, Outcome, RunStatus};
+use tokio::time::{Instant, sleep};
+
+use super::{SECOND, layout, tell};
+use crate::{
+    checker::Losses,
+    clients::{Request, message},
+    faults::{LEASE, Outage},
+    world::World,
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// A tool finishes during the trouble, which lasts for `time`.
+fn costs_nothing(seed: u64, time: Duration, trouble: impl Fn(&World)) {
+    tell(seed, layout(1 + seed as usize % 2, 2), Losses::None, async |world| {
+        world.begin_slow_call("s", SECOND).await;
+        trouble(world);
+        sleep(time).await;
+        world.finish().await;
+        assert_eq!(world.sim.count("takeovers"), 0, "seed {seed}, after {time:?}");
+        assert_eq!((world.outcomes("s"), world.executions()), (vec![Outcome::Ok], 1));
+        assert_eq!(world.end("s").status(), RunStatus::Completed);
+    });
+}
+
+/// On either side of one lease and of two, where an end is most awkward, and far beyond.
+fn awkward_times() -> impl Iterator<Item = (u64, Duration)> {
+    let around = |time| (0..20).map(move |step| time - SECOND * 3 / 4 + SECOND * step / 20);
+    (0..).zip(around(LEASE).chain(around(2 * LEASE)).chain([MINUTE, MINUTE]))
+}
+
+#[test]
+fn a_store_restart_costs_no_lease_and_no_result() {
+    for (seed, time) in awkward_times().step_by(3) {
+        costs_nothing(seed, time, |world| {
+            let millis = time.as_millis() as u64;
+            world.sim.faults.lock().restart_millis = millis..=millis;
+            world.stores.live().iter().for_each(|store| store.process.kill("kills"));
+        });
+    }
+}
+
+#[test]
+fn a_frozen_store_costs_no_lease_and_no_result() {
+    for (seed, time) in awkward_times() {
+        costs_nothing(seed, time, |world| {
+            world.stores.live().iter().for_each(|store| store.process.freeze("freezes", time));
+        });
+    }
+}
+
+#[test]
+fn a_long_database_outage_costs_no_lease_and_no_result() {
+    for outage in Outage::ALL {
+        for (seed, time) in awkward_times() {
+            costs_nothing(seed, time, |world| {
+                world.sim.faults.lock().outage = Some((*outage, Instant::now() + time));
+            });
+        }
+    }
+}
+
+/// The pauses between the model calls of a run that meets an outage of five minutes.
+fn pauses_in_model_outage(retry_after: Option<Duration>) -> Vec<Duration> {
+    tell(0, layout(1, 1), Losses::None, async |world| {
+        world.sim.faults.lock().model_outage = Some((Instant::now() + 5 * MINUTE, retry_after));
+        world.say("s", "do lookup").await;
+        sleep(2 * MINUTE + 10 * SECOND).await;
+        let attempts = world.stored("s").run().unwrap().attempts.clone().unwrap();
+        assert_eq!(attempts.last_error.unwrap().reason, "MODEL_UNAVAILABLE");
+        assert!(world.holder("s").is_none(), "the wait holds a lease");
+        // The wait outlives the runner that began it.
+        world.runners.get(0).unwrap().process.kill("kills");
+        sleep(3 * MINUTE).await;
+        world.finish().await;
+        assert_eq!(world.end("s").status(), RunStatus::Completed);
+        let calls = world.sim.witness.lock().model_calls.clone();
+        // The last call is the second step's.
+        calls[..calls.len() - 1].windows(2).map(|pair| pair[1] - pair[0]).collect()
+    })
+}
+
+#[test]
+fn a_model_outage_of_minutes_delays_a_run_and_does_not_fail_it() {
+    let pauses = pauses_in_model_outage(None);
+    assert!((12..=22).contains(&pauses.len()), "{pauses:?}");
+    assert!(pauses[0] < SECOND && pauses.iter().all(|pause| *pause <= 31 * SECOND), "{pauses:?}");
+}
+
+#[test]
+fn retry_after_is_honoured() {
+    let pauses = pauses_in_model_outage(Some(MINUTE));
+    assert_eq!(pauses.len(), 5);
+    assert!(pauses.iter().all(|pause| (MINUTE..MINUTE + SECOND).contains(pause)), "{pauses:?}");
+}
+
+#[test]
+fn a_receipt_lasts_a_day() {
+    tell(0, layout(1, 1), Losses::None, async |world| {
+        let request = Request::Start(message("s", "native", "do lookup", IfBusy::Reject));
+        let letter = world.letter("s", request);
+        let first = world.deliver(&letter).await.unwrap();
+        world.finish().await;
+        let events = world.stored("s").log.len();
+        // Frozen processes skip the heartbeats of a day. The store's sweep is overdue when it wakes.
+        world.stores.get(0).unwrap().process.freeze("freezes", 24 * 60 * MINUTE);
+        world.runners.get(0).unwrap().process.freeze("freezes", 24 * 60 * MINUTE);
+        sleep(24 * 60 * MINUTE + SECOND).await;
+        assert_eq!(world.deliver(&letter).await.unwrap(), first);
+        assert_eq!(world.stored("s").log.len(), events);
+    });
+}
