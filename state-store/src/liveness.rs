@@ -1,7 +1,7 @@
 //! Finds runners that are gone, and frees their sessions.
 //!
 //! No clocks are compared. Each store counts for itself how long it has watched a runner's record stay
-//! the same, and counts only while it can see the database. So a restart, a freeze or an outage on the
+//! the same, and counts only while it can use the database. So a restart, a freeze or an outage on the
 //! store's side costs no runner its leases.
 
 use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
@@ -36,9 +36,15 @@ struct Watch {
 
 impl Watch {
     fn is_lost(&self) -> bool {
-        self.closed_for >= Some(GRACE)
-            || self.silent_for
-                >= duration_from_proto(self.heartbeat.lease_ttl.unwrap_or_default()).max(GRACE)
+        self.closed_for >= Some(GRACE) || self.silent_for >= self.lease_ttl()
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.silent_for >= self.lease_ttl() / 2
+    }
+
+    fn lease_ttl(&self) -> Duration {
+        duration_from_proto(self.heartbeat.lease_ttl.unwrap_or_default()).max(GRACE)
     }
 }
 
@@ -86,6 +92,10 @@ impl Store {
         }
         self.switchboard.forget_closed(|runner_id| watches.contains_key(runner_id));
 
+        if watches.values().any(Watch::is_overdue) {
+            self.probe_writes().await?;
+        }
+
         let linked = watches.iter().filter(|(runner_id, _)| self.switchboard.is_linked(runner_id));
         let taken_seats: Vec<_> = linked
             .map(|(_, watch)| watch.heartbeat.seat.clone())
@@ -111,6 +121,17 @@ impl Store {
             self.switchboard.send(resync());
         }
         if scan_orphans { self.free_orphans().await } else { Ok(()) }
+    }
+
+    /// A database that only reads, as on a full disk, silences every runner. Writing a record as it is
+    /// fails or stalls with their heartbeats, which stops the count.
+    async fn probe_writes(&self) -> Result<()> {
+        let path = keys::format();
+        let Some(format) = self.records.get::<u32>(&path).await? else { return Ok(()) };
+        let mut batch = self.batch();
+        batch.guard(&path, Some(format.stamp));
+        batch.put(path, &format.value);
+        self.write(batch).await.map(drop)
     }
 
     /// False if a heartbeat came first.
