@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use fermata_common::{Principal, Reason, Result, checkpoint};
@@ -10,7 +11,10 @@ use fermata_proto::{
     self as pb, ApprovalState, find_approvals_request::Query, watch_approvals_response::Response,
 };
 use futures::{StreamExt, stream::BoxStream};
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout_at},
+};
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{Runner, requests::READERS, retry};
@@ -18,6 +22,8 @@ use crate::{Runner, requests::READERS, retry};
 /// How many settled approvals a watcher remembers, to drop word of them that comes out of order.
 const SETTLED_REMEMBERED: usize = 1024;
 const PARALLEL_FETCHES: usize = 16;
+/// A hint may be lost with no sign of it, so a watcher also lists what is pending this often.
+const LIST_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub enum News {
@@ -107,8 +113,9 @@ impl Runner {
                     yield Response::CaughtUp(pb::CaughtUp {});
                 }
 
-                loop {
-                    let approval = match news.recv().await {
+                let list_again = Instant::now() + LIST_EVERY;
+                while let Ok(heard) = timeout_at(list_again, news.recv()).await {
+                    let approval = match heard {
                         Ok(News::Changed(approval)) if approval.tenant == tenant => Some(pb::Approval::clone(&approval)),
                         Ok(News::Large { tenant: theirs, id }) if theirs == tenant => runner.approval_if_any(&tenant, &id).await?,
                         Ok(News::Gap) | Err(_) => break,
