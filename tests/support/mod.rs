@@ -5,6 +5,8 @@
 
 mod client;
 mod config;
+#[path = "../../state-store/tests/support/postgres.rs"]
+mod postgres;
 mod process;
 pub mod promises;
 mod provider;
@@ -18,6 +20,7 @@ mod world;
 
 pub use client::*;
 pub use fermata_proto as pb;
+pub use postgres::Cluster;
 pub use process::*;
 pub use provider::*;
 pub use proxy::*;

@@ -34,7 +34,7 @@ impl Planner<'_> {
                     attachments: attachments.clone(),
                 }))
             }
-            Output::NotSent { why } if call.attempt <= 1 => self.draft.finish_call(
+            Output::NotSent { why } if !self.may_have_run_before(&call) => self.draft.finish_call(
                 &call,
                 Outcome::Error,
                 format!("The tool did not run: {why}"),
@@ -45,6 +45,12 @@ impl Planner<'_> {
             )),
             Output::Unknown { why } => self.lost.push((call.call_id, why.clone())),
         }
+    }
+
+    /// Whether there was an earlier attempt, here or in the store that a backup came from.
+    fn may_have_run_before(&self, call: &pb::OpenCall) -> bool {
+        call.attempt > 1
+            || self.record_of(&call.call_id).approval.is_some_and(|approval| approval.may_have_run)
     }
 
     /// Ends the calls that people, or the clock, have settled without their running.

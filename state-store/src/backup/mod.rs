@@ -11,7 +11,14 @@ use fermata_proto as pb;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use self::format::{Entry, FiledReceipt, Notice, Session, Writer};
-use crate::{Store, checkpoints::PAGE_EVENTS, engine::Record, head::Head, keys, records::open};
+use crate::{
+    Store,
+    checkpoints::PAGE_EVENTS,
+    engine::Record,
+    head::Head,
+    keys,
+    records::{open, skip_damaged},
+};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// Sessions whose logs are read ahead, which hides a database's round trips.
@@ -82,7 +89,10 @@ impl Store {
             for range in [keys::deletions(), keys::receipts(), keys::notices()] {
                 let mut records = self.records.walk(&range);
                 while let Some((key, record)) = records.try_next().await? {
-                    yield loose_entry(&key, &record)?;
+                    // Nobody could remove a damaged one, and no session is lost with it.
+                    if let Some(entry) = skip_damaged(loose_entry(&key, &record))? {
+                        yield entry;
+                    }
                 }
             }
             self.refuse_during_restore().await?;
