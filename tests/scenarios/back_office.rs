@@ -108,7 +108,7 @@ pub async fn complete_all(world: &World, restored: bool) {
     assert_eq!(approval.approve().await.may_have_run, restored);
     assert_eq!(paused.answer().await, "Done.");
     let keys: Vec<_> = world.tools.ledger().into_iter().map(|execution| execution.key).collect();
-    assert_eq!(keys, [approval.call_id.clone()]);
+    assert_eq!(keys, [approval.call_id.as_str()]);
     world.check_history().await;
 }
 

@@ -11,6 +11,7 @@ use fermata_proto::{self as pb, find_approvals_request::Query};
 use futures::{Stream, StreamExt, stream::BoxStream};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tracing::{Instrument, Span};
 
 use crate::{Runner, retry};
 
@@ -62,13 +63,14 @@ impl Runner {
     /// up, or a lease in the reply would lie idle until the next heartbeat.
     async fn submit(&self, mut origin: pb::Origin, submission: Submission) -> Result<pb::Accepted> {
         let (runner, (reply, replied)) = (self.clone(), oneshot::channel());
+        let request_span = Span::current();
         self.in_background(async move {
             let room = runner.room_for(1);
             if room.is_some() {
                 origin.claim_agents = runner.agents.keys().cloned().collect();
             }
-            let mut accepted =
-                retry::briefly(|| runner.send(origin.clone(), submission.clone())).await;
+            let send = || runner.send(origin.clone(), submission.clone());
+            let mut accepted = retry::briefly(send).instrument(request_span).await;
             if let Ok(accepted) = &mut accepted {
                 let session = pb::SessionKey {
                     tenant: origin.tenant,
