@@ -89,7 +89,12 @@ async fn twice_the_turns_store_about_twice_the_bytes() {
             .await;
         let empty = world.stored_bytes().len();
         world.tools.reply("lookup", 200, &"x".repeat(32_000));
-        world.send(TASK).await.answer().await;
+        let run = world.send(TASK).await;
+        // On a loaded machine the whole run can outlast one deadline.
+        for pages in (20..turns).step_by(20) {
+            world.tools.called("lookup", pages).await;
+        }
+        run.answer().await;
         world.check_history().await;
         world.store().stop().await;
         (world.stored_bytes().len() - empty) as f64
