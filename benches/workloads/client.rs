@@ -1,0 +1,103 @@
+//! A caller of the runner, which checks that each run ends as its script says.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fermata_common::client::{ClientTls, endpoint};
+use fermata_proto::{self as pb, runner_service_client::RunnerServiceClient};
+use futures::{StreamExt, TryStreamExt};
+use tonic::{Streaming, transport::Channel};
+
+use crate::world::{self, JobId, Script, World};
+
+/// Anything that takes longer is stuck.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+const PAUSING_AT_ONCE: usize = 256;
+
+#[derive(Clone)]
+pub struct Client {
+    runner: RunnerServiceClient<Channel>,
+    agent: String,
+    world: World,
+}
+
+impl Client {
+    pub async fn connect(address: SocketAddr, agent: &str, world: &World) -> Result<Self> {
+        let endpoint = endpoint(&address.to_string(), &ClientTls::default())?.timeout(PATIENCE);
+        let runner = RunnerServiceClient::new(endpoint.connect().await?);
+        Ok(Self { runner, agent: agent.to_owned(), world: world.clone() })
+    }
+
+    /// One run of `steps` tool calls, to its end.
+    pub async fn run(&self, steps: usize) -> Result<JobId> {
+        let job = self.world.add(Script::Work { steps });
+        let started = self.runner.clone().start_run(self.request(job)).await?.into_inner();
+        self.finish(started.session_id).await?;
+        Ok(job)
+    }
+
+    /// Starts `count` runs, and hands each one's approval to `keep` once it has paused.
+    pub async fn pause<T>(
+        &self,
+        count: usize,
+        keep: impl Fn(JobId, pb::Approval) -> T,
+    ) -> Result<Vec<T>> {
+        let pausing = futures::stream::iter(0..count).map(|_| async {
+            let job = self.world.add(Script::Deploy);
+            let started = self.runner.clone().start_run(self.request(job)).await?.into_inner();
+            let waited = self.wait(started.session_id).await?;
+            let approval = waited.session.and_then(|mut session| session.pending_approvals.pop());
+            let approval =
+                approval.with_context(|| format!("a run did not pause: {:?}", waited.finished))?;
+            Ok(keep(job, approval))
+        });
+        pausing.buffer_unordered(PAUSING_AT_ONCE).try_collect().await
+    }
+
+    /// Approves, and waits for the run's end.
+    pub async fn approve(&self, job: JobId, approval: pb::Approval) -> Result<()> {
+        self.world.permit_deploy(job);
+        let request = pb::DecideRequest {
+            approval_id: approval.id,
+            verdict: pb::Verdict::Approve.into(),
+            ..Default::default()
+        };
+        self.runner.clone().decide(request).await?;
+        self.finish(approval.session_id).await
+    }
+
+    /// A page of pending approvals, of the default size.
+    pub async fn approvals(&self, page_token: &str) -> Result<pb::ListApprovalsResponse> {
+        let request =
+            pb::ListApprovalsRequest { page_token: page_token.to_owned(), ..Default::default() };
+        Ok(self.runner.clone().list_approvals(request).await?.into_inner())
+    }
+
+    /// Starts a run whose answer is streamed, and watches it.
+    pub async fn converse(&self) -> Result<Streaming<pb::ConverseResponse>> {
+        let start = self.request(self.world.add(Script::Stream));
+        let request =
+            pb::ConverseRequest { request: Some(pb::converse_request::Request::Start(start)) };
+        Ok(self.runner.clone().converse(tokio_stream::once(request)).await?.into_inner())
+    }
+
+    fn request(&self, job: JobId) -> pb::StartRunRequest {
+        let text = world::prompt(job);
+        pb::StartRunRequest { agent: self.agent.clone(), text, ..Default::default() }
+    }
+
+    async fn finish(&self, session_id: String) -> Result<()> {
+        let finished = self.wait(session_id).await?.finished.context("a run paused out of turn")?;
+        ensure!(
+            finished.status() == pb::RunStatus::Completed && finished.text == world::ANSWER,
+            "a run did not end with the model's answer: {finished:?}"
+        );
+        Ok(())
+    }
+
+    async fn wait(&self, session_id: String) -> Result<pb::WaitRunResponse> {
+        let request = pb::WaitRunRequest { session_id, ..Default::default() };
+        Ok(self.runner.clone().wait_run(request).await?.into_inner())
+    }
+}

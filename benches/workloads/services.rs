@@ -1,0 +1,149 @@
+//! A fresh store and runner for one workload, and what they use of the machine.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fermata_proto::{self as pb, state_store_service_client::StateStoreServiceClient};
+use tempfile::TempDir;
+
+use crate::client::{Client, PATIENCE};
+use crate::machine;
+use crate::service::Service;
+use crate::settings::Settings;
+use crate::world::World;
+
+pub struct Services {
+    pub world: World,
+    store: Service,
+    runner: Service,
+    /// A name of its own, so that the runner takes no session that was left in a database.
+    agent: String,
+    /// `None` on PostgreSQL.
+    pub data: Option<PathBuf>,
+    /// Last, so that it is removed after the processes have ended.
+    _folder: TempDir,
+}
+
+/// A figure for each service.
+#[derive(Clone, Copy)]
+pub struct Each<T> {
+    pub store: T,
+    pub runner: T,
+}
+
+impl<T: Copy + std::ops::Add<Output = T>> Each<T> {
+    pub fn both(&self) -> T {
+        self.store + self.runner
+    }
+}
+
+/// CPU time over a stretch of time.
+pub struct Cost {
+    pub elapsed: Duration,
+    pub services: Each<Duration>,
+    /// This program: the model, the tools and the callers.
+    pub generator: Duration,
+}
+
+impl Cost {
+    pub fn cores(&self, cpu_time: Duration) -> f64 {
+        cpu_time.div_duration_f64(self.elapsed)
+    }
+}
+
+impl Services {
+    /// Runs `workload`, and then checks that every run made exactly its calls.
+    pub async fn with<T>(
+        settings: &Settings,
+        workload: impl AsyncFnOnce(&mut Self, Client) -> Result<T>,
+    ) -> Result<T> {
+        let mut services = Self::new(settings)?;
+        let outcome = async {
+            let client = services.start().await?;
+            let figures = workload(&mut services, client).await?;
+            services.world.verify().map(|()| figures)
+        };
+        outcome.await.inspect_err(|_| {
+            services.store.show_log();
+            services.runner.show_log();
+        })
+    }
+
+    fn new(settings: &Settings) -> Result<Self> {
+        let folder = settings.new_folder()?;
+        let world = World::start()?;
+        let agent = format!("bench-{:08x}", fastrand::u32(..));
+        let (config, data) = (folder.path().join("fermata.toml"), folder.path().join("data"));
+        let text = include_str!("fermata.toml").replace("WORLD", &world.address.to_string());
+        std::fs::write(&config, text.replace("AGENT", &agent))?;
+
+        let (storage, data) = match &settings.database_url {
+            Some(url) => (("FERMATA_DATABASE_URL", url.into()), None),
+            None => (("FERMATA_DATA", data.clone().into()), Some(data)),
+        };
+        let store = Service::new(&settings.bin, "store", folder.path(), &[storage])?;
+        let variables = [
+            ("FERMATA_STORE", store.address.to_string().into()),
+            ("FERMATA_CONFIG", config.into()),
+        ];
+        let runner = Service::new(&settings.bin, "runner", folder.path(), &variables)?;
+        Ok(Self { world, store, runner, agent, data, _folder: folder })
+    }
+
+    /// Starts both at once, and returns when the first page of approvals has been answered.
+    pub async fn start(&mut self) -> Result<Client> {
+        self.store.start()?;
+        self.runner.start()?;
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let attempt = async {
+                let client = self.connect().await?;
+                client.approvals("").await.map(|_| client)
+            };
+            match attempt.await {
+                Err(_) if Instant::now() < deadline => {}
+                outcome => return outcome.context("the services did not start"),
+            }
+            self.store.check_alive()?;
+            self.runner.check_alive()?;
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    pub fn kill(&mut self) {
+        self.runner.kill();
+        self.store.kill();
+    }
+
+    /// A client on a connection of its own.
+    pub async fn connect(&self) -> Result<Client> {
+        Client::connect(self.runner.address, &self.agent, &self.world).await
+    }
+
+    pub async fn stats(&self) -> Result<pb::GetStatsResponse> {
+        let url = format!("http://{}", self.store.address);
+        let mut store = StateStoreServiceClient::connect(url).await?;
+        Ok(store.get_stats(pb::GetStatsRequest {}).await?.into_inner())
+    }
+
+    pub fn memory(&self) -> Result<Each<u64>> {
+        self.each(machine::memory)
+    }
+
+    pub async fn cost_of<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(T, Cost)> {
+        let generator = || machine::cpu_time(std::process::id());
+        let (before, generator_before) = (self.each(machine::cpu_time)?, generator()?);
+        let start = Instant::now();
+        let output = work.await?;
+        let elapsed = start.elapsed();
+        let after = self.each(machine::cpu_time)?;
+        let services =
+            Each { store: after.store - before.store, runner: after.runner - before.runner };
+        Ok((output, Cost { elapsed, services, generator: generator()? - generator_before }))
+    }
+
+    fn each<T>(&self, read: impl Fn(u32) -> Result<T>) -> Result<Each<T>> {
+        Ok(Each { store: read(self.store.pid()?)?, runner: read(self.runner.pid()?)? })
+    }
+}
