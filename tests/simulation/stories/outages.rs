@@ -65,6 +65,22 @@ fn a_long_database_outage_costs_no_lease_and_no_result() {
     }
 }
 
+#[test]
+fn a_watcher_of_approvals_catches_up_although_every_hint_is_lost() {
+    let time_to_learn = |seed| {
+        tell(seed, layout(1, 2), Losses::None, async |world| {
+            world.sim.faults.lock().hint_loss = 1.0;
+            world.views.lock().hold_on = true;
+            tokio::spawn(world.clone().watch_approvals());
+            world.say("s", "do pay").await;
+            assert!(world.come_to_rest().await);
+            world.sim.elapsed()
+        })
+    };
+    let longest = (0..6).map(time_to_learn).max().unwrap();
+    assert!((5 * SECOND..35 * SECOND).contains(&longest), "{longest:?}");
+}
+
 /// The pauses between the model calls of a run that meets an outage of five minutes.
 fn pauses_in_model_outage(retry_after: Option<Duration>) -> Vec<Duration> {
     tell(0, layout(1, 1), Losses::None, async |world| {
