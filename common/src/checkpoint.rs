@@ -154,7 +154,9 @@ pub fn next_retry(run: &pb::RunCheckpoint) -> Option<Time> {
 /// Whether an event shows that the session can get on without taking its runner down.
 pub fn is_progress(event: &pb::Event) -> bool {
     match &event.kind {
-        Some(Kind::ModelResponded(_) | Kind::RunFinished(_)) => true,
+        // A turn with calls shows nothing yet: one of them may be what kills the runner.
+        Some(Kind::ModelResponded(turn)) => calls_in(turn).next().is_none(),
+        Some(Kind::RunFinished(_)) => true,
         Some(Kind::ToolCallFinished(finished)) => finished.outcome() != pb::Outcome::Unknown,
         _ => false,
     }
