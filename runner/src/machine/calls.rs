@@ -56,6 +56,9 @@ impl Planner<'_> {
     /// Ends the calls that people, or the clock, have settled without their running.
     pub(super) fn close_answered_calls(&mut self) {
         for call in self.run().calls.clone() {
+            if self.commit_is_full() {
+                return;
+            }
             let overdue = call.expires_at.is_some_and(|expiry| Time::from(expiry) <= self.at.now);
             match (call.state(), overdue) {
                 (CallState::AwaitingClient, true) => self.draft.drop_call(
@@ -110,6 +113,9 @@ impl Planner<'_> {
     /// Starts, asks about or refuses each call that is ready for it.
     pub(super) fn advance_calls(&mut self, agent: &Agent, tools: &Toolset, reissuable: bool) {
         for call in self.run().calls.clone() {
+            if self.commit_is_full() {
+                return;
+            }
             let lost = match call.state() {
                 CallState::Proposed | CallState::Decided => None,
                 CallState::Started if !self.at.under_way.calls.contains(&call.call_id) => {

@@ -26,6 +26,9 @@ use crate::{
 
 /// A wait for a retry that is longer than this is spent in the store, without a lease.
 const LONGEST_HELD_WAIT: Duration = Duration::from_secs(2);
+/// Past this, further calls wait for the next commit. A turn's edits or answers can be larger
+/// together than one message to the store.
+const FULL_COMMIT_BYTES: usize = fermata_common::limits::STORE_MESSAGE_BYTES / 4;
 
 /// Everything that a decision depends on.
 pub struct Situation<'a> {
@@ -163,6 +166,9 @@ impl Planner<'_> {
             }
         }
         self.close_answered_calls();
+        if self.commit_is_full() {
+            return Then::Wait(Some(self.at.now));
+        }
 
         if self.run().cancelling {
             self.record_shown_text();
@@ -184,6 +190,9 @@ impl Planner<'_> {
         let reissuable = limit.is_none() && self.failure.is_none();
         if let Some(tools) = self.at.tools {
             self.advance_calls(agent, tools, reissuable);
+        }
+        if self.commit_is_full() {
+            return Then::Wait(Some(self.at.now));
         }
         let sending = !self.at.under_way.calls.is_empty() || !self.effects.is_empty();
         if sending || self.at.under_way.model_call.is_some() || self.at.under_way.loading_tools {
@@ -220,6 +229,10 @@ impl Planner<'_> {
         static NONE: std::sync::LazyLock<pb::RunCheckpoint> =
             std::sync::LazyLock::new(Default::default);
         self.draft.run().unwrap_or(&NONE)
+    }
+
+    fn commit_is_full(&self) -> bool {
+        self.draft.events.iter().map(prost::Message::encoded_len).sum::<usize>() > FULL_COMMIT_BYTES
     }
 
     fn update_run(&mut self, update: impl FnOnce(&mut pb::RunCheckpoint)) {
