@@ -26,6 +26,8 @@ pub const CONTEXT_BYTES: usize = 16 * KIB;
 pub const JSON_DEPTH: usize = 64;
 pub const CLIENT_TOOLS: usize = 128;
 pub const QUEUED_MESSAGES: usize = 256;
+/// Steering messages between one model turn and the next. Until they are read, no window can drop them.
+pub const STEERING_MESSAGES: usize = 256;
 /// Open streams on one runner.
 pub const STREAMS: usize = 10_000;
 

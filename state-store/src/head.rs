@@ -37,6 +37,11 @@ pub(crate) struct Head {
     /// While nobody holds it: when it needs a runner.
     #[prost(uint64, optional, tag = "12")]
     pub due_millis: Option<u64>,
+    /// How many steering messages came since the event `steered_since`: a model turn, or a run's start.
+    #[prost(uint32, tag = "20")]
+    pub steered: u32,
+    #[prost(uint64, tag = "21")]
+    pub steered_since: u64,
 }
 
 impl Head {

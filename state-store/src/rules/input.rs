@@ -134,6 +134,7 @@ pub fn conclude(mut head: Head, draft: Draft, origin: &pb::Origin) -> Result<Cha
         )?;
     }
     limits::check_count("labels on the session", head.labels.len(), limits::LABELS)?;
+    count_steering(&mut head, &draft)?;
     let now = draft.now;
     head.input_seq = draft.checkpoint.seq;
     let mut change = Change::new(head, draft.checkpoint, draft.events, now);
@@ -145,6 +146,20 @@ pub fn conclude(mut head: Head, draft: Draft, origin: &pb::Origin) -> Result<Cha
         head.schedule(now);
     }
     Ok(change)
+}
+
+fn count_steering(head: &mut Head, draft: &Draft) -> Result<()> {
+    let Some(run) = draft.run().filter(|run| run.unread_steering_seq > head.checkpoint.seq) else {
+        return Ok(());
+    };
+    let since = run.responded_seq.max(run.started_seq);
+    head.steered = if head.steered_since == since { head.steered + 1 } else { 1 };
+    head.steered_since = since;
+    limits::check_count(
+        "steering messages since the model's last turn",
+        head.steered as usize,
+        limits::STEERING_MESSAGES,
+    )
 }
 
 fn checked_run(run_id: &str, run: Option<&pb::RunStarted>) -> Result<pb::RunStarted> {
