@@ -65,6 +65,7 @@ reasons! {
     MissingRole = "MISSING_ROLE", PermissionDenied;
     NotAnApprover = "NOT_AN_APPROVER", PermissionDenied;
     TooManyStreams = "TOO_MANY_STREAMS", ResourceExhausted;
+    TooManyRequests = "TOO_MANY_REQUESTS", ResourceExhausted;
     StoreUnavailable = "STORE_UNAVAILABLE", Unavailable;
     ToolsUnavailable = "TOOLS_UNAVAILABLE", Unavailable;
     ShuttingDown = "SHUTTING_DOWN", Unavailable;

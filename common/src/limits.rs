@@ -30,6 +30,10 @@ pub const QUEUED_MESSAGES: usize = 256;
 pub const STEERING_MESSAGES: usize = 256;
 /// Open streams on one runner.
 pub const STREAMS: usize = 10_000;
+/// The mutations that one runner has taken in and the store has not answered, together.
+pub const REQUEST_BYTES_IN_FLIGHT: usize = 256 * MIB;
+/// What a small request counts as against that.
+pub const LEAST_REQUEST_BYTES: usize = 4 * KIB;
 
 /// One model turn, with its reasoning and calls.
 pub const TURN_BYTES: usize = 3 * MIB;

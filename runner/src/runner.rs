@@ -46,6 +46,8 @@ pub struct Shared {
     /// The store has this runner's latest heartbeat.
     pub(crate) linked: AtomicBool,
     pub(crate) streams: Arc<Semaphore>,
+    /// A permit for each byte of the mutations that wait for the store.
+    pub(crate) in_flight: Arc<Semaphore>,
     pub(crate) stopped: CancellationToken,
 }
 
@@ -77,6 +79,7 @@ impl Runner {
             hub,
             linked: AtomicBool::new(false),
             streams: Arc::new(Semaphore::new(fermata_common::limits::STREAMS)),
+            in_flight: Arc::new(Semaphore::new(fermata_common::limits::REQUEST_BYTES_IN_FLIGHT)),
             stopped: CancellationToken::new(),
         }));
         runner.in_background(runner.clone().stay_linked(errands.hints));

@@ -36,7 +36,7 @@ impl Runner {
         request: pb::DecideRequest,
     ) -> Result<pb::Accepted> {
         principal.require(&[role_to_decide(&request)])?;
-        let origin = self.origin(principal, &request.request_id, &request)?;
+        let admission = self.admit(principal, &request.request_id, &request)?;
         validate::decide(&request)?;
         let checked_revision = if request.arguments_json.is_empty() {
             0
@@ -69,7 +69,7 @@ impl Runner {
             remember,
         };
         self.submit(
-            origin,
+            admission,
             Submission::Answer(Answer::Vote(pb::Vote {
                 approval_id,
                 decision: Some(decision),
@@ -85,7 +85,7 @@ impl Runner {
         request: pb::SubmitToolResultRequest,
     ) -> Result<pb::Accepted> {
         principal.require(&[Role::Caller])?;
-        let origin = self.origin(principal, &request.request_id, &request)?;
+        let admission = self.admit(principal, &request.request_id, &request)?;
         validate::tool_result(&request)?;
         let result = pb::ToolCallFinished {
             call_id: request.call_id,
@@ -95,7 +95,7 @@ impl Runner {
             attachments: request.attachments,
         };
         self.submit(
-            origin,
+            admission,
             Submission::Answer(Answer::ClientResult(pb::ClientResult {
                 session_id: request.session_id,
                 result: Some(result),

@@ -24,6 +24,12 @@ enum Submission {
     Answer(pb::delete_then_continue_request::Answer),
 }
 
+/// A mutation that this runner has room for, until the store has answered it.
+struct Admission {
+    origin: pb::Origin,
+    share: OwnedSemaphorePermit,
+}
+
 fn session_key(principal: &Principal, session_id: &str) -> Result<pb::SessionKey> {
     limits::check_id("session_id", session_id)?;
     Ok(pb::SessionKey { tenant: principal.tenant.clone(), session_id: session_id.to_owned() })
@@ -35,16 +41,24 @@ fn shutting_down() -> Error {
 
 impl Runner {
     /// Checks what every mutation has in common, and says who sent it.
-    fn origin(
+    fn admit(
         &self,
         principal: &Principal,
         request_id: &str,
         request: &impl Message,
-    ) -> Result<pb::Origin> {
-        limits::check_size("the request", request.encoded_len(), limits::REQUEST_BYTES)?;
+    ) -> Result<Admission> {
+        let bytes = request.encoded_len();
+        limits::check_size("the request", bytes, limits::REQUEST_BYTES)?;
         limits::check_optional_id("request_id", request_id)?;
+        let weight = bytes.max(limits::LEAST_REQUEST_BYTES) as u32;
+        let share = self.in_flight.clone().try_acquire_many_owned(weight).map_err(|_| {
+            Reason::TooManyRequests.because(format!(
+                "this runner has its limit of {} bytes of requests waiting for the store; send this one again later",
+                limits::REQUEST_BYTES_IN_FLIGHT
+            ))
+        })?;
         let minted = request_id.is_empty();
-        Ok(pb::Origin {
+        let origin = pb::Origin {
             tenant: principal.tenant.clone(),
             actor: principal.name.clone(),
             request_id: if minted { self.host.mint("req") } else { request_id.to_owned() },
@@ -56,12 +70,14 @@ impl Runner {
             minted,
             runner_id: self.id.clone(),
             claim_agents: Vec::new(),
-        })
+        };
+        Ok(Admission { origin, share })
     }
 
     /// Stores an input and, if there is room, takes up its session. This goes on if the caller hangs
     /// up, or a lease in the reply would lie idle until the next heartbeat.
-    async fn submit(&self, mut origin: pb::Origin, submission: Submission) -> Result<pb::Accepted> {
+    async fn submit(&self, admission: Admission, submission: Submission) -> Result<pb::Accepted> {
+        let Admission { mut origin, share } = admission;
         let (runner, (reply, replied)) = (self.clone(), oneshot::channel());
         let request_span = Span::current();
         self.in_background(async move {
@@ -81,6 +97,7 @@ impl Runner {
                     None => runner.roster.log_reaches(&session, accepted.last_seq),
                 }
             }
+            drop(share);
             _ = reply.send(accepted);
         });
         replied.await.unwrap_or_else(|_| Err(shutting_down()))

@@ -40,7 +40,7 @@ impl Runner {
         traceparent: &str,
     ) -> Result<pb::RetryRunResponse> {
         principal.require(&[Role::Caller, Role::Operator])?;
-        let origin = self.origin(principal, &request.request_id, &request)?;
+        let admission = self.admit(principal, &request.request_id, &request)?;
         let session = session_key(principal, &request.session_id)?;
         // With no run to go on from, the store still has the word: this may be a repeat.
         let mut retry = pb::RetryInput { run_id: self.host.mint("run"), run: None };
@@ -61,8 +61,9 @@ impl Runner {
                 ..fresh
             });
         }
-        let accepted =
-            self.submit(origin, Submission::Input(session.session_id, Input::Retry(retry))).await?;
+        let accepted = self
+            .submit(admission, Submission::Input(session.session_id, Input::Retry(retry)))
+            .await?;
         Ok(pb::RetryRunResponse { run_id: accepted.run_id })
     }
 
@@ -82,7 +83,7 @@ impl Runner {
         traceparent: &str,
     ) -> Result<pb::Accepted> {
         principal.require(&[Role::Caller])?;
-        let origin = self.origin(principal, &request.request_id, &request)?;
+        let admission = self.admit(principal, &request.request_id, &request)?;
         validate::start_run(&request)?;
         let agent = match request.agent.as_str() {
             "" => self.default_agent(principal, &session_key(principal, &session_id)?).await?,
@@ -107,7 +108,7 @@ impl Runner {
             history: history::import(request.history, &mut || self.host.mint("call"))?,
             labels: request.labels,
         };
-        self.submit(origin, Submission::Input(session_id, Input::Message(message))).await
+        self.submit(admission, Submission::Input(session_id, Input::Message(message))).await
     }
 
     pub(super) async fn accept_cancel(
@@ -116,12 +117,12 @@ impl Runner {
         request: pb::CancelRunRequest,
     ) -> Result<pb::Accepted> {
         principal.require(&[Role::Caller, Role::Operator])?;
-        let origin = self.origin(principal, &request.request_id, &request)?;
+        let admission = self.admit(principal, &request.request_id, &request)?;
         let session = session_key(principal, &request.session_id)?;
         limits::check_optional_id("run_id", &request.run_id)?;
         let cancel = pb::CancelInput { run_id: request.run_id, clear_queue: request.clear_queue };
         let accepted = self
-            .submit(origin, Submission::Input(request.session_id, Input::Cancel(cancel)))
+            .submit(admission, Submission::Input(request.session_id, Input::Cancel(cancel)))
             .await?;
         if !accepted.run_id.is_empty() {
             // The cancel is stored, whatever comes of the wait.
