@@ -5,6 +5,7 @@
 
 mod client;
 mod config;
+mod fleet;
 #[path = "../../state-store/tests/support/postgres.rs"]
 mod postgres;
 mod process;
@@ -20,6 +21,7 @@ mod world;
 
 pub use client::*;
 pub use fermata_proto as pb;
+pub use fleet::*;
 pub use postgres::Cluster;
 pub use process::*;
 pub use provider::*;

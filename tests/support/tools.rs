@@ -1,6 +1,6 @@
 //! Tools that keep their own ledger of what reached them.
 
-use std::{collections::HashMap, fs, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -35,6 +35,7 @@ struct HttpTools {
     received: Vec<(Execution, HeaderMap)>,
     replies: HashMap<String, (StatusCode, String)>,
     gates: HashMap<String, Gate>,
+    latency: Duration,
 }
 
 impl Tools {
@@ -58,6 +59,16 @@ impl Tools {
         let gate = Gate::default();
         self.state.lock().gates.insert(tool.to_owned(), gate.clone());
         gate
+    }
+
+    /// From now on, every HTTP tool takes this long between its effect and its answer.
+    pub fn slow_down(&self, latency: Duration) {
+        self.state.lock().latency = latency;
+    }
+
+    /// How many calls have reached the HTTP tools.
+    pub fn http_calls(&self) -> usize {
+        self.state.lock().received.len()
     }
 
     /// As [`Self::hold`], for command tools.
@@ -131,6 +142,10 @@ async fn execute(
     };
     if let Some(gate) = gate {
         gate.pass().await;
+    }
+    let latency = state.lock().latency;
+    if !latency.is_zero() {
+        tokio::time::sleep(latency).await;
     }
     let reply = state.lock().replies.get(&tool).cloned();
     reply.unwrap_or((StatusCode::OK, format!("{tool} done")))

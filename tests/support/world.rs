@@ -94,7 +94,11 @@ impl World {
 
     /// `store` is one URL, or several with commas between.
     pub fn runner_command(&self, store: &str) -> Command {
-        let mut command = self.server_command("runner", "127.0.0.1:0");
+        self.runner_command_at("127.0.0.1:0", store)
+    }
+
+    pub fn runner_command_at(&self, address: &str, store: &str) -> Command {
+        let mut command = self.server_command("runner", address);
         command.args(["--store", store, "--config"]).arg(self.path("fermata.toml"));
         let setup = self.setup.lock();
         if !setup.auth_file.is_empty() {
