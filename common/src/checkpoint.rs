@@ -112,16 +112,6 @@ impl Draft {
     }
 }
 
-/// Marks a queued run from a backup. When its turn comes, its message joins the conversation and it
-/// fails at once, to wait for a retry. No caller can queue a run with `REJECT`.
-pub fn hold_back(queued: &mut pb::QueuedRun) {
-    queued.set_if_busy(IfBusy::Reject);
-}
-
-pub fn is_held_back(queued: &pb::QueuedRun) -> bool {
-    queued.if_busy() == IfBusy::Reject
-}
-
 pub fn state(checkpoint: &pb::Checkpoint) -> SessionState {
     match &checkpoint.run {
         Some(run) if run.waiting => SessionState::Waiting,
@@ -226,6 +216,7 @@ fn apply(checkpoint: &mut pb::Checkpoint, event: &pb::Event) {
                 pb::QueuedRun {
                     run_id: event.run_id.clone(),
                     seq: event.seq,
+                    restored: false,
                     if_busy: message.if_busy,
                 },
             );

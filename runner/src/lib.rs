@@ -27,7 +27,7 @@ mod driver;
 mod link;
 mod machine;
 mod metrics;
-mod proto_json;
+pub mod proto_json;
 mod requests;
 mod retry;
 mod runner;

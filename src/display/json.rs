@@ -1,27 +1,12 @@
-//! Protobuf's JSON mapping, with the field names of the `.proto` files.
+//! JSON output, with nothing in it that a terminal would act on.
 
-use std::sync::LazyLock;
-
-use anyhow::Context;
-use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::Value;
 
 use super::escape;
 
-static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    DescriptorPool::decode(fermata_proto::DESCRIPTORS).expect("the build checked the descriptors")
-});
-
 /// `message` must be a type of `fermata_proto`.
-pub fn of<M: Message>(message: &M) -> anyhow::Result<Value> {
-    let name = std::any::type_name::<M>().rsplit("::").next().unwrap_or_default();
-    let descriptor = POOL
-        .get_message_by_name(&format!("fermata.v1.{name}"))
-        .with_context(|| format!("{name} is not part of the API"))?;
-    let dynamic = DynamicMessage::decode(descriptor, message.encode_to_vec().as_slice())?;
-    let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
-    Ok(dynamic.serialize_with_options(serde_json::value::Serializer, &options)?)
+pub fn of(message: &impl prost::Message) -> anyhow::Result<Value> {
+    Ok(fermata_runner::proto_json::encode(message)?)
 }
 
 /// A command's whole output.

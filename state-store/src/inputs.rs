@@ -138,6 +138,14 @@ impl Store {
         };
         accepted.run_id = match input {
             Input::Message(message) => {
+                if let Some(run) = draft
+                    .run()
+                    .filter(|run| message.if_busy() == pb::IfBusy::Steer && !run.cancelling)
+                {
+                    let started =
+                        self.records.events(&head, run.started_seq.saturating_sub(1), 1).await?;
+                    input::check_steering(started.first(), message)?;
+                }
                 head.labels.extend(message.labels.clone());
                 let request_id = if origin.minted { "" } else { &origin.request_id };
                 input::message(

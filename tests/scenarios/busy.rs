@@ -227,3 +227,26 @@ async fn steering_is_read_even_in_the_last_step_of_the_budget() {
     assert_eq!(run.answer().await, "One thing more");
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn a_message_with_another_context_cannot_steer_a_run() {
+    let world = World::start([calls("refund", "{}"), says("Done.")]).await;
+    let context = |customer: u32| format!(r#"{{"customer":{customer}}}"#);
+    let run = world
+        .start_run(pb::StartRunRequest { context_json: context(1), ..message("Refund") })
+        .await;
+    run.paused().await;
+    let steer = |customer| pb::StartRunRequest {
+        context_json: context(customer),
+        ..run.message("Stop", pb::IfBusy::Steer)
+    };
+
+    refused(
+        world.client().start_run(steer(2)).await,
+        tonic::Code::FailedPrecondition,
+        "SESSION_BUSY",
+    );
+    assert_eq!(world.start_run(steer(1)).await.id, run.id);
+    assert_eq!(run.answer().await, "Done.");
+    world.check_history().await;
+}

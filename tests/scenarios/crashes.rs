@@ -331,3 +331,43 @@ async fn a_cancel_holds_although_the_runner_that_it_was_meant_for_dies() {
     assert_eq!(world.times_called("refund"), 1);
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn a_repeat_that_fails_leaves_the_outcome_unknown() {
+    let world = refund_world("if_unknown = 'ask'").await;
+    let run = lose_a_result(&world).await;
+    world.tools.reply("refund", 409, "this key is in progress");
+    run.next_approval().await.approve().await;
+
+    let result = run.result("refund").await;
+    assert_eq!(result.outcome(), Outcome::Unknown);
+    assert_contains(&result.text, "this key is in progress");
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_call_is_not_sent_once_a_cancel_has_returned() {
+    let thinking = Gate::default();
+    let turns = [waits(&thinking).calls("lookup", "{}"), says("Done.")];
+    let world = World::with(turns).runner_flags(["--lease-ttl", "60s"]).prepare().await;
+    world.start_store().await;
+    let proxy = Proxy::to(world.store_port().address).await;
+    world.start_runner_via(&proxy.url).await;
+    let run = world.send("Look it up").await;
+    thinking.reached(1).await;
+    let other = world.start_runner().await;
+
+    proxy.hold_replies();
+    thinking.open();
+    eventually("the call's start", async || {
+        of_kind!(world.stored_events(&run.session_id).await, ToolCallStarted).pop()
+    })
+    .await;
+    persist("the cancel", async || other.client().cancel_run(run.cancellation()).await).await;
+    proxy.heal();
+
+    assert_eq!(run.finished().await.status(), pb::RunStatus::Cancelled);
+    assert_contains(&run.result("lookup").await.text, "did not run");
+    assert_eq!(world.tools.ledger(), []);
+    world.check_history().await;
+}

@@ -256,3 +256,20 @@ async fn arguments_are_repaired_before_rules_and_people_see_them() {
     assert_eq!((world.tools.ledger().len(), world.times_called("refund")), (1, 1));
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn an_overflow_cuts_even_the_newest_short_results_in_either_mode() {
+    for mode in ["native", "text"] {
+        let model = script(|request| match request.text() {
+            text if !text.contains("xxxx") => {
+                (0..5).fold(calls("lookup", "{}"), |turn, _| turn.calls("lookup", "{}"))
+            }
+            text if text.len() < 16_000 => says("Read."),
+            _ => fails(400, "This model's maximum context length is 4000 tokens."),
+        });
+        let world = World::with(model).agent(&format!("history = '{mode}'")).start().await;
+        world.tools.reply("lookup", 200, &"x".repeat(3_900));
+        assert_eq!(world.send(TASK).await.answer().await, "Read.");
+        world.check_history().await;
+    }
+}

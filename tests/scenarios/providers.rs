@@ -321,3 +321,19 @@ async fn blank_turns_and_blank_results_do_not_spoil_the_session() {
         world.check_history().await;
     }
 }
+
+#[tokio::test]
+async fn a_call_that_a_content_filter_cut_off_does_not_run() {
+    let world = World::start([says("unused"), says("Sorry.")]).await;
+    let call = json!({ "index": 0, "id": "c", "function": { "name": "lookup", "arguments": "" } });
+    let chunk = json!({ "choices": [{ "delta": { "tool_calls": [call] }, "finish_reason": "content_filter" }] });
+    world
+        .provider
+        .interject([says("").sends(&format!("data: {chunk}\n\ndata: [DONE]\n\n")).cut_off()]);
+
+    let run = world.send("Look it up").await;
+    assert_eq!(run.result("lookup").await.outcome(), Outcome::Error);
+    assert_eq!(run.answer().await, "Sorry.");
+    assert_eq!(world.tools.ledger(), []);
+    world.check_history().await;
+}

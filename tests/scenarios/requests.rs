@@ -329,3 +329,21 @@ async fn agents_are_listed_and_a_session_keeps_its_own() {
     }
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn a_repeat_gets_its_first_reply_also_from_a_runner_that_lacks_the_agent() {
+    let world = World::start([says("Hello.")]).await;
+    let start = |id: &str| pb::StartRunRequest {
+        request_id: id.into(),
+        agent: "ops".into(),
+        ..message("Hi")
+    };
+    let first = world.start_run(start("one")).await;
+    first.answer().await;
+    world.reconfigure("agents = { ops = false, sales = { model = 'main' } }");
+    world.restart_runner().await;
+
+    assert_eq!(world.start_run(start("one")).await.id, first.id);
+    refused(world.client().start_run(start("two")).await, Code::NotFound, "AGENT_NOT_FOUND");
+    assert_eq!(world.stored_logs().await.len(), 1);
+}

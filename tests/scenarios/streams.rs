@@ -383,3 +383,21 @@ async fn a_watcher_that_stops_reading_holds_up_no_run_and_loses_no_event() {
     assert!(seen == world.stored_events(&run.session_id).await);
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn a_request_id_from_another_sessions_stream_is_refused_and_not_acknowledged() {
+    let world = World::start(script(|_| says("Hello."))).await;
+    let mut replies = Vec::new();
+    for _ in 0..2 {
+        let run = world.send("Hi").await;
+        run.answer().await;
+        let mut talk = Conversation::open(&world).await;
+        talk.ask(Ask::Attach(run.watch_request(0))).await;
+        replies.push(
+            talk.ask(Ask::Start(pb::StartRunRequest { request_id: "2".into(), ..message("Yes") }))
+                .await,
+        );
+    }
+    assert!(matches!(replies[0].result, Some(Replied::Start(_))));
+    assert_eq!(error_in(replies.remove(1)), (Code::InvalidArgument, "REQUEST_ID_REUSED".into()));
+}

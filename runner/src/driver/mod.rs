@@ -5,7 +5,7 @@ mod roster;
 mod spans;
 mod work;
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use fermata_common::{
     Error, Reason, Result, Time,
@@ -24,12 +24,17 @@ use crate::{
     Runner,
     agent::{Agent, HistoryMode},
     history::{self, Transcript},
-    machine::{self, Effect, Journal, ModelCall, Situation, Then},
+    machine::{self, Effect, Fact, Journal, ModelCall, Situation, Then},
     prompt::Prompt,
     retry,
-    tools::{Call, Runs},
+    tools::{Call, Output, Runs},
     watch::Topic,
 };
+
+/// How long a commit's acknowledgement vouches for a call. Less than `CancelRun` waits, so that no call
+/// goes out after a cancel has returned.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+const MAX_LOOKS: u32 = 3;
 
 impl Runner {
     /// Starts a driver for the lease, unless it has one. A grant may hold no more than the lease.
@@ -103,27 +108,44 @@ impl Driver {
             self.observer.follow(&self.checkpoint, &self.journal.run);
             self.work.collect();
             let (plan, planned_at) = (self.plan(), Instant::now());
+            let mut took = Duration::ZERO;
             if let Some(draft) = plan.commit {
-                match self.commit(draft, plan.then == Then::Release, !plan.effects.is_empty()).await
-                {
+                match self.commit(draft, plan.then == Then::Release).await {
                     Err(error) if error.reason == Reason::Conflict => {
                         self.catch_up().await?;
                         continue;
                     }
                     stored => stored?,
                 }
-                self.worked_until = planned_at;
+                (self.worked_until, took) = (planned_at, planned_at.elapsed());
             }
             self.work.facts.clear();
+            let sends = plan.effects.iter().any(|effect| matches!(effect, Effect::CallTool { .. }));
+            let looked = sends && self.look_before_sending(took).await?;
             for effect in plan.effects {
                 self.perform(effect);
             }
             match plan.then {
                 Then::Release => return Ok(()),
                 Then::NextRun => self.work = Work::default(),
+                Then::Wait(_) if looked => {}
                 Then::Wait(until) => self.wait(until).await,
             }
         }
+    }
+
+    /// An acknowledgement that was long on its way, or that waited out a freeze, says little about the
+    /// present: the lease may be gone, or the run cancelled. Gives whether it read the store again.
+    async fn look_before_sending(&mut self, mut took: Duration) -> Result<bool> {
+        let fresh_for = FRESH_FOR.min(self.runner.settings.lease_ttl / 3);
+        let mut looks = 0;
+        // With a store that is always this slow, the latest word is the best that there is.
+        while took >= fresh_for && looks < MAX_LOOKS {
+            let began = Instant::now();
+            self.catch_up().await?;
+            (took, looks) = (began.elapsed(), looks + 1);
+        }
+        Ok(looks > 0)
     }
 
     fn now(&self) -> Time {
@@ -200,7 +222,7 @@ impl Driver {
     }
 
     /// Returns only once the commit is synced, however long the store is away.
-    async fn commit(&mut self, draft: Draft, release: bool, acts: bool) -> Result<()> {
+    async fn commit(&mut self, draft: Draft, release: bool) -> Result<()> {
         let (runner, store, span) = (&self.runner, &self.runner.store, &self.observer.span);
         let request = pb::SaveCheckpointRequest {
             lease: Some(self.lease.clone()),
@@ -210,26 +232,12 @@ impl Driver {
             release,
             notify: runner.settings.notify,
         };
-        // An acknowledgement that was long on its way, or that waited out a freeze, says little about
-        // the lease. Sending the commit again stores nothing, and checks the lease just before a call.
-        for _ in 0..3 {
-            let save = || async {
-                let sent = Instant::now();
-                store.save_checkpoint(request.clone()).instrument(span.clone()).await.map(|()| sent)
-            };
-            let sent = self.work.during(retry::patiently(save)).await.inspect_err(|_| {
-                // An earlier try may have landed, and the store told only the other runners.
-                runner.hub.changed(
-                    &self.session,
-                    checkpoint::summarize(
-                        &request.checkpoint.clone().unwrap_or_default(),
-                        &request.events,
-                    ),
-                );
-            })?;
-            if !acts || sent.elapsed() < runner.settings.lease_ttl / 3 {
-                break;
-            }
+        let save = || store.save_checkpoint(request.clone()).instrument(span.clone());
+        if let Err(error) = self.work.during(retry::patiently(save)).await {
+            // An earlier try may have landed, and the store told only the other runners.
+            let checkpoint = request.checkpoint.unwrap_or_default();
+            runner.hub.changed(&self.session, checkpoint::summarize(&checkpoint, &request.events));
+            return Err(error);
         }
         let before =
             std::mem::replace(&mut self.checkpoint, request.checkpoint.unwrap_or_default());
@@ -272,13 +280,17 @@ impl Driver {
                     prompt_seq: self.log_seq,
                     prompt_chars: rendered.chars,
                     minimal: rendered.minimal,
-                    has_results: rendered.messages.len() > 1 || rendered.anything_cut,
+
                     began: self.now(),
                 };
                 self.topic.begin_turn(&run.id, &call);
                 let prompt = Prompt { system: rendered.system, messages: rendered.messages, tools };
                 let probe = self.observer.model_call(agent.model.as_ref(), &call);
                 self.work.call_model(agent.model.clone(), prompt, call, self.topic.clone(), probe);
+            }
+            Effect::CallTool { call_id, .. } if run.cancelling => {
+                let output = Output::NotSent { why: "the run was cancelled.".to_owned() };
+                self.work.facts.push(Fact::CallEnded { call_id, output });
             }
             Effect::CallTool { call_id, tool, arguments_json, attempt } => {
                 let Some(tool) = self.work.tools.as_ref().and_then(|tools| tools.get(&tool)) else {

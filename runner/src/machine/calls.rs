@@ -1,6 +1,6 @@
 //! A tool call's way from the model's proposal to its one outcome.
 
-use fermata_common::{Time, checkpoint::standing_decisions};
+use fermata_common::{Time, checkpoint::standing_decisions, limits};
 use fermata_proto::{
     self as pb, ApprovalKind, ApprovalState, CallState, Outcome, Verdict, event::Kind,
 };
@@ -25,6 +25,14 @@ impl Planner<'_> {
             return;
         };
         match output {
+            // An error such as "this key is still in progress" does not tell how the earlier attempt ended.
+            Output::Known { text, is_error: true, .. } if self.may_have_run_before(&call) => {
+                let why = format!(
+                    "it may have run before, and the repeat failed: {}",
+                    limits::clip(text, limits::REASON_BYTES)
+                );
+                self.draft.drop_call(&call, Outcome::Unknown, &why);
+            }
             Output::Known { text, attachments, is_error } => {
                 self.draft.record(Kind::ToolCallFinished(pb::ToolCallFinished {
                     call_id: call.call_id,
@@ -296,7 +304,8 @@ impl Planner<'_> {
 
     /// It only shows the model what it was sent before, so no rule is asked.
     fn read_result(&mut self, agent: &Agent, call: &pb::OpenCall, record: CallRecord) {
-        let page = self.at.transcript.read_result(&record.arguments_json, agent.result_max_chars);
+        let page_chars = super::window(agent, self.run()).result_max_chars;
+        let page = self.at.transcript.read_result(&record.arguments_json, page_chars);
         self.draft.record(Kind::ToolCallStarted(started(
             call,
             record.arguments_json,

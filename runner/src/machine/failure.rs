@@ -70,8 +70,9 @@ impl Planner<'_> {
             Failure::ContextOverflow if !call.minimal && window.max_chars > 1 => {
                 self.shrink_window(window.max_chars.min(call.prompt_chars))
             }
+            // Past the first event there may be results, which a lower cap would shorten.
             Failure::ContextOverflow
-                if call.has_results && window.result_max_chars > SHORTEST_RESULT =>
+                if call.prompt_seq > 1 && window.result_max_chars > SHORTEST_RESULT =>
             {
                 self.shrink_window(
                     window

@@ -80,8 +80,7 @@ pub struct ModelCall {
     pub prompt_chars: usize,
     /// No smaller window would shorten the prompt.
     pub minimal: bool,
-    /// It may hold results, which a lower `result_max_chars` would shorten.
-    pub has_results: bool,
+
     pub began: Time,
 }
 
@@ -319,7 +318,7 @@ impl Planner<'_> {
         let Some(next) = self.draft.checkpoint.queue.first().cloned() else { return Then::Release };
         let started = self.at.journal.queued(&next.run_id).cloned().unwrap_or_default();
         self.draft.record_for(&next.run_id, Kind::RunStarted(started));
-        if checkpoint::is_held_back(&next) {
+        if next.restored {
             self.draft.finish_as_restored();
             return Then::NextRun;
         }

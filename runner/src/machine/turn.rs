@@ -21,7 +21,8 @@ impl Planner<'_> {
         let last = parts.len().saturating_sub(1);
         for (index, part) in parts.iter_mut().enumerate() {
             if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
-                let maybe_cut = index == last && turn.stop_reason == StopReason::OutputLimit;
+                let maybe_cut = index == last
+                    && matches!(turn.stop_reason, StopReason::OutputLimit | StopReason::Refusal);
                 prepare(call, self.at.tools.unwrap_or(&no_tools), maybe_cut);
                 call.call_id = self.at.host.mint("call");
             }
@@ -123,7 +124,7 @@ fn prepare(call: &mut pb::ToolCall, tools: &Toolset, maybe_cut: bool) {
             format!("there is no tool {:?}. Use one of the tools that you were offered.", call.tool)
         }
         Err(_) if maybe_cut => {
-            "its arguments were cut off by the output token limit. Make a shorter call.".to_owned()
+            "its arguments were cut off by the output token limit or a content filter. Make a shorter call.".to_owned()
         }
         Err(problem) => problem.clone(),
         Ok(_) => String::new(),

@@ -1,6 +1,6 @@
 //! `Converse`: one session's requests, replies, events and deltas on one stream.
 
-use fermata_common::{Error, Principal, Result, Role, limits};
+use fermata_common::{Error, Principal, Reason, Result, Role, limits};
 use fermata_proto::{self as pb, converse_request::Request, converse_response::Response, reply};
 use futures::{StreamExt, stream::BoxStream};
 
@@ -189,6 +189,10 @@ impl Conversation {
             .map(|session| Follower::new(&self.runner, &session));
         let accepted = input.await?;
         let own = self.session_id.get_or_insert_with(|| accepted.session_id.clone());
+        if *own != accepted.session_id {
+            return Err(Reason::RequestIdReused
+                .because("the request_id was used before, for another session"));
+        }
         if needs_follower {
             // A repeated start is answered with the session that was minted the first time.
             let session = session_key(&self.principal, own)?;

@@ -51,7 +51,15 @@ impl Runner {
             .and_then(|checkpoint| checkpoint.last_run)
         {
             let earlier = self.stored_start(&session, last.started_seq).await?;
-            let fresh = start_of(self.agent_for(principal, &earlier.agent)?, traceparent);
+            let fresh = match self.agent_for(principal, &earlier.agent) {
+                Ok(agent) => start_of(agent, traceparent),
+                Err(refusal) => {
+                    let first = self
+                        .unless_repeat(admission, session.session_id, Input::Retry(retry), refusal)
+                        .await?;
+                    return Ok(pb::RetryRunResponse { run_id: first.run_id });
+                }
+            };
             let pb::RunStarted { instructions, client_tools, context_json, .. } = earlier;
             retry.run = Some(pb::RunStarted {
                 instructions,
@@ -85,11 +93,19 @@ impl Runner {
         principal.require(&[Role::Caller])?;
         let admission = self.admit(principal, &request.request_id, &request)?;
         validate::start_run(&request)?;
-        let agent = match request.agent.as_str() {
-            "" => self.default_agent(principal, &session_key(principal, &session_id)?).await?,
-            name => self.agent_for(principal, name)?,
+        let agent = match self.agent_to_start(principal, &request, &session_id).await {
+            Ok(agent) => agent,
+            Err(refusal) => {
+                return self
+                    .unless_repeat(
+                        admission,
+                        session_id,
+                        Input::Message(Default::default()),
+                        refusal,
+                    )
+                    .await;
+            }
         };
-        validate::client_tools(agent, &request.client_tools)?;
         let instructions = [agent.instructions.as_str(), &request.instructions]
             .into_iter()
             .filter(|part| !part.is_empty());
@@ -109,6 +125,35 @@ impl Runner {
             labels: request.labels,
         };
         self.submit(admission, Submission::Input(session_id, Input::Message(message))).await
+    }
+
+    async fn agent_to_start(
+        &self,
+        principal: &Principal,
+        request: &pb::StartRunRequest,
+        session_id: &str,
+    ) -> Result<&Agent> {
+        let agent = match request.agent.as_str() {
+            "" => self.default_agent(principal, &session_key(principal, session_id)?).await?,
+            name => self.agent_for(principal, name)?,
+        };
+        validate::client_tools(agent, &request.client_tools).map(|()| agent)
+    }
+
+    /// A runner with another config may have accepted what this one refuses. The store refuses an input
+    /// that has no run, but still answers a repeat from its receipt.
+    async fn unless_repeat(
+        &self,
+        admission: super::Admission,
+        session_id: String,
+        runless: Input,
+        refusal: Error,
+    ) -> Result<pb::Accepted> {
+        if admission.origin.minted || refusal.is_transient() {
+            return Err(refusal);
+        }
+        let first = self.submit(admission, Submission::Input(session_id, runless)).await;
+        first.map_err(|error| if error.is_transient() { error } else { refusal })
     }
 
     pub(super) async fn accept_cancel(

@@ -72,7 +72,7 @@ impl Rules {
     /// longer ask in this session.
     ///
     /// A rule whose condition cannot be evaluated may or may not apply, so the call is asked about
-    /// on terms that honour both cases. If it would be denied without that rule, it is denied.
+    /// on terms that honour both cases.
     pub fn judge(
         &self,
         tool: &str,
@@ -96,8 +96,8 @@ impl Rules {
         };
         let lifted = question.rememberable && remembered.contains(&question.rule_digest);
         match action {
-            Action::Deny => Judgement::Deny { rule: question.rule.clone() },
             _ if !doubtful.is_empty() => strictest(doubtful.iter().chain([question])),
+            Action::Deny => Judgement::Deny { rule: question.rule.clone() },
             Action::Ask if !lifted => Judgement::Ask(question.clone()),
             Action::Ask | Action::Allow => Judgement::Allow { rule: question.rule.clone() },
         }

@@ -218,14 +218,19 @@ fn a_condition_that_cannot_be_evaluated_asks() {
 }
 
 #[test]
-fn doubt_never_weakens_what_would_otherwise_apply() {
+fn doubt_asks_on_the_strictest_terms_that_might_apply() {
     let doubtful = r#"{ name = "small", tool = "pay", when = "args.x < 9", action = "ask", approvers = ["a", "b", "c"], expires_after = "1h" }"#;
     let then = |next: &str| rules(&format!("{doubtful}, {next}")).judge("pay", "{}", "", &[]);
 
-    assert_eq!(then(r#"{ tool = "*", action = "deny" }"#), denied("deny *"));
+    let alone = rules(doubtful).judge("pay", "{}", "", &[]);
+    let terms = |judgement| match judgement {
+        Judgement::Ask(question) => (question.rule, question.approvers, question.expires_after),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(terms(then(r#"{ tool = "*", action = "deny" }"#)), terms(alone.clone()));
     assert_eq!(
-        rules_of("ops", Action::Deny, doubtful).judge("pay", "{}", "", &[]),
-        denied("default")
+        terms(rules_of("ops", Action::Deny, doubtful).judge("pay", "{}", "", &[])),
+        terms(alone)
     );
     let asked = question(then(
         r#"{ tool = "*", action = "ask", approvers = ["b", "c", "d"], quorum = 2, expires_after = "2h" }"#,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use futures::future::join_all;
 
 use super::{
-    McpConfig, Runs, Tool, ToolConfig, ToolSource, alias,
+    IfUnknown, McpConfig, Runs, Tool, ToolConfig, ToolSource, alias,
     command::CommandTool,
     config::{DEFAULT_TIMEOUT, Env, Mistake},
     endpoint::Endpoint,
@@ -104,6 +104,12 @@ fn configured_tool(
         (None, Some(command), false) => {
             let program = Program::new(command, &keys, base, env)?;
             (program.digest.clone(), Runs::Here(Arc::new(CommandTool { program, timeout })))
+        }
+        (None, None, true) if config.if_unknown != IfUnknown::Report => {
+            return Err(Mistake::at(
+                &["if_unknown"],
+                "a client call is never repeated, so this can only be \"report\"",
+            ));
         }
         (None, None, true) => (CLIENT_TARGET.into(), Runs::AtClient { timeout: config.timeout }),
         _ => return Err(Mistake::at(&[], "give one of `url`, `command` or `client = true`")),

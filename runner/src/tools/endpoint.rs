@@ -134,10 +134,10 @@ impl From<reqwest::Error> for Failure {
     }
 }
 
-/// A gateway's 502 or 504 says only that it, too, got no reply.
+/// A gateway's 502 or 504, or Cloudflare's 520 or 524, says only that it, too, got no reply.
 pub(super) fn check_gateway(status: StatusCode) -> Result<(), Failure> {
-    match status {
-        StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
+    match status.as_u16() {
+        502 | 504 | 520 | 524 => {
             Err(Failure::NoReply(format!("a gateway answered HTTP {status} in the tool's place")))
         }
         _ => Ok(()),

@@ -10,6 +10,7 @@ fn a_mistake_names_its_key() {
         ("tools.t.url = 'localhost:80'", "tools.t.url", "http://"),
         ("tools.t.command = []", "tools.t.command", "name a program"),
         ("tools.t = { client = true, cwd = 'a' }", "tools.t.cwd", "needs `command`"),
+        ("tools.t = { client = true, if_unknown = 'ask' }", "tools.t.if_unknown", "never repeated"),
         ("tools.t = { client = true, parameters = '{' }", "tools.t.parameters", "not JSON"),
         ("tools.t = { command = ['a'], pass_env = ['NO'] }", "tools.t.pass_env", "NO is not set"),
         ("mcp.s = { url = 'http://localhost', headers_env.K = 'NO' }", "mcp.s.headers_env.K", "NO"),

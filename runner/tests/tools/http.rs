@@ -54,11 +54,12 @@ async fn an_error_status_is_known_and_a_redirect_is_not_followed() {
 
 #[tokio::test]
 async fn a_call_without_a_whole_reply_is_unknown_and_never_sent_again() {
-    let faults: [fn() -> Act; 5] = [
+    let faults: [fn() -> Act; 6] = [
         || Act::SendAndClose(vec![]),
         || Act::SendAndClose(b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf".into()),
         || Act::SendAndClose(b"not HTTP\r\n\r\n".into()),
         || respond(502, "", ""),
+        || respond(524, "", ""),
         || respond(504, "", ""),
     ];
     for fault in faults {

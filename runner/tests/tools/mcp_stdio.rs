@@ -124,7 +124,7 @@ async fn a_server_that_hangs_is_replaced() {
 }
 
 #[tokio::test]
-async fn a_changed_list_is_seen_at_the_next_step() {
+async fn a_changed_list_is_seen_when_the_tools_are_next_loaded() {
     let bench = bench("");
     let source = bench.catalog.source(&["s.*".into()]).unwrap();
     source.toolset().await.unwrap();

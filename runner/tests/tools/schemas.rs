@@ -89,3 +89,18 @@ fn a_check_that_would_take_for_ever_is_refused() {
     let tool = tool(json!({ "anyOf": [branch, branch] })).unwrap();
     assert_has(&tool.check(&nested(60)).unwrap_err(), "too deeply nested");
 }
+
+#[test]
+fn a_schema_always_names_its_type_and_properties_to_the_model() {
+    let offered = |parameters_json: &str| {
+        let tool = fermata_proto::ClientTool {
+            name: "t".into(),
+            parameters_json: parameters_json.into(),
+            ..Default::default()
+        };
+        let tools = fermata_runner::tools::Toolset::default().with_client_tools(&[tool]).unwrap();
+        tools.specs()[0].parameters.get().to_owned()
+    };
+    assert_eq!(offered(r#"{"type":"object"}"#), r#"{"type":"object","properties":{}}"#);
+    assert_eq!(offered(r#"{"title":"T"}"#), r#"{"type":"object","title":"T","properties":{}}"#);
+}

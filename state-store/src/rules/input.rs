@@ -80,6 +80,21 @@ pub fn message(
     }
 }
 
+/// A message meant for another agent or customer must not be acted on in this run's name.
+pub fn check_steering(started: Option<&pb::Event>, message: &pb::MessageInput) -> Result<()> {
+    let (Some(Kind::RunStarted(current)), Some(asked)) =
+        (started.and_then(|event| event.kind.as_ref()), &message.run)
+    else {
+        return Ok(());
+    };
+    if asked.agent != current.agent
+        || !(asked.context_json.is_empty() || asked.context_json == current.context_json)
+    {
+        return Err(Reason::SessionBusy.because("the session is busy with a run of another agent or context_json, which this message cannot steer; queue it"));
+    }
+    Ok(())
+}
+
 /// Gives the id of the run that it was about, which is empty if the session was idle.
 pub fn cancel(draft: &mut Draft, pending: &[pb::Approval], cancel: &pb::CancelInput) -> String {
     let doomed = draft

@@ -1,10 +1,7 @@
 //! How a session from a backup goes on. The original may have gone on too, so whatever was about to
 //! happen may have happened, and nothing may repeat it until a person says so.
 
-use fermata_common::{
-    SYSTEM_ACTOR, Time,
-    checkpoint::{self, Draft},
-};
+use fermata_common::{SYSTEM_ACTOR, Time, checkpoint::Draft};
 use fermata_proto::{self as pb, ApprovalState, CallState, Outcome, RunStatus, SessionState};
 
 use crate::head::{Change, Head};
@@ -29,7 +26,11 @@ pub fn revive(mut head: Head, mut pending: Vec<pb::Approval>, now: Time) -> Revi
         };
     }
     let mut draft = Draft::after(&head.checkpoint, &head.key.session_id, SYSTEM_ACTOR, now);
-    draft.checkpoint.queue.iter_mut().for_each(checkpoint::hold_back);
+    for queued in &mut draft.checkpoint.queue {
+        queued.restored = true;
+        // An interrupt among them must not cancel the one before it.
+        queued.set_if_busy(pb::IfBusy::Queue);
+    }
     for call in draft.checkpoint.run.iter_mut().flat_map(|run| &mut run.calls) {
         // However the call ends from here on, short of a result, its outcome is unknown.
         call.attempt = call.attempt.max(1);

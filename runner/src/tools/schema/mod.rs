@@ -47,6 +47,10 @@ impl Schema {
             None if keywords.is_empty() => return Self::compile(ANY_OBJECT),
             None => return Self::compile(&format!(r#"{{"type":"object",{}"#, &json[1..])),
         }
+        // OpenAI refuses an object schema without this key.
+        if !keywords.contains_key("properties") {
+            return Self::compile(&format!(r#"{},"properties":{{}}}}"#, &json[..json.len() - 1]));
+        }
         let depth = depth(&value);
         if depth > limits::JSON_DEPTH {
             return Err(format!(
