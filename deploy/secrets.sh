@@ -52,8 +52,8 @@ mint() {
 
 unset FERMATA_AUTH FERMATA_TENANT
 mint admin admin,operator
-# A tenant of its own, so that this token can read no session.
-(export FERMATA_TENANT=monitoring && mint metrics operator)
+# Metrics cover every tenant. Unlike an operator of them all, an admin can delete and cancel nothing.
+mint metrics admin
 token=$(fermata token runner --role runner --auth store/auth.toml 2>/dev/null)
 echo "FERMATA_STORE_TOKEN=$token" >runner.env
 password=$(openssl rand -hex 24)

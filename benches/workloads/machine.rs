@@ -77,9 +77,11 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
     Ok(TICK * ticks.sum::<Result<u32, _>>()?)
 }
 
-/// The proportional set size, which counts a page that two processes share half for each.
+/// The proportional set size, which counts a page that two processes share half for each. Only
+/// root can read a runner's; others get the resident size, which counts such a page whole.
 pub fn memory(pid: u32) -> Result<u64> {
     size_field(&format!("/proc/{pid}/smaps_rollup"), "Pss")
+        .or_else(|_| size_field(&format!("/proc/{pid}/status"), "VmRSS"))
 }
 
 fn size_field(path: &str, name: &str) -> Result<u64> {

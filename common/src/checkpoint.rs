@@ -54,11 +54,7 @@ impl Draft {
 
     /// Settles an approval that nobody answered.
     pub fn close_approval(&mut self, approval: &pb::Approval, state: ApprovalState) {
-        // A restore marks the call, and leaves the log's copy of its approval as it was.
-        let mut calls = self.run().into_iter().flat_map(|run| &run.calls);
-        let may_have_run = approval.may_have_run
-            || calls.any(|call| call.call_id == approval.call_id && call.attempt > 0);
-        let approval = pb::Approval { state: state.into(), may_have_run, ..approval.clone() };
+        let approval = pb::Approval { state: state.into(), ..approval.clone() };
         self.record(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) }));
     }
 

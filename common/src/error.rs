@@ -25,6 +25,8 @@ macro_rules! reasons {
         pub enum Reason { $($variant),* }
 
         impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name),* }
             }
@@ -58,6 +60,7 @@ reasons! {
     NotRememberable = "NOT_REMEMBERABLE", FailedPrecondition;
     CallClosed = "CALL_CLOSED", FailedPrecondition;
     NothingToRetry = "NOTHING_TO_RETRY", FailedPrecondition;
+    SeqBeyondLog = "SEQ_BEYOND_LOG", FailedPrecondition;
     StaleEpoch = "STALE_EPOCH", FailedPrecondition;
     StoreNotEmpty = "STORE_NOT_EMPTY", FailedPrecondition;
     Conflict = "CONFLICT", Aborted;

@@ -30,6 +30,9 @@ pub const QUEUED_MESSAGES: usize = 256;
 pub const STEERING_MESSAGES: usize = 256;
 /// Open streams on one runner.
 pub const STREAMS: usize = 10_000;
+/// The last of those, which only a tenant with fewer than [`FEW_STREAMS`] open may take.
+pub const RESERVED_STREAMS: usize = STREAMS / 10;
+pub const FEW_STREAMS: usize = 100;
 /// The mutations that one runner has taken in and the store has not answered, together.
 pub const REQUEST_BYTES_IN_FLIGHT: usize = 256 * MIB;
 /// What a small request counts as against that.

@@ -48,7 +48,7 @@ services:
     ports: ["127.0.0.1:7430:7420", "127.0.0.1:7432:7422"]
 
 networks:
-  # Out of the reach of the runners, and so of their tools.
+  # Out of the reach of the runners, and so of their tools. Its traffic is not encrypted.
   database:
     internal: true
 

@@ -12,7 +12,13 @@ use fermata_common::{Host, StoreApi};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::{agent::Agents, driver::Roster, machine::Pace, metrics::Metrics, watch::Hub};
+use crate::{
+    agent::Agents,
+    driver::Roster,
+    machine::Pace,
+    metrics::Metrics,
+    watch::{Hub, Streams},
+};
 
 /// After the drain's deadline, how long the commits that release the leases may take.
 const RELEASE_TIME: Duration = Duration::from_secs(2);
@@ -45,7 +51,7 @@ pub struct Shared {
     pub(crate) metrics: Metrics,
     /// The store has this runner's latest heartbeat.
     pub(crate) linked: AtomicBool,
-    pub(crate) streams: Arc<Semaphore>,
+    pub(crate) streams: Streams,
     /// A permit for each byte of the mutations that wait for the store.
     pub(crate) in_flight: Arc<Semaphore>,
     pub(crate) stopped: CancellationToken,
@@ -78,7 +84,7 @@ impl Runner {
             host,
             hub,
             linked: AtomicBool::new(false),
-            streams: Arc::new(Semaphore::new(fermata_common::limits::STREAMS)),
+            streams: Streams::default(),
             in_flight: Arc::new(Semaphore::new(fermata_common::limits::REQUEST_BYTES_IN_FLIGHT)),
             stopped: CancellationToken::new(),
         }));

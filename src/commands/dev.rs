@@ -46,6 +46,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let stop = server::stop_signal()?;
     server::raise_file_limit();
+    server::hide_from_tools();
     let door = args.access.load()?;
     let runner = args.runner.bind(&door).await?;
     let listener = door.bind(&args.store_listen).await?;

@@ -93,6 +93,7 @@ fn lease_ttl(text: &str) -> Result<Duration, String> {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let stop = server::stop_signal()?;
     server::raise_file_limit();
+    server::hide_from_tools();
     let tls = ClientTls { ca: args.store_ca, cert: args.store_cert, key: args.store_key };
     let token = env::var("FERMATA_STORE_TOKEN").ok();
     let store = StoreClient::new(&args.store, &tls, token.as_deref())?;

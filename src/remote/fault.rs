@@ -94,6 +94,7 @@ fn hint_for(reason: Reason) -> Option<&'static str> {
         Reason::SessionBusy => {
             "`fermata run --session ID` follows its run, and `fermata sessions cancel ID` stops it"
         }
+        Reason::SeqBeyondLog => "`fermata run --session ID` picks the session up as it now stands",
         _ => return None,
     })
 }

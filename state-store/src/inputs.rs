@@ -51,10 +51,18 @@ impl Store {
     ) -> Result<pb::Accepted> {
         let origin = checked_origin(request.origin)?;
         let (session_id, input) = match request.answer.ok_or_else(|| Error::missing("answer"))? {
-            Answer::Vote(vote) => (
-                self.records.existing_approval(&origin.tenant, &vote.approval_id).await?.session_id,
-                Input::Vote(vote),
-            ),
+            Answer::Vote(vote) => {
+                let found = self.records.existing_approval(&origin.tenant, &vote.approval_id).await;
+                let input = Input::Vote(vote);
+                match found {
+                    // A receipt outlives its session.
+                    Err(error) if error.reason == Reason::ApprovalNotFound => {
+                        let ticket = Ticket::new(&origin, input.rpc())?;
+                        return self.first_reply(&ticket).await?.ok_or(error);
+                    }
+                    found => (found?.session_id, input),
+                }
+            }
             Answer::ClientResult(answer) => (
                 answer.session_id,
                 Input::ClientResult(answer.result.ok_or_else(|| Error::missing("result"))?),

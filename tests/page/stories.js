@@ -222,6 +222,22 @@ async function looks() {
   }
 }
 
+async function restored() {
+  const page = await visit(await person());
+  await open(page, "nightly");
+  await press(page, "Approve");
+  await see(page, ".title", "approved");
+  await see(page, ".entry.model", "Done.");
+  cue("restore");
+  await see(page, ".note.warn", "may already have run");
+  await see(page, ".story", "Restored from a backup");
+  await see(page, ".armed");
+  assert.equal(await page.getByRole("button", { name: "Edit" }).count(), 0);
+  assert.equal(await page.locator(".entry.model", { hasText: "Done." }).count(), 0);
+  await press(page, "Approve");
+  await see(page, ".entry.model", "Done.");
+}
+
 /** @type {Record<string, () => Promise<void>>} */
-const stories = { verdicts, quorum, streaming, crowd, looks };
+const stories = { verdicts, quorum, streaming, restored, crowd, looks };
 await play(stories[process.argv[2]]);

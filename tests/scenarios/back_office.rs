@@ -14,6 +14,8 @@ pub fn office() -> Setup {
         (0, "script") => calls("script", json!({ "night": 7 })),
         (0, "lookup") => calls("lookup", json!({})),
         (0, "both") => calls("script", json!({})).calls("lookup", json!({})),
+        (0, "chain") => calls("script", json!({})),
+        (1, "chain") => calls("lookup", json!({})),
         _ => says("Done."),
     };
     World::with(script(turn)).config(SCRIPT_TOOL)
@@ -67,6 +69,21 @@ pub async fn delete(world: &World, session_id: &str, request_id: &str) -> Result
     let request =
         pb::DeleteSessionRequest { session_id: session_id.into(), request_id: request_id.into() };
     world.store_client().delete_session(request).await.map(drop)
+}
+
+/// The reply to a request that leaves its `Converse` stream with nothing else to say.
+pub async fn only_reply(
+    world: &World,
+    request: pb::converse_request::Request,
+) -> pb::reply::Result {
+    let requests = tokio_stream::once(pb::ConverseRequest { request: Some(request) });
+    let responses = rest(world.client().converse(requests).await.unwrap().into_inner()).await;
+    match &responses[..] {
+        [
+            pb::ConverseResponse { response: Some(pb::converse_response::Response::Reply(reply)) },
+        ] => reply.result.clone().unwrap(),
+        other => panic!("{other:?}"),
+    }
 }
 
 pub async fn back_up(world: &World) -> Result<Vec<u8>, Status> {

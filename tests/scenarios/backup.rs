@@ -75,7 +75,7 @@ async fn a_restored_call_is_never_said_not_to_have_run() {
         "agents.ops.rules = [{ tool = 'script', action = 'ask', expires_after = '2s' }]",
     );
     source.restart_runner().await;
-    begin(&source, "expired", "script").await.paused().await;
+    begin(&source, "expired", "chain").await.paused().await;
     source.kill_runner().await;
     middle.kill_runner().await;
     restore(&middle, &back_up(&source).await.unwrap()).await.unwrap();
@@ -88,16 +88,80 @@ async fn a_restored_call_is_never_said_not_to_have_run() {
         let result = run.result("script").await;
         assert_eq!(result.outcome(), Outcome::Unknown, "{id}");
         assert_contains(&result.text, "may have taken effect");
-        assert!(
-            of_kind!(run.events().await, ApprovalDecided)[0]
-                .approval
-                .as_ref()
-                .unwrap()
-                .may_have_run
-        );
+        // Two restores mark it once.
+        let changes = of_kind!(run.events().await, ApprovalDecided);
+        let changes = changes.iter().flat_map(|change| &change.approval);
+        let marks: Vec<_> =
+            changes.map(|it| (it.state() == pb::ApprovalState::Pending, it.may_have_run)).collect();
+        assert_eq!(marks, [(true, true), (false, true)], "{id}");
     }
+    assert_eq!(latest_run(&target, "denied").await.answer().await, "Done.");
+    // Nobody has looked at this one, so the allowed call that would follow waits for a retry.
+    let expired = latest_run(&target, "expired").await;
+    assert_eq!(expired.finished().await.error.unwrap().reason, "RESTORED");
     assert_eq!(target.tools.ledger(), []);
+    assert_eq!(expired.retry().await.answer().await, "Done.");
+    assert_eq!((target.times_called("script"), target.times_called("lookup")), (0, 1));
     target.check_history().await;
+}
+
+#[tokio::test]
+async fn a_restored_run_stays_paused_past_one_expiry_and_goes_on_at_an_answer() {
+    let setup = || {
+        World::with([calls("refund", "{}").calls("deploy", "{}"), says("Done.")])
+            .agent("rules = [{ tool = 'refund', action = 'ask', expires_after = '2s' }]")
+    };
+    let (source, target) = tokio::join!(setup().start(), setup().start());
+    begin(&source, "two", "Go").await.paused().await;
+    source.kill_runner().await;
+    restore(&target, &back_up(&source).await.unwrap()).await.unwrap();
+
+    let run = latest_run(&target, "two").await;
+    assert_eq!(run.result("refund").await.outcome(), Outcome::Unknown);
+    assert_eq!(run.paused().await.pending_approvals.len(), 1);
+    run.next_approval().await;
+    run.next_approval().await.deny("It ran.").await;
+    assert_eq!(run.answer().await, "Done.");
+    target.check_history().await;
+}
+
+#[tokio::test]
+async fn a_restored_approval_warns_its_readers_and_takes_no_edit() {
+    let (source, target) = tokio::join!(office().start(), office().start());
+    let seen = begin(&source, "paused", "script").await.paused().await.last_seq;
+    restore(&target, &back_up(&source).await.unwrap()).await.unwrap();
+
+    let run = latest_run(&target, "paused").await;
+    let news = events_in(vec![next(&mut run.watch(seen).await).await]);
+    let marked = fermata_common::checkpoint::approval_in(&news[0]).unwrap();
+    assert_eq!((marked.state(), marked.may_have_run), (pb::ApprovalState::Pending, true));
+    let show = fermata(["sessions", "show", "paused", "--store", &target.store().url]);
+    let shown = tokio::process::Command::from(show).output().await.unwrap().stdout;
+    assert_contains(&String::from_utf8(shown).unwrap(), "script may already have run");
+
+    let approval = run.next_approval().await;
+    refused(approval.edit(r#"{"night":8}"#).await, Code::InvalidArgument, "INVALID_EDIT");
+    approval.approve().await;
+    assert_eq!(run.answer().await, "Done.");
+    target.check_history().await;
+}
+
+#[tokio::test]
+async fn a_follower_from_beyond_a_restored_log_is_refused() {
+    let (source, target) = tokio::join!(office().start(), office().start());
+    let original = begin(&source, "s", "Hello").await;
+    original.answer().await;
+    restore(&target, &back_up(&source).await.unwrap()).await.unwrap();
+    original.follow_up("More").await.answer().await;
+
+    let watch = latest_run(&target, "s").await.watch_request(original.session().await.last_seq);
+    let following = target.client().watch_session(watch.clone()).await;
+    refused(following, Code::FailedPrecondition, "SEQ_BEYOND_LOG");
+    let attach = pb::converse_request::Request::Attach(watch.clone());
+    let reply = only_reply(&target, attach).await;
+    assert!(matches!(reply, pb::reply::Result::Error(error) if error.reason == "SEQ_BEYOND_LOG"));
+    let reading = pb::WatchSessionRequest { follow: false, ..watch };
+    assert_eq!(rest(target.client().watch_session(reading).await.unwrap().into_inner()).await, []);
 }
 
 #[tokio::test]

@@ -129,3 +129,28 @@ async fn retention_by_two_stores_on_postgres_deletes_a_session_once() {
     world.launch("store", world.store_command(&port)).await;
     only_the_idle_session_goes(&world).await;
 }
+
+#[tokio::test]
+async fn a_repeated_decision_is_known_after_its_session_was_deleted() {
+    let world = office().start().await;
+    for (id, edit) in [("plain", ""), ("edited", r#"{"night":8}"#)] {
+        let run = begin(&world, id, "script").await;
+        let approval = run.next_approval().await;
+        let request = pb::DecideRequest {
+            request_id: id.into(),
+            arguments_json: edit.into(),
+            ..approval.verdict(pb::Verdict::Approve)
+        };
+        let first = approval.decide(request.clone()).await.unwrap();
+        run.answer().await;
+        delete(&world, id, "").await.unwrap();
+
+        assert_eq!(approval.decide(request.clone()).await.unwrap(), first);
+        assert_eq!(
+            only_reply(&world, pb::converse_request::Request::Decide(request.clone())).await,
+            pb::reply::Result::Decide(pb::DecideResponse { approval: Some(first) })
+        );
+        let fresh = pb::DecideRequest { request_id: "new".into(), ..request };
+        refused(approval.decide(fresh).await, Code::NotFound, "APPROVAL_NOT_FOUND");
+    }
+}

@@ -3,7 +3,10 @@
 
 use std::{process::Command, sync::Arc};
 
-use crate::support::*;
+use crate::{
+    back_office::{back_up, office, restore},
+    support::*,
+};
 
 const LONG: &str = "123456789012345678901234567890";
 
@@ -117,6 +120,25 @@ async fn in_chromium_text_streams_and_a_takeover_voids_it() {
     rest.open();
     browser.ends().await;
     world.check_history().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, and npm ci in tests/page"]
+async fn in_chromium_a_page_left_open_follows_a_restore() {
+    let port = Port::reserve();
+    let address = port.address.to_string();
+    let setup = || office().runner_flags(["--http", &address]);
+    let (source, target) = tokio::join!(setup().start(), setup().prepare());
+    start(&source, "nightly", "script").await;
+    target.start_store().await;
+    restore(&target, &back_up(&source).await.unwrap()).await.unwrap();
+
+    let browser = Browser::plays("restored", &source).await;
+    browser.reaches("restore").await;
+    source.kill_runner().await;
+    target.start_runner().await;
+    browser.ends().await;
+    assert_eq!(target.times_called("script"), 1);
 }
 
 #[tokio::test]

@@ -163,10 +163,12 @@ async fn health_and_both_reflections_need_no_token() {
 }
 
 #[tokio::test]
-async fn metrics_need_an_admin_or_an_operator() {
+async fn metrics_need_an_admin_or_an_operator_of_every_tenant() {
     let world = World::with([says("Hello.")])
         .token("shop", "acme", &["caller"])
-        .token("ops", "acme", &["operator"])
+        .token("local", "acme", &["operator"])
+        .token("roamer", "*", &["caller"])
+        .token("ops", "*", &["operator"])
         .token("boss", "acme", &["admin"])
         .runner_flags(HTTP)
         .store_flags(HTTP)
@@ -176,7 +178,9 @@ async fn metrics_need_an_admin_or_an_operator() {
         let http = server.address(service).await;
         assert_eq!(get(&http, "/healthz", None).await.0, 200);
         assert_eq!(get(&http, "/metrics", None).await.0, 401);
-        assert_eq!(get(&http, "/metrics", Some("shop")).await.0, 403);
+        for name in ["shop", "local", "roamer"] {
+            assert_eq!(get(&http, "/metrics", Some(name)).await.0, 403);
+        }
         for name in ["ops", "boss"] {
             assert_contains(&get(&http, "/metrics", Some(name)).await.1, "fermata_build_info");
         }

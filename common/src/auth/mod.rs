@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 pub use file::{Token, mint_token, read_tokens};
 
 use crate::client::TENANT_HEADER;
-use crate::{DEFAULT_TENANT, Error, Principal, Reason, Result, limits, reload};
+use crate::{DEFAULT_TENANT, Error, Principal, Reason, Result, Role, limits, reload};
 
 /// The tenant of a token that picks one with each request.
 const ANY_TENANT: &str = "*";
@@ -33,6 +33,8 @@ struct Admitted {
 #[derive(Clone, Debug)]
 pub struct Access {
     pub principal: Principal,
+    /// It could have picked any tenant.
+    spans_tenants: bool,
     revoked: Option<CancellationToken>,
 }
 
@@ -77,7 +79,11 @@ impl Auth {
     pub fn authenticate(&self, headers: &HeaderMap) -> Result<Access> {
         let Some(tokens) = &self.0 else {
             let tenant = asked_tenant(headers)?.unwrap_or(DEFAULT_TENANT);
-            return Ok(Access { principal: Principal::anonymous(tenant), revoked: None });
+            return Ok(Access {
+                principal: Principal::anonymous(tenant),
+                spans_tenants: true,
+                revoked: None,
+            });
         };
         let digest = crate::digest(bearer(headers)?);
         let Admitted { token, revoked } = find(&tokens.read(), &digest)
@@ -94,7 +100,7 @@ impl Auth {
         };
         let principal =
             Principal { name: token.name, tenant: tenant.to_owned(), roles: token.roles };
-        Ok(Access { principal, revoked: Some(revoked) })
+        Ok(Access { principal, spans_tenants: token.tenant == ANY_TENANT, revoked: Some(revoked) })
     }
 
     /// Revokes each token that is gone or has changed. The others keep their streams.
@@ -113,6 +119,17 @@ impl Auth {
 }
 
 impl Access {
+    /// Passes if it may see figures that cover every tenant.
+    pub(crate) fn require_overview(&self) -> Result<()> {
+        let Principal { name, roles, .. } = &self.principal;
+        if roles.contains(&Role::Admin) || (self.spans_tenants && roles.contains(&Role::Operator)) {
+            return Ok(());
+        }
+        Err(Reason::MissingRole.because(format!(
+            "this needs the role admin, or operator for the tenant {ANY_TENANT:?}, which the token {name:?} lacks"
+        )))
+    }
+
     /// Resolves, to the error that should end the request, once its token is revoked or changed.
     pub fn revoked(&self) -> impl Future<Output = Error> + Send + use<> {
         let revoked = self.revoked.clone();
@@ -168,7 +185,6 @@ mod tests {
     use tonic::service::Interceptor;
 
     use super::*;
-    use crate::Role;
     use crate::client::Credentials;
 
     fn token(secret: &str, tenant: &str, role: Role) -> Token {

@@ -66,13 +66,11 @@ impl Listener {
         Either::Right(handshakes.buffer_unordered(HANDSHAKES).filter_map(future::ready).boxed())
     }
 
-    pub(super) fn for_http(self) -> HttpListener {
-        let address = self.address;
-        let connections = match self.connections() {
+    pub(super) fn for_http(self) -> Connections<Either<TcpStream, TlsStream<TcpStream>>> {
+        match self.connections() {
             Either::Left(plain) => plain.map(Either::Left).boxed(),
             Either::Right(secured) => secured.map(Either::Right).boxed(),
-        };
-        HttpListener { connections, address }
+        }
     }
 }
 
@@ -107,31 +105,4 @@ async fn handshake(tls: Acceptor, tcp: TcpStream) -> Option<TlsStream<TcpStream>
         tracing::warn!(%peer, %error, "a TLS handshake failed");
     }
     None
-}
-
-pub(super) struct HttpListener {
-    connections: Connections<Either<TcpStream, TlsStream<TcpStream>>>,
-    address: SocketAddr,
-}
-
-impl axum::serve::Listener for HttpListener {
-    type Io = Either<TcpStream, TlsStream<TcpStream>>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        while let Some(connection) = self.connections.next().await {
-            let tcp = match &connection {
-                Either::Left(tcp) => tcp,
-                Either::Right(secured) => secured.get_ref().0,
-            };
-            if let Ok(peer) = tcp.peer_addr() {
-                return (connection, peer);
-            }
-        }
-        future::pending().await
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.address)
-    }
 }

@@ -5,15 +5,20 @@ mod health;
 mod inbound;
 mod listener;
 pub mod monitoring;
+mod opening;
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::service::Routes;
@@ -27,6 +32,7 @@ pub use gate::{Spans, caller};
 pub use inbound::{Failure, inbound};
 pub use listener::{Listener, resolve};
 
+use self::opening::{OPENING_TIMEOUT, Opening};
 use crate::auth::Auth;
 use crate::client::{CONNECTION_WINDOW_BYTES, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW_BYTES};
 use crate::limits;
@@ -81,6 +87,7 @@ async fn serve_connections<Io>(
 ) where
     Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
+    let connections = connections.map(Opening::new);
     let served = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
@@ -97,9 +104,29 @@ async fn serve_connections<Io>(
 
 /// As [`serve_grpc`], for the `--http` address.
 pub async fn serve_http(listener: Listener, router: axum::Router, stop: CancellationToken) {
-    let served =
-        axum::serve(listener.for_http(), router).with_graceful_shutdown(stop.cancelled_owned());
-    if let Err(error) = served.await {
-        tracing::error!(%error, "the HTTP server failed");
+    // `axum::serve` gives hyper no timer, and so no deadline for a request's head.
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    server.http1().timer(TokioTimer::new()).header_read_timeout(OPENING_TIMEOUT);
+    server
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
+    let (mut connections, open) = (listener.for_http(), TaskTracker::new());
+    while let Some(Some(io)) = stop.run_until_cancelled(connections.next()).await {
+        let service = TowerToHyperService::new(router.clone());
+        let (server, stop) = (server.clone(), stop.clone());
+        open.spawn(async move {
+            let io = TokioIo::new(Opening::new(io));
+            let mut connection = std::pin::pin!(server.serve_connection(io, service));
+            // A connection that fails is its client's affair.
+            if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                _ = connection.await;
+            }
+        });
     }
+    drop(connections);
+    open.close();
+    open.wait().await;
 }

@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::Readiness;
 use crate::auth::Auth;
-use crate::{Error, Reason, Role};
+use crate::{Error, Reason};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -53,7 +53,7 @@ async fn scrape(
     headers: HeaderMap,
 ) -> Response {
     let access = auth.authenticate(&headers);
-    if let Err(error) = access.and_then(|a| a.principal.require(&[Role::Admin, Role::Operator])) {
+    if let Err(error) = access.and_then(|access| access.require_overview()) {
         return refusal(error);
     }
     if let Some(refresh) = &metrics.refresh {

@@ -91,7 +91,7 @@ class Client:
                     show("")
                 self.shown = b""
             case "approval_requested":
-                self.decide(event.approval_requested.approval)
+                self.decide(event.approval_requested.approval.id)
             case "tool_call_finished":
                 call = event.tool_call_finished
                 show(f"[{call.tool}: {types_pb2.Outcome.Name(call.outcome)}]")
@@ -107,7 +107,14 @@ class Client:
             self.shown += new
             show(new.decode(), end="")
 
-    def decide(self, approval: types_pb2.Approval) -> None:
+    def decide(self, approval_id: str) -> None:
+        # Since its event it may have been edited, settled, or restored from a backup.
+        lookup = runner_pb2.GetApprovalRequest(approval_id=approval_id)
+        approval = self.persist(
+            lambda: self.runner.GetApproval(lookup, CALL_SECONDS, metadata=self.metadata)
+        ).approval
+        if approval.state != types_pb2.APPROVAL_STATE_PENDING:
+            return
         warning = " It may have run already." if approval.may_have_run else ""
         show(f"Run {approval.tool} {approval.arguments_json}?{warning} [y/N]")
         approved = sys.stdin.readline().strip().lower() == "y"

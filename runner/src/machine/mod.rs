@@ -173,6 +173,9 @@ impl Planner<'_> {
             self.record_shown_text();
             return self.end_run(RunStatus::Cancelled, None);
         }
+        if self.run().restored {
+            return self.hold_restored();
+        }
         let Some(agent) = self.at.agent else { return self.leave() };
         if self.at.pace != Pace::Run {
             let idle = self.at.under_way.model_call.is_none() && self.at.under_way.calls.is_empty();
@@ -252,6 +255,16 @@ impl Planner<'_> {
     fn pause(&mut self) -> Then {
         self.update_run(|run| run.waiting = true);
         Then::Release
+    }
+
+    /// Only the clock has moved this run since its restore. Going on could repeat, under new keys,
+    /// what the original did after the backup.
+    fn hold_restored(&mut self) -> Then {
+        if !self.run().calls.is_empty() {
+            return self.pause();
+        }
+        self.draft.finish_as_restored();
+        self.start_next_run()
     }
 
     /// Hands the run, as it stands, to whichever runner claims it next.

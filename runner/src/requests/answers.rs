@@ -1,9 +1,7 @@
 //! Decisions on approvals, and the results of client tools.
 
 use fermata_common::{Principal, Reason, Result, Role};
-use fermata_proto::{
-    self as pb, ApprovalKind, ApprovalState, Outcome, delete_then_continue_request::Answer,
-};
+use fermata_proto::{self as pb, ApprovalState, Outcome, delete_then_continue_request::Answer};
 
 use super::{Submission, session_key, validate};
 use crate::{
@@ -107,7 +105,11 @@ impl Runner {
     /// Holds edited arguments against the tool's schema and every rule. Gives the revision that they
     /// were checked for, or zero where the store will not take them as an edit anyway.
     async fn check_edit(&self, principal: &Principal, request: &pb::DecideRequest) -> Result<u32> {
-        let approval = self.stored_approval(&principal.tenant, &request.approval_id).await?;
+        let approval = match self.stored_approval(&principal.tenant, &request.approval_id).await {
+            // The store may still have the receipt of a repeat whose session was deleted.
+            Err(error) if error.reason == Reason::ApprovalNotFound => return Ok(0),
+            found => found?,
+        };
         let arguments = &request.arguments_json;
         if approval.state() != ApprovalState::Pending
             || *arguments == approval.arguments_json
@@ -115,8 +117,8 @@ impl Runner {
         {
             return Ok(0);
         }
-        if approval.kind() == ApprovalKind::UnknownOutcome {
-            return Err(Reason::InvalidEdit.because("this call was sent before, and can only be repeated as it was: it keeps its idempotency key"));
+        if approval.may_have_run {
+            return Err(Reason::InvalidEdit.because("this call may have been sent before, and can only be sent as it was: it keeps its idempotency key"));
         }
         let session = session_key(principal, &approval.session_id)?;
         let checkpoint = self.stored_session(&session, "").await?.checkpoint.unwrap_or_default();

@@ -28,7 +28,7 @@ impl Runner {
         traceparent: &str,
     ) -> Result<BoxStream<'static, Result<pb::ConverseResponse>>> {
         principal.require(&[Role::Caller, Role::Approver, Role::Delegate, Role::Operator])?;
-        let permit = self.stream_permit()?;
+        let permit = self.streams.admit(&principal.tenant)?;
         let mut talk = Conversation {
             runner: self.clone(),
             principal: principal.clone(),
@@ -132,21 +132,22 @@ impl Conversation {
                     )
                     .await?;
                 let mut follower = Follower::new(&runner, &session_key(&principal, &session_id)?);
-                follower.start_in_log(request.after_seq).await?;
+                follower.start_following(request.after_seq).await?;
                 (self.session_id, self.follower) = (Some(session_id), Some(follower));
                 Ok(reply::Result::Attach(session))
             }
             Request::Decide(request) => {
                 principal.require(&[role_to_decide(&request)])?;
-                let session_id = self.own_session(
-                    &runner
-                        .stored_approval(&principal.tenant, &request.approval_id)
-                        .await?
-                        .session_id,
-                )?;
-                let accepted = self
-                    .following(&session_id, runner.accept_decision(&principal, request))
-                    .await?;
+                let found = runner.stored_approval(&principal.tenant, &request.approval_id).await;
+                let deciding = runner.accept_decision(&principal, request);
+                let accepted = match found {
+                    // Only a repeat can succeed, and its session is gone.
+                    Err(error) if error.reason == Reason::ApprovalNotFound => deciding.await?,
+                    found => {
+                        let session_id = self.own_session(&found?.session_id)?;
+                        self.following(&session_id, deciding).await?
+                    }
+                };
                 Ok(reply::Result::Decide(pb::DecideResponse { approval: accepted.approval }))
             }
             Request::ToolResult(request) => {

@@ -13,7 +13,7 @@ use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tracing::{Instrument, Span};
 
-use crate::{Runner, retry};
+use crate::{Runner, retry, watch::StreamPermit};
 
 pub(crate) const READERS: &[Role] = &[Role::Caller, Role::Approver];
 
@@ -170,20 +170,10 @@ impl Runner {
         }
     }
 
-    pub(crate) fn stream_permit(&self) -> Result<OwnedSemaphorePermit> {
-        let refusal = |_| {
-            Reason::TooManyStreams.because(format!(
-                "this runner has its limit of {} open streams; use another",
-                limits::STREAMS
-            ))
-        };
-        self.streams.clone().try_acquire_owned().map_err(refusal)
-    }
-
     /// Holds the permit for as long as the stream lives, and ends the stream when the runner stops.
     pub(crate) fn serve_stream<T: Send + 'static>(
         &self,
-        permit: OwnedSemaphorePermit,
+        permit: StreamPermit,
         items: impl Stream<Item = Result<T>> + Send + 'static,
     ) -> BoxStream<'static, Result<T>> {
         let stopped = self.stopped.clone();

@@ -73,7 +73,7 @@ impl Runner {
         request: pb::WaitRunRequest,
     ) -> Result<pb::WaitRunResponse> {
         principal.require(READERS)?;
-        let _permit = self.stream_permit()?;
+        let _permit = self.streams.admit(&principal.tenant)?;
         let session = session_key(principal, &request.session_id)?;
         limits::check_optional_id("run_id", &request.run_id)?;
         let mut run_id = request.run_id;
@@ -105,9 +105,13 @@ impl Runner {
         request: pb::WatchSessionRequest,
     ) -> Result<BoxStream<'static, Result<pb::WatchSessionResponse>>> {
         principal.require(READERS)?;
-        let permit = self.stream_permit()?;
+        let permit = self.streams.admit(&principal.tenant)?;
         let mut follower = Follower::new(self, &session_key(principal, &request.session_id)?);
-        let stored_end = follower.start_in_log(request.after_seq).await?;
+        let stored_end = if request.follow {
+            follower.start_following(request.after_seq).await?
+        } else {
+            follower.start_in_log(request.after_seq).await?
+        };
         let responses = async_stream::try_stream! {
             if request.follow {
                 while let Some(item) = follower.next(false).await? {

@@ -39,22 +39,27 @@ pub enum News {
 /// What one watcher has been told.
 #[derive(Default)]
 struct Told {
-    /// The number of decisions on each.
-    pending: BTreeMap<String, usize>,
-    settled: VecDeque<String>,
+    /// Whether each may have run, and its number of decisions. A restore turns the first on, and
+    /// can take decisions back.
+    pending: BTreeMap<String, (bool, usize)>,
+    /// Each with whether it may have run.
+    settled: VecDeque<(String, bool)>,
 }
 
 impl Told {
     /// Whether this is later than what the watcher knows, which it then replaces.
     fn learn(&mut self, approval: &pb::Approval) -> bool {
         let known = self.pending.get(&approval.id).copied();
-        if known.is_none() && self.settled.contains(&approval.id) {
+        let outdates =
+            |(id, marked): &(String, bool)| *id == approval.id && *marked >= approval.may_have_run;
+        if known.is_none() && self.settled.iter().any(outdates) {
             return false;
         }
         if approval.state() == ApprovalState::Pending {
-            let is_later = known < Some(approval.decisions.len());
+            let stage = (approval.may_have_run, approval.decisions.len());
+            let is_later = known < Some(stage);
             if is_later {
-                self.pending.insert(approval.id.clone(), approval.decisions.len());
+                self.pending.insert(approval.id.clone(), stage);
             }
             return is_later;
         }
@@ -62,7 +67,7 @@ impl Told {
         if self.settled.len() == SETTLED_REMEMBERED {
             self.settled.pop_front();
         }
-        self.settled.push_back(approval.id.clone());
+        self.settled.push_back((approval.id.clone(), approval.may_have_run));
         true
     }
 }
@@ -74,7 +79,7 @@ impl Runner {
         request: pb::WatchApprovalsRequest,
     ) -> Result<BoxStream<'static, Result<pb::WatchApprovalsResponse>>> {
         principal.require(READERS)?;
-        let permit = self.stream_permit()?;
+        let permit = self.streams.admit(&principal.tenant)?;
         let (runner, tenant) = (self.clone(), principal.tenant.clone());
         let mut news = self.hub.news.subscribe();
         let filter = pb::ListApprovalsRequest {
@@ -198,4 +203,27 @@ impl Runner {
 fn passes(approval: &pb::Approval, filter: &pb::ListApprovalsRequest) -> bool {
     (filter.session_id.is_empty() || approval.session_id == filter.session_id)
         && (filter.agent.is_empty() || approval.agent == filter.agent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restores_mark_is_news_once_whatever_was_told_before() {
+        let approval = |state: ApprovalState, may_have_run| pb::Approval {
+            state: state.into(),
+            may_have_run,
+            ..Default::default()
+        };
+        for before in [ApprovalState::Pending, ApprovalState::Approved] {
+            let mut told = Told::default();
+            assert!(told.learn(&approval(before, false)));
+            assert!(told.learn(&approval(ApprovalState::Pending, true)));
+            assert!(!told.learn(&approval(ApprovalState::Pending, true)));
+            assert!(!told.learn(&approval(ApprovalState::Pending, false)));
+            assert!(told.learn(&approval(ApprovalState::Denied, true)));
+            assert!(!told.learn(&approval(ApprovalState::Pending, true)));
+        }
+    }
 }

@@ -67,6 +67,18 @@ impl Follower {
         Ok(checkpoint.seq)
     }
 
+    /// As [`Self::start_in_log`], for a reader that will wait for new events. From beyond the log's
+    /// end it would pass over the next ones unawares.
+    pub async fn start_following(&mut self, after_seq: u64) -> Result<u64> {
+        let end = self.start_in_log(after_seq).await?;
+        if after_seq > end {
+            return Err(Reason::SeqBeyondLog.because(format!(
+                "the session's log ends at event {end}, before event {after_seq}: it may have been restored from a backup, or deleted and begun again; read it anew"
+            )));
+        }
+        Ok(end)
+    }
+
     /// Makes the next look go to the store, after an input that the topic may not have heard of yet.
     pub fn doubt(&mut self) {
         self.doubts = None;
@@ -143,7 +155,8 @@ impl Follower {
         }
         let incarnation = page.lease.unwrap_or_default().incarnation;
         if *self.incarnation.get_or_insert_with(|| incarnation.clone()) != incarnation {
-            return Err(Reason::SessionNotFound.because("the session was deleted"));
+            return Err(Reason::SessionNotFound
+                .because("the session was deleted, or restored from a backup"));
         }
         self.page = page.events.into();
         self.end = (checkpoint.seq, checkpoint::state(&checkpoint) == pb::SessionState::Running);

@@ -5,10 +5,12 @@ mod approvals;
 mod follower;
 mod hub;
 mod live_turn;
+mod streams;
 mod topic;
 
 pub use follower::{Follower, Item};
 pub use hub::Hub;
+pub use streams::{StreamPermit, Streams};
 pub use topic::Topic;
 
 /// How often a watcher reads the store although no hint came.

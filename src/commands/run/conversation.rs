@@ -261,7 +261,7 @@ impl<'a> Conversation<'a> {
     /// Shows the next question, or repeats the prompt that other output has run over.
     async fn ask(&mut self, dialog: &mut Option<Dialog>) -> anyhow::Result<()> {
         if let (None, Some(asked)) = (&dialog, self.progress.question()) {
-            // A restore marks an approval `may_have_run` without an event.
+            // The stream may lag behind the store.
             let current = self.runner.approval(&asked.id).await?;
             self.progress.update(&current);
             if current.state() == pb::ApprovalState::Pending {

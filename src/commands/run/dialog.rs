@@ -35,8 +35,9 @@ impl Dialog {
     pub fn prompt(&self) -> String {
         match self.stage {
             Stage::Choice => format!(
-                "Approve revision {}? [y]es, [n]o, [e]dit, [r]espond, {}[l]ater: ",
+                "Approve revision {}? [y]es, [n]o, {}[r]espond, {}[l]ater: ",
                 self.shown.revision,
+                if self.shown.may_have_run { "" } else { "[e]dit, " },
                 if self.shown.rememberable { "[a]lways, " } else { "" }
             ),
             Stage::Reason => "Reason, for the model (optional): ".into(),
@@ -62,7 +63,9 @@ impl Dialog {
                 pb::DecideRequest { remember: true, ..decision(Verdict::Approve) }
             }
             (Stage::Choice, "n" | "no") => return self.turn_to(Stage::Reason),
-            (Stage::Choice, "e" | "edit") => return self.turn_to(Stage::Arguments),
+            (Stage::Choice, "e" | "edit") if !self.shown.may_have_run => {
+                return self.turn_to(Stage::Arguments);
+            }
             (Stage::Choice, "r" | "respond") => return self.turn_to(Stage::Result),
             (Stage::Choice, "l" | "later") => return Reply::Later,
             (Stage::Choice, _) | (Stage::Arguments | Stage::Result, "") => {
@@ -107,6 +110,13 @@ mod tests {
     #[test]
     fn only_a_clear_answer_decides() {
         assert_eq!(hear(false, &["", "yep", "y n", "a", "e", "[1]", "y", "", "r", "", "l"]), None);
+    }
+
+    #[test]
+    fn a_call_that_may_have_run_offers_no_edit() {
+        let mut dialog = Dialog::new(pb::Approval { may_have_run: true, ..Default::default() });
+        assert!(!dialog.prompt().contains("[e]dit"));
+        assert_eq!([dialog.hear("e"), dialog.hear("{}")], [Reply::Ask(None), Reply::Ask(None)]);
     }
 
     #[test]

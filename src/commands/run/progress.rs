@@ -82,7 +82,8 @@ impl Progress {
 
     /// Whether the question is still the one that was shown.
     pub fn still_asks(&self, shown: &pb::Approval) -> bool {
-        self.pending.iter().any(|it| it.id == shown.id && it.revision == shown.revision)
+        let terms = |it: &pb::Approval| (it.revision, it.may_have_run);
+        self.pending.iter().any(|it| it.id == shown.id && terms(it) == terms(shown))
     }
 
     pub fn may_be_waiting(&self) -> bool {
@@ -115,6 +116,10 @@ mod tests {
 
         progress.advance(&asked(3, "b", 2));
         assert!(!progress.still_asks(&shown));
-        assert_eq!(progress.question().unwrap().revision, 2);
+        let edited = progress.question().unwrap().clone();
+        assert_eq!(edited.revision, 2);
+
+        progress.update(&pb::Approval { may_have_run: true, ..edited.clone() });
+        assert!(!progress.still_asks(&edited));
     }
 }

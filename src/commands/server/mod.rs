@@ -127,6 +127,18 @@ fn announce(service: &str, listener: &Listener) {
     tracing::info!(service, address = %listener.address(), "listening");
 }
 
+/// Tools run as the runner's user, and could otherwise read its keys from `/proc/PID/environ` or
+/// from its memory.
+pub fn hide_from_tools() {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+        if let Err(error) = set_dumpable_behavior(DumpableBehavior::NotDumpable) {
+            tracing::warn!(%error, "cannot hide the runner's environment and memory from its tools");
+        }
+    }
+}
+
 /// Each watcher, model call and tool call holds a descriptor, and the usual soft limit is 1,024.
 pub fn raise_file_limit() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);

@@ -4,6 +4,7 @@ mod draft;
 #[cfg(test)]
 mod tests;
 
+use fermata_common::SYSTEM_ACTOR;
 use fermata_proto::{self as pb, Outcome, RunStatus, StopReason, event::Kind};
 
 use self::draft::{Draft, Strand};
@@ -63,6 +64,15 @@ impl Narrator {
             {
                 self.heading(event, Tone::Warning, &format!("? Approval needed: {}", asked.tool))
                     + &approval::particulars(look, asked)
+            }
+            Some(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(marked) }))
+                if marked.may_have_run
+                    && marked.state() == pb::ApprovalState::Pending
+                    && actor == SYSTEM_ACTOR =>
+            {
+                let warning =
+                    format!("! Restored from a backup: {} may already have run", marked.tool);
+                self.heading(event, Tone::Warning, &warning)
             }
             Some(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(decided) })) => {
                 approval::change(look, decided)

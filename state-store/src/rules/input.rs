@@ -4,7 +4,7 @@ use fermata_common::{Error, Reason, Result, checkpoint::Draft, limits};
 use fermata_proto::{self as pb, ApprovalState, IfBusy, RunStatus, SessionState, event::Kind};
 use prost::Message;
 
-use super::lease;
+use super::{lease, restore};
 use crate::head::{Change, Head};
 
 pub fn checked_key(key: Option<pb::SessionKey>) -> Result<pb::SessionKey> {
@@ -140,7 +140,7 @@ pub fn retry(draft: &mut Draft, retry: &pb::RetryInput) -> Result<String> {
 
 /// Completes an input. If it gives a session that nobody holds something to do, the pause ends here:
 /// the epoch rises, and the session goes to the caller or into the run queue.
-pub fn conclude(mut head: Head, draft: Draft, origin: &pb::Origin) -> Result<Change> {
+pub fn conclude(mut head: Head, mut draft: Draft, origin: &pb::Origin) -> Result<Change> {
     for event in &draft.events {
         limits::check_size(
             "the event that this would store",
@@ -150,6 +150,7 @@ pub fn conclude(mut head: Head, draft: Draft, origin: &pb::Origin) -> Result<Cha
     }
     limits::check_count("labels on the session", head.labels.len(), limits::LABELS)?;
     count_steering(&mut head, &draft)?;
+    restore::note_input(&mut draft);
     let now = draft.now;
     head.input_seq = draft.checkpoint.seq;
     let mut change = Change::new(head, draft.checkpoint, draft.events, now);

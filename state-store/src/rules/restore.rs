@@ -1,8 +1,13 @@
 //! How a session from a backup goes on. The original may have gone on too, so whatever was about to
 //! happen may have happened, and nothing may repeat it until a person says so.
 
-use fermata_common::{SYSTEM_ACTOR, Time, checkpoint::Draft};
-use fermata_proto::{self as pb, ApprovalState, CallState, Outcome, RunStatus, SessionState};
+use fermata_common::{
+    SYSTEM_ACTOR, Time,
+    checkpoint::{Draft, approval_in},
+};
+use fermata_proto::{
+    self as pb, ApprovalState, CallState, Outcome, RunStatus, SessionState, event::Kind,
+};
 
 use crate::head::{Change, Head};
 
@@ -35,18 +40,20 @@ pub fn revive(mut head: Head, mut pending: Vec<pb::Approval>, now: Time) -> Revi
         // However the call ends from here on, short of a result, its outcome is unknown.
         call.attempt = call.attempt.max(1);
     }
-    for approval in &mut pending {
-        approval.may_have_run = true;
-    }
 
     let run = draft.run().cloned();
     let cancelling = run.as_ref().is_some_and(|run| run.cancelling);
     let paused = !cancelling && (state == SessionState::Waiting || !pending.is_empty());
-    if !paused {
-        for approval in pending.drain(..) {
-            draft.close_approval(&approval, ApprovalState::Withdrawn);
+    for approval in &mut pending {
+        let was_marked = std::mem::replace(&mut approval.may_have_run, true);
+        if !paused {
+            draft.close_approval(approval, ApprovalState::Withdrawn);
+        } else if !was_marked {
+            let approval = Some(approval.clone());
+            draft.record(Kind::ApprovalDecided(pb::ApprovalDecided { approval }));
         }
     }
+    pending.retain(|_| paused);
     for call in run.iter().flat_map(|run| &run.calls) {
         if !(paused
             && matches!(call.state(), CallState::AwaitingApproval | CallState::AwaitingClient))
@@ -55,7 +62,7 @@ pub fn revive(mut head: Head, mut pending: Vec<pb::Approval>, now: Time) -> Revi
         }
     }
     match &mut draft.checkpoint.run {
-        Some(run) if paused => run.waiting = true,
+        Some(run) if paused => (run.waiting, run.restored) = (true, true),
         Some(_) if cancelling => draft.finish_run(RunStatus::Cancelled, String::new(), None),
         Some(_) => draft.finish_as_restored(),
         None => {}
@@ -66,4 +73,14 @@ pub fn revive(mut head: Head, mut pending: Vec<pb::Approval>, now: Time) -> Revi
     let mut change = Change::new(head, draft.checkpoint, draft.events, now);
     change.head.updated_millis = updated_millis;
     Revived { change, pending, interrupted }
+}
+
+/// Lets a restored run go on, if the input in `draft` moves it. A queued message does not, nor does
+/// a vote that falls short of the quorum.
+pub fn note_input(draft: &mut Draft) {
+    let Some(run) = draft.checkpoint.run.as_mut().filter(|run| run.restored) else { return };
+    run.restored = !draft.events.iter().any(|event| {
+        event.run_id == run.id
+            && approval_in(event).is_none_or(|approval| approval.state() != ApprovalState::Pending)
+    });
 }

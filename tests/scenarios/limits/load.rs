@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use fermata_common::limits::{REQUEST_BYTES, REQUEST_BYTES_IN_FLIGHT, RESULT_BYTES, STREAMS};
+use fermata_common::limits::{
+    REQUEST_BYTES, REQUEST_BYTES_IN_FLIGHT, RESERVED_STREAMS, RESULT_BYTES, STREAMS,
+};
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -12,10 +14,10 @@ use super::{filler, padded};
 use crate::support::*;
 
 #[tokio::test]
-async fn streams_past_the_limit_are_refused_until_one_closes() {
+async fn a_tenants_streams_past_its_share_are_refused_until_one_closes() {
     let world = World::start([says("Done.")]).await;
     let open = async || world.client().converse(stream::pending()).await;
-    let opening = stream::iter(1..STREAMS).map(|_| open()).buffer_unordered(100);
+    let opening = stream::iter(1..STREAMS - RESERVED_STREAMS).map(|_| open()).buffer_unordered(100);
     let _streams: Vec<_> = opening.map(Result::unwrap).collect().await;
     let (sender, requests) = mpsc::channel(1);
     let last = world.client().converse(ReceiverStream::new(requests)).await.unwrap();
@@ -25,6 +27,8 @@ async fn streams_past_the_limit_are_refused_until_one_closes() {
     let run = world.send("This needs no stream").await;
     let watch = async || world.client().watch_session(run.watch_request(0)).await;
     refused(watch().await, Code::ResourceExhausted, "TOO_MANY_STREAMS");
+    let other = world.runner().with(Credentials::default().in_tenant("other"));
+    rest(other.client().converse(stream::empty()).await.unwrap().into_inner()).await;
 
     drop(sender);
     rest(last.into_inner()).await;

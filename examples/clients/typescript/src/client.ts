@@ -10,9 +10,9 @@ import { parseArgs } from "node:util";
 import * as grpc from "@grpc/grpc-js";
 import { loadSync } from "@grpc/proto-loader";
 
-import type { Approval__Output as Approval } from "./generated/fermata/v1/Approval.js";
 import type { DecideRequest } from "./generated/fermata/v1/DecideRequest.js";
 import type { Event__Output as Event } from "./generated/fermata/v1/Event.js";
+import type { GetApprovalResponse__Output as Found } from "./generated/fermata/v1/GetApprovalResponse.js";
 import type { RunFinished__Output as RunFinished } from "./generated/fermata/v1/RunFinished.js";
 import type { RunnerServiceClient } from "./generated/fermata/v1/RunnerService.js";
 import type { StartRunResponse__Output as Started } from "./generated/fermata/v1/StartRunResponse.js";
@@ -105,7 +105,7 @@ class Client {
       if (this.shown) show("");
       this.shown = "";
     }
-    if (approvalRequested?.approval) await this.decide(approvalRequested.approval);
+    if (approvalRequested?.approval) await this.decide(approvalRequested.approval.id);
     if (toolCallFinished) show(`[${toolCallFinished.tool}: ${toolCallFinished.outcome}]`);
   }
 
@@ -124,14 +124,19 @@ class Client {
     }
   }
 
-  private async decide(approval: Approval): Promise<void> {
+  private async decide(approvalId: string): Promise<void> {
+    // Since its event it may have been edited, settled, or restored from a backup.
+    const { approval } = await this.persist(() =>
+      unary<Found>((options, done) => this.runner.getApproval({ approvalId }, this.metadata, options, done)),
+    );
+    if (approval?.state !== "APPROVAL_STATE_PENDING") return;
     const warning = approval.mayHaveRun ? " It may have run already." : "";
     show(`Run ${approval.tool} ${approval.argumentsJson}?${warning} [y/N]`);
     const answer = await this.answers.next();
     const approved = !answer.done && answer.value.trim().toLowerCase() === "y";
     const request: DecideRequest = {
       requestId: randomUUID(),
-      approvalId: approval.id,
+      approvalId,
       revision: approval.revision,
       verdict: approved ? "VERDICT_APPROVE" : "VERDICT_DENY",
     };

@@ -5,10 +5,11 @@ const TOKEN = "fermata-token";
 const SILENCE_MS = 45_000;
 
 export class Refusal extends Error {
-  /** @param {{status: number, message: string}} error */
-  constructor({ status, message }) {
+  /** @param {{status: number, message: string, reason?: string}} error */
+  constructor({ status, message, reason }) {
     super(message);
     this.status = status;
+    this.reason = reason;
   }
 }
 
@@ -46,7 +47,7 @@ function headerValue(text) {
   return Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
 }
 
-/** @param {{status: number, message: string}} error */
+/** @param {{status: number, message: string, reason?: string}} error */
 function refused(error) {
   if (error.status === 401) credentials.onRefused(credentials.token && error.message);
   return new Refusal(error);
@@ -68,7 +69,11 @@ async function post(route, request, signal) {
   if (response.ok) return response;
   const isOurs = response.headers.get("content-type") === "application/json";
   const error = isOurs ? (await response.json()).error : { message: (await response.text()).slice(0, 300) };
-  throw refused({ status: response.status, message: error?.message || `HTTP ${response.status}` });
+  throw refused({
+    status: response.status,
+    reason: error?.reason,
+    message: error?.message || `HTTP ${response.status}`,
+  });
 }
 
 /**

@@ -58,7 +58,8 @@ export class ApprovalView {
     this.#latest = approval;
     const typing = this.#actions.querySelector("textarea:focus:enabled");
     if (!known) this.#build(approval);
-    if (!known || !isPending(approval)) this.#showRevision(approval);
+    const marked = approval.may_have_run !== known?.may_have_run && approval.revision === this.#shown;
+    if (!known || !isPending(approval) || marked) this.#showRevision(approval);
     this.#draw(approval);
     // The rest of an interrupted sentence must not be read as shortcuts.
     if (typing && !typing.isConnected) this.#notice.focus();
@@ -97,7 +98,7 @@ export class ApprovalView {
 
   /** @param {Approval} approval */
   #accept(approval) {
-    if (approval.revision > this.#shown) this.#showRevision(approval);
+    if (approval.revision !== this.#shown) this.#showRevision(approval);
     this.#draw(this.#latest ?? approval);
   }
 

@@ -50,7 +50,7 @@ export class Controls {
         "div",
         { class: "buttons" },
         approve,
-        !repeats && button("Edit", "", () => this.#edit(), "e"),
+        !this.#approval.may_have_run && button("Edit", "", () => this.#edit(), "e"),
         button("Respond", "", () => this.#respond(), "r"),
         button("Deny", "danger", () => this.#deny(), "d"),
       ),

@@ -42,6 +42,7 @@ export class CallCard {
   #story = h("div", { class: "story" });
   #json = "";
   #startedAt = "";
+  #warned = false;
   /** How many decisions have been told, by approval. @type {Map<string, number>} */
   #told = new Map();
 
@@ -63,6 +64,10 @@ export class CallCard {
       const original = decision.arguments_json && folded(this.#json, "quote output");
       this.#tell(...decided(decision), original && ". Before the edit:");
       this.#story.append(original, decision.reason && folded(decision.reason, "quote"));
+    }
+    if (approval.may_have_run && approval.kind !== "APPROVAL_KIND_UNKNOWN_OUTCOME" && !this.#warned) {
+      this.#warned = true;
+      this.#tell("Restored from a backup: this call may already have run");
     }
     this.#told.set(approval.id, approval.decisions.length);
     this.#setArguments(approval);

@@ -1,11 +1,13 @@
 // Follows one session: the end of its log at first, and earlier events on demand.
 
-import { call, explain, isTransient, keepUp, watch } from "./api.js";
+import { call, explain, isTransient, keepUp, Refusal, watch } from "./api.js";
 import { badge, button, fill, h } from "./dom.js";
 import { Timeline } from "./timeline.js";
 import { count, stateBadge, tokensUsed } from "./words.js";
 
 const EVENTS_AT_ONCE = 100;
+/** How a stream says that the log on screen is no longer the store's, as after a restore. */
+const LOG_REPLACED = ["SEQ_BEYOND_LOG", "SESSION_NOT_FOUND"];
 
 export class Feed {
   element = h("div", { class: "feed" });
@@ -35,10 +37,22 @@ export class Feed {
       signal,
       () => this.#follow(),
       (error) => {
+        if (this.#first >= 0 && error instanceof Refusal && LOG_REPLACED.includes(error.reason ?? "")) {
+          this.#startOver();
+          return true;
+        }
         fill(this.#error, !isTransient(error) && `Cannot show this session: ${explain(error)}`);
         return isTransient(error);
       },
     );
+  }
+
+  #startOver() {
+    const stale = this.#timeline.element;
+    this.#timeline = new Timeline(this.#options.callId ?? "");
+    stale.replaceWith(this.#timeline.element);
+    this.#first = this.#last = -1;
+    this.#earlier.hidden = true;
   }
 
   async #follow() {

@@ -80,9 +80,15 @@ export function stateBadge(value) {
 /** @param {Approval} approval */
 export const isPending = (approval) => approval.state === "APPROVAL_STATE_PENDING";
 
-/** Word of one approval comes from several places, in any order. @param {Approval} approval @param {Approval} known */
-export const isLater = (approval, known) =>
-  isPending(known) && (!isPending(approval) || approval.decisions.length > known.decisions.length);
+/**
+ * Word of one approval comes from several places, in any order. A restore marks it, and can take decisions back.
+ * @param {Approval} approval
+ * @param {Approval} known
+ */
+export function isLater(approval, known) {
+  if (approval.may_have_run !== known.may_have_run) return approval.may_have_run;
+  return isPending(known) && (!isPending(approval) || approval.decisions.length > known.decisions.length);
+}
 
 /** The size of the largest group that agrees about the current arguments. @param {Approval} approval */
 export function votes({ decisions, revision }) {
