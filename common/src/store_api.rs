@@ -1,5 +1,7 @@
 //! What a runner asks of a store. `store.proto` documents each call.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use fermata_proto as pb;
 use futures::stream::BoxStream;
@@ -54,4 +56,14 @@ pub trait StoreApi: Send + Sync + 'static {
 
     /// The link fell silent or keeps failing. A client with several stores moves to the next.
     fn fail_over(&self) {}
+
+    /// Whether `fail_over` leads to a different store.
+    fn has_other_stores(&self) -> bool {
+        false
+    }
+
+    /// Whether the store has answered anything at all in the last `time`.
+    fn answered_within(&self, _time: Duration) -> bool {
+        false
+    }
 }

@@ -15,11 +15,24 @@ use crate::Runner;
 
 /// Well within the time that the store gives a runner whose link has closed.
 const RELINK_PAUSE: Duration = Duration::from_millis(50);
+const SILENT: &str = "the store does not answer";
 const RETRY_HEARTBEAT: Duration = Duration::from_millis(100);
+/// A link that brings no stored heartbeat for this long is replaced, whatever else the store does.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// How often the run queue is scanned, for timers and for hints that were lost.
 const CLAIM_EVERY: Duration = Duration::from_millis(500);
 const CLAIM_BATCH: usize = 64;
+/// After losing a race for sessions, a runner claims again this often, each after a random pause.
+const CLAIM_RETRIES: u32 = 5;
+const LONGEST_CLAIM_PAUSE_MILLIS: u64 = 30;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+
+enum Claimed {
+    AllItCan,
+    NotAll,
+    /// Others took what this runner tried to, and more may be waiting.
+    LostRace,
+}
 
 impl Runner {
     pub(crate) async fn stay_linked(self, mut hints: mpsc::Receiver<pb::Hint>) {
@@ -61,12 +74,18 @@ impl Runner {
         let (requests, receiver) = mpsc::channel(256);
         let send = |request| drop(requests.try_send(request));
         send(beat.clone());
-        let opening = timeout(patience, self.store.link(ReceiverStream::new(receiver).boxed()));
-        let mut responses = opening.await.map_err(|_| move_on("the store does not answer"))??;
+        let mut opening = self.store.link(ReceiverStream::new(receiver).boxed());
+        let mut responses = loop {
+            match timeout(patience, &mut opening).await {
+                Ok(opened) => break opened?,
+                Err(_) if self.should_stay(patience, "") => {}
+                Err(_) => return Err(move_on(SILENT)),
+            }
+        };
 
         let (mut next_beat, mut deadline) =
             (Instant::now() + interval, Instant::now() + interval + patience);
-        let mut trouble = String::new();
+        let (mut trouble, mut overdue_by) = (String::new(), Duration::ZERO);
         loop {
             let mut outgoing = Vec::new();
             tokio::select! {
@@ -83,7 +102,7 @@ impl Runner {
                     response.hints.into_iter().for_each(|hint| self.take_hint(hint));
                     match response.answer {
                         Some(answer) if answer.failure.is_empty() => {
-                            deadline = next_beat + patience;
+                            (deadline, overdue_by) = (next_beat + patience, Duration::ZERO);
                             trouble.clear();
                             self.take_leases(answer.leases);
                         }
@@ -97,10 +116,25 @@ impl Runner {
                         None => {}
                     }
                 }
-                () = sleep_until(deadline) => return Err(move_on(if trouble.is_empty() { "the store does not answer" } else { &trouble })),
+                () = sleep_until(deadline + overdue_by) => {
+                    if overdue_by >= LONGEST_WAIT || !self.should_stay(patience, &trouble) {
+                        return Err(move_on(if trouble.is_empty() { SILENT } else { &trouble }));
+                    }
+                    if self.linked.swap(false, Ordering::Relaxed) {
+                        tracing::warn!(error = "a heartbeat is overdue", "waiting for the store");
+                    }
+                    overdue_by += RETRY_HEARTBEAT;
+                }
                 1.. = hints.recv_many(&mut outgoing, 512) => send(pb::LinkRequest { heartbeat: None, hints: outgoing }),
             }
         }
+    }
+
+    /// Whether to keep a link whose heartbeat is overdue. Leaving a store that is merely slow repeats
+    /// every call to it, and a closed link soon costs the leases.
+    fn should_stay(&self, patience: Duration, write_failure: &str) -> bool {
+        !self.store.has_other_stores()
+            || (write_failure.is_empty() && self.store.answered_within(patience))
     }
 
     fn take_leases(&self, held: Vec<pb::HeldLease>) {
@@ -109,8 +143,8 @@ impl Runner {
             self.resync();
         }
         // These were granted in replies that were lost, or that are still on their way.
-        for lease in self.roster.reconcile(held) {
-            self.drive(pb::Grant { lease: Some(lease), ..Default::default() });
+        for pb::HeldLease { lease, suspect, .. } in self.roster.reconcile(held) {
+            self.drive(pb::Grant { lease, suspect, ..Default::default() });
         }
     }
 
@@ -141,25 +175,40 @@ impl Runner {
     }
 
     pub(crate) async fn claim_sessions(self) {
+        let mut retries = 0;
         loop {
-            if !self.claim_once().await {
-                _ = timeout(CLAIM_EVERY, self.roster.claim_wanted.notified()).await;
-            }
+            retries = match self.claim_once().await {
+                Claimed::NotAll => 0,
+                Claimed::LostRace if retries < CLAIM_RETRIES => {
+                    let pause = 1 + self.host.random() % LONGEST_CLAIM_PAUSE_MILLIS;
+                    sleep(Duration::from_millis(pause)).await;
+                    retries + 1
+                }
+                Claimed::AllItCan | Claimed::LostRace => {
+                    _ = timeout(CLAIM_EVERY, self.roster.claim_wanted.notified()).await;
+                    0
+                }
+            };
         }
     }
 
-    /// Whether to claim again at once.
-    async fn claim_once(&self) -> bool {
-        let Some(room) = self.room_for(CLAIM_BATCH) else { return false };
+    async fn claim_once(&self) -> Claimed {
+        let Some(room) = self.room_for(CLAIM_BATCH) else { return Claimed::AllItCan };
         let request = pb::ClaimSessionsRequest {
             runner_id: self.id.clone(),
             agents: self.agents.keys().cloned().collect(),
             limit: room.size as u32,
         };
-        let Ok(claimed) = self.store.claim_sessions(request).await else { return false };
-        let again = claimed.more && !claimed.grants.is_empty();
+        let Ok(claimed) = self.store.claim_sessions(request).await else {
+            return Claimed::AllItCan;
+        };
+        let outcome = match (claimed.more, claimed.grants.len()) {
+            (false, _) => Claimed::AllItCan,
+            (true, 0) => Claimed::LostRace,
+            (true, _) => Claimed::NotAll,
+        };
         claimed.grants.into_iter().for_each(|grant| self.drive(grant));
-        again
+        outcome
     }
 
     /// A lease is safe to take only while the store knows this runner to be alive.

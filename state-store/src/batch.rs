@@ -11,6 +11,7 @@ use crate::{
     head::Head,
     keys::{self, Path},
     records::{Stamped, seal, seal_encoded},
+    rules::lease,
 };
 
 /// A write in the making. A later change to a key replaces an earlier one.
@@ -120,7 +121,11 @@ impl Batch {
 /// but people, nowhere.
 pub(crate) fn index_entry(head: &Head) -> Option<(Path, pb::HeldLease)> {
     if head.is_held() {
-        let held = pb::HeldLease { lease: Some(head.lease()), input_seq: head.input_seq };
+        let held = pb::HeldLease {
+            lease: Some(head.lease()),
+            input_seq: head.input_seq,
+            suspect: lease::is_suspect(head),
+        };
         return Some((keys::leases().text(&head.holder).session(&head.key), held));
     }
     let path = keys::runnable(head.needed_agent()).number(head.due_millis?).session(&head.key);

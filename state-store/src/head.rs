@@ -37,6 +37,9 @@ pub(crate) struct Head {
     /// While nobody holds it: when it needs a runner.
     #[prost(uint64, optional, tag = "12")]
     pub due_millis: Option<u64>,
+    /// The holder has said, in this epoch, that it runs nothing else.
+    #[prost(bool, tag = "13")]
+    pub runs_alone: bool,
     /// How many steering messages came since the event `steered_since`: a model turn, or a run's start.
     #[prost(uint32, tag = "20")]
     pub steered: u32,
@@ -95,6 +98,7 @@ impl Head {
         self.epoch = self.epoch.saturating_add(1);
         self.holder = holder.to_owned();
         self.last_commit = None;
+        self.runs_alone = false;
     }
 
     /// Brings `due_millis` in line with the rest. A session that is due keeps its place in the queue.

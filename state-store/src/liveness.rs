@@ -169,8 +169,10 @@ impl Store {
         }
     }
 
+    /// Does nothing once the holder has a record again: this store may have been slow, and the lease new.
     async fn revoke(&self, holder: &str, entry: Path, stamp: Stamp) -> Result<()> {
         let key = keys::leases().text(holder).rest(&entry.0).session().unwrap_or_default();
+        let runner = keys::runners().text(holder);
         let mut race = self.race(&key);
         loop {
             let Some(old) = skip_damaged(self.records.head(&key).await)?.flatten() else {
@@ -185,11 +187,48 @@ impl Store {
                 Vec::new()
             };
             let mut change = lease::revoke(&old.value, &pending, self.host.now());
-            if self.commit(self.batch(), Some(&old), &mut change, "").await? {
+            let mut batch = self.batch();
+            batch.guard(&runner, None);
+            if self.commit(batch, Some(&old), &mut change, "").await? {
                 self.counters.takeovers.inc();
+                return Ok(());
+            }
+            if self.records.engine.get(&runner.0).await?.is_some() {
                 return Ok(());
             }
             race.lost().await?;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use fermata_common::{SystemHost, duration_to_proto};
+
+    use super::*;
+    use crate::{engine::MemoryEngine, head::Head};
+
+    #[tokio::test]
+    async fn a_late_revocation_spares_a_runner_that_has_come_back() {
+        let store =
+            Store::start(Arc::new(MemoryEngine::new()), Arc::new(SystemHost)).await.unwrap();
+        let key = pb::SessionKey { tenant: "t".into(), session_id: "s".into() };
+        let head = Head { key: key.clone(), holder: "r".into(), ..Head::default() };
+        let lease_ttl = Some(duration_to_proto(Duration::from_secs(600)));
+        let mut batch = store.batch();
+        let stamp = batch.stamp;
+        batch.put_head(None, &head);
+        batch.put(keys::runners().text("r"), &pb::Heartbeat { lease_ttl, ..Default::default() });
+        store.write(batch).await.unwrap();
+        let holder_after_revocation = async || {
+            store.revoke("r", keys::leases().text("r").session(&key), stamp).await.unwrap();
+            store.records.head(&key).await.unwrap().unwrap().value.holder
+        };
+
+        assert_eq!(holder_after_revocation().await, "r");
+        assert!(store.strike_off("r", stamp).await.unwrap());
+        assert_eq!(holder_after_revocation().await, "");
     }
 }

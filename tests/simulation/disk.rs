@@ -31,6 +31,9 @@ impl Disk {
         if sim.chance(faults.slowness) {
             sim.pause(1..=30).await;
         }
+        if let Some(until) = faults.writes_stall_until.filter(|_| writing) {
+            sleep_until(until).await;
+        }
         match faults.outage.filter(|(_, until)| Instant::now() < *until) {
             Some((Outage::Hangs, until)) => sleep_until(until).await,
             Some((Outage::ReadOnly, _)) if !writing => {}

@@ -15,6 +15,8 @@ pub struct Faults {
     pub outage: Option<(Outage, Instant)>,
     /// The chance that a read, a write or a request is slow enough to be overtaken.
     pub slowness: f64,
+    /// Until when writes hang, while reads go on.
+    pub writes_stall_until: Option<Instant>,
     /// The chance that a request to a store is lost, repeated, late or cut short.
     pub mishap: f64,
     /// The chance that a store misses another's hint, and knows it.
@@ -39,6 +41,7 @@ impl Default for Faults {
             trap: None,
             outage: None,
             slowness: 0.0,
+            writes_stall_until: None,
             mishap: 0.0,
             hint_gap: 0.0,
             hint_loss: 0.0,

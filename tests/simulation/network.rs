@@ -1,5 +1,5 @@
 //! One runner's way to the stores. Like the gRPC client, it keeps one connection until that fails, and
-//! then tries the next store.
+//! then tries the same store if it had answered, or else the next.
 
 use std::{
     sync::{Arc, Weak},
@@ -44,6 +44,7 @@ struct Connection {
     /// Shared by all of the runner's connections.
     partitioned_until: Arc<Mutex<Instant>>,
     silent_until: Mutex<Instant>,
+    last_answer: Mutex<Option<Instant>>,
     abandoned: CancellationToken,
 }
 
@@ -74,7 +75,14 @@ fn out_of_reach() -> Error {
 impl Connection {
     fn new(sim: &Arc<Sim>, slot: usize, partitioned_until: Arc<Mutex<Instant>>) -> Arc<Self> {
         let (silent_until, abandoned) = (Mutex::new(Instant::now()), CancellationToken::new());
-        Arc::new(Self { sim: sim.clone(), slot, partitioned_until, silent_until, abandoned })
+        Arc::new(Self {
+            sim: sim.clone(),
+            slot,
+            partitioned_until,
+            silent_until,
+            last_answer: Mutex::default(),
+            abandoned,
+        })
     }
 
     /// Returns when a message, or the connection's end, has reached the other side.
@@ -127,9 +135,14 @@ impl Network {
     }
 
     fn abandon(&self, connection: &Connection) -> Error {
+        let has_answered = connection.last_answer.lock().is_some();
+        self.replace(connection, connection.slot + usize::from(!has_answered))
+    }
+
+    fn replace(&self, connection: &Connection, slot: usize) -> Error {
         let mut current = self.0.current.lock();
         if std::ptr::eq(&**current, connection) {
-            let next = (connection.slot + 1) % self.0.stores.count();
+            let next = slot % self.0.stores.count();
             *current = Connection::new(&connection.sim, next, connection.partitioned_until.clone());
             connection.abandoned.cancel();
         }
@@ -194,6 +207,9 @@ impl Network {
             () = connection.abandoned.cancelled() => None,
             reply = timeout(CALL_DEADLINE, exchange) => reply.ok().flatten(),
         };
+        if reply.as_ref().is_some_and(|reply| !reply.as_ref().is_err_and(Error::is_transient)) {
+            *connection.last_answer.lock() = Some(Instant::now());
+        }
         reply.unwrap_or_else(|| Err(self.abandon(&connection)))
     }
 }
@@ -300,6 +316,7 @@ impl StoreApi for Network {
                     next = next => next,
                 };
                 let mut response = next.ok_or_else(|| this.abandon(&connection))??;
+                *connection.last_answer.lock() = Some(Instant::now());
                 if !response.hints.is_empty() && connection.sim.chance(connection.sim.faults().hint_loss) {
                     this.note("hints lost unnoticed");
                     response.hints.clear();
@@ -313,7 +330,15 @@ impl StoreApi for Network {
         let linked = self.0.linked.lock().upgrade();
         if let Some(connection) = linked {
             self.note("failovers");
-            self.abandon(&connection);
+            self.replace(&connection, connection.slot + 1);
         }
+    }
+
+    fn has_other_stores(&self) -> bool {
+        self.0.stores.count() > 1
+    }
+
+    fn answered_within(&self, time: Duration) -> bool {
+        self.current().last_answer.lock().is_some_and(|at| at.elapsed() < time)
     }
 }

@@ -93,8 +93,12 @@ struct Driver {
 }
 
 impl Driver {
-    async fn run(&mut self, grant: pb::Grant) -> Result<()> {
-        self.post.until_alone().await;
+    async fn run(&mut self, mut grant: pb::Grant) -> Result<()> {
+        if self.post.must_run_alone() {
+            self.post.until_alone().await;
+            self.declare_alone().await?;
+            grant.checkpoint = None;
+        }
         self.read(&grant.events);
         match grant.checkpoint.filter(|checkpoint| checkpoint.seq == self.log_seq) {
             Some(checkpoint) => self.checkpoint = checkpoint,
@@ -130,6 +134,29 @@ impl Driver {
                 Then::NextRun => self.work = Work::default(),
                 Then::Wait(_) if looked => {}
                 Then::Wait(until) => self.wait(until).await,
+            }
+        }
+    }
+
+    /// Tells the store that this session is to blame if the runner is lost now. It comes before the log
+    /// is read, since that may be what kills.
+    async fn declare_alone(&mut self) -> Result<()> {
+        let (store, session) = (&self.runner.store, Some(self.session.clone()));
+        let load = pb::LoadCheckpointRequest { session, after_seq: 0, max_events: 1 };
+        loop {
+            let page = retry::patiently(|| store.load_checkpoint(load.clone())).await?;
+            let mut checkpoint = page.checkpoint.unwrap_or_default();
+            checkpoint.revision = checkpoint.revision.saturating_add(1);
+            let mark = pb::SaveCheckpointRequest {
+                lease: Some(self.lease.clone()),
+                commit_id: self.runner.host.random(),
+                checkpoint: Some(checkpoint),
+                alone: true,
+                ..Default::default()
+            };
+            match retry::patiently(|| store.save_checkpoint(mark.clone())).await {
+                Err(error) if error.reason == Reason::Conflict => {}
+                stored => return stored,
             }
         }
     }
@@ -231,6 +258,7 @@ impl Driver {
             events: draft.events,
             release,
             notify: runner.settings.notify,
+            alone: false,
         };
         let save = || store.save_checkpoint(request.clone()).instrument(span.clone());
         if let Err(error) = self.work.during(retry::patiently(save)).await {

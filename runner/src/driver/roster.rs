@@ -36,6 +36,8 @@ struct State {
     drivers: BTreeMap<LeaseKey, Arc<Signals>>,
     /// Room that is set aside for leases on their way.
     reserved: usize,
+    /// How many of the drivers only hand their lease back.
+    surplus: usize,
     pace: Pace,
     /// A suspect session, which must run alone.
     quarantined: Option<LeaseKey>,
@@ -88,19 +90,26 @@ impl Roster {
         Some(Room { roster: self.clone(), size })
     }
 
-    /// `None` if the lease has a driver.
+    /// `None` if the lease has a driver. One whose grant was lost may find its room taken, and its
+    /// driver then only hands it back.
     pub fn enlist(self: &Arc<Self>, lease: &pb::Lease, suspect: bool) -> Option<Post> {
         let (key, signals) = (key_of(lease), Arc::<Signals>::default());
         let mut state = self.state.lock();
         if state.drivers.contains_key(&key) {
             return None;
         }
+        let surplus = if suspect {
+            state.quarantined.is_some()
+        } else {
+            state.drivers.len() - state.surplus >= self.max_runs
+        };
+        state.surplus += usize::from(surplus);
         state.drivers.insert(key.clone(), signals.clone());
-        if suspect && state.quarantined.is_none() {
+        if suspect && !surplus {
             state.quarantined = Some(key.clone());
             state.wake_all();
         }
-        Some(Post { roster: self.clone(), key, signals })
+        Some(Post { roster: self.clone(), key, signals, surplus })
     }
 
     /// Tells the session's driver, if it has one here, that the log reaches `seq`.
@@ -117,16 +126,14 @@ impl Roster {
     }
 
     /// Holds the drivers against the store's list of this runner's leases, and gives those with no driver.
-    pub fn reconcile(&self, held: Vec<pb::HeldLease>) -> Vec<pb::Lease> {
+    pub fn reconcile(&self, held: Vec<pb::HeldLease>) -> Vec<pb::HeldLease> {
         let state = self.state.lock();
         let (mut listed, mut undriven) = (BTreeSet::new(), Vec::new());
-        for (lease, input_seq) in
-            held.into_iter().filter_map(|held| Some((held.lease?, held.input_seq)))
-        {
-            let key = key_of(&lease);
+        for held in held {
+            let Some(key) = held.lease.as_ref().map(key_of) else { continue };
             match state.drivers.get(&key) {
-                Some(signals) => signals.log_reaches(input_seq),
-                None => undriven.push(lease),
+                Some(signals) => signals.log_reaches(held.input_seq),
+                None => undriven.push(held),
             }
             listed.insert(key);
         }
@@ -180,10 +187,14 @@ pub struct Post {
     roster: Arc<Roster>,
     key: LeaseKey,
     signals: Arc<Signals>,
+    surplus: bool,
 }
 
 impl Post {
     pub fn pace(&self) -> Pace {
+        if self.surplus {
+            return Pace::Leave;
+        }
         let state = self.roster.state.lock();
         let making_way = state.quarantined.as_ref().is_some_and(|suspect| *suspect != self.key);
         if making_way { state.pace.max(Pace::Drain) } else { state.pace }
@@ -199,13 +210,12 @@ impl Post {
         self.signals.wake.notified().await;
     }
 
-    /// For a suspect session, waits until the others have left.
+    pub fn must_run_alone(&self) -> bool {
+        self.roster.state.lock().quarantined.as_ref() == Some(&self.key)
+    }
+
     pub async fn until_alone(&self) {
-        self.roster
-            .until(|state| {
-                state.quarantined.as_ref() != Some(&self.key) || state.drivers.len() == 1
-            })
-            .await;
+        self.roster.until(|state| state.drivers.len() == 1).await;
     }
 
     pub fn made_progress(&self) {
@@ -223,6 +233,7 @@ impl Drop for Post {
             self.roster.claim_wanted.notify_one();
         }
         state.drivers.remove(&self.key);
+        state.surplus -= usize::from(self.surplus);
         self.roster.shrunk.notify_waiters();
     }
 }

@@ -27,7 +27,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) type Client = StateStoreServiceClient<InterceptedService<Channel, Credentials>>;
 
-/// Stays with one store until it fails, then moves to the next. It connects on first use.
+/// Stays with one store until that fails, then moves to the next. It connects on first use.
 #[derive(Clone)]
 pub struct StoreClient(Arc<Shared>);
 
@@ -49,9 +49,16 @@ struct Connection {
     store: usize,
     client: Client,
     commits: Mutex<Option<Arc<Commits>>>,
+    last_answer: Mutex<Option<Instant>>,
     /// Why it was given up, for the calls that were still on it.
     abandoned_for: Mutex<Option<Error>>,
     abandoned: CancellationToken,
+}
+
+/// Where the connection after a failed one leads.
+enum Next {
+    SameStore,
+    OtherStore,
 }
 
 impl StoreClient {
@@ -93,7 +100,9 @@ impl StoreClient {
         let connection = self.current();
         // Boxed, or its size would be added to that of every streamed commit.
         let call = Box::pin(call(connection.client.clone(), request));
-        self.attempt(&connection, call).await.map(Response::into_inner)
+        let response = self.attempt(&connection, call).await?;
+        connection.note_answer();
+        Ok(response.into_inner())
     }
 
     async fn attempt<U>(
@@ -105,7 +114,10 @@ impl StoreClient {
             biased;
             result = call => result,
             error = connection.abandoned() => return Err(error),
-            () = tokio::time::sleep(CALL_DEADLINE) => Err(Status::deadline_exceeded("it does not answer")),
+            () = tokio::time::sleep(CALL_DEADLINE) => {
+                let trouble = "the store is out of reach: it does not answer".to_owned();
+                return Err(self.abandon(connection, trouble, Next::OtherStore));
+            }
         };
         result.map_err(|status| self.judge(connection, status))
     }
@@ -121,23 +133,36 @@ impl StoreClient {
                 status.message()
             ),
             Some(Reason::ShuttingDown) => "the store is shutting down".to_owned(),
-            Some(reason) => return reason.because(status.message()),
+            Some(reason) => {
+                let refusal = reason.because(status.message());
+                if !refusal.is_transient() {
+                    connection.note_answer();
+                }
+                return refusal;
+            }
             None => {
                 let source = std::error::Error::source(&status);
                 let cause = source.map_or_else(|| status.message().to_owned(), client::causes);
                 format!("the store is out of reach: {cause}")
             }
         };
-        self.abandon(connection, trouble)
+        // If only the connection broke, its store is about to free this runner's sessions. The next
+        // store may be frozen, so the quickest way to keep them is back.
+        let broke = reason.is_none() && connection.last_answer.lock().is_some();
+        self.abandon(connection, trouble, if broke { Next::SameStore } else { Next::OtherStore })
     }
 
-    /// Moves to the next store, unless another failure of this connection already has.
-    fn abandon(&self, connection: &Connection, trouble: String) -> Error {
+    /// Replaces the connection, unless another of its failures already has.
+    fn abandon(&self, connection: &Connection, trouble: String, next: Next) -> Error {
         let Shared { stores, credentials, current, .. } = &*self.0;
         let error = Reason::StoreUnavailable.because(trouble);
         let mut current = current.lock();
         if std::ptr::eq(&**current, connection) {
-            *current = Connection::new(stores, (connection.store + 1) % stores.len(), credentials);
+            let store = match next {
+                Next::SameStore => connection.store,
+                Next::OtherStore => (connection.store + 1) % stores.len(),
+            };
+            *current = Connection::new(stores, store, credentials);
             drop(current);
             *connection.abandoned_for.lock() = Some(error.clone());
             connection.abandoned.cancel();
@@ -184,9 +209,14 @@ impl Connection {
             client: StateStoreServiceClient::with_interceptor(channel, credentials.clone())
                 .max_decoding_message_size(limits::STORE_MESSAGE_BYTES),
             commits: Mutex::default(),
+            last_answer: Mutex::default(),
             abandoned_for: Mutex::default(),
             abandoned: CancellationToken::new(),
         })
+    }
+
+    fn note_answer(&self) {
+        *self.last_answer.lock() = Some(Instant::now());
     }
 
     fn commits(&self) -> Arc<Commits> {
@@ -213,7 +243,9 @@ impl StoreApi for StoreClient {
             return Ok(());
         }
         let connection = self.current();
-        self.attempt(&connection, connection.commits().save(request, bytes)).await
+        self.attempt(&connection, connection.commits().save(request, bytes)).await?;
+        connection.note_answer();
+        Ok(())
     }
 
     async fn load_checkpoint(
@@ -271,6 +303,7 @@ impl StoreApi for StoreClient {
                     next = responses.message() => next.map_err(|status| this.judge(&connection, status)),
                 };
                 let Some(response) = next? else { break };
+                connection.note_answer();
                 yield response;
             }
         }))
@@ -304,8 +337,20 @@ impl StoreApi for StoreClient {
         let linked = self.0.linked.lock().clone();
         if let Some(connection) = linked.map_or_else(|| Some(self.current()), |weak| weak.upgrade())
         {
-            self.abandon(&connection, "the store is silent or failing".to_owned());
+            self.abandon(
+                &connection,
+                "the store is silent or failing".to_owned(),
+                Next::OtherStore,
+            );
         }
+    }
+
+    fn has_other_stores(&self) -> bool {
+        self.0.stores.len() > 1
+    }
+
+    fn answered_within(&self, time: Duration) -> bool {
+        self.current().last_answer.lock().is_some_and(|at| at.elapsed() < time)
     }
 }
 
@@ -349,17 +394,25 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_refusal_keeps_the_store_and_many_broken_calls_leave_it_once() {
+    async fn a_store_that_has_answered_gets_one_more_connection() {
         let (client, _listener) = frozen_stores().await;
         let first = client.current();
         let refusal = Reason::StaleEpoch.because("the epoch is 4");
         assert_eq!(client.judge(&first, refusal.clone().into()), refusal);
         assert_eq!(client.current().store, 0);
 
-        for _ in 0..2 {
-            assert!(client.judge(&first, Status::unknown("reset")).is_transient());
+        assert!(client.answered_within(CALL_DEADLINE));
+
+        for next_store in [0, 1, 2] {
+            let broken = client.current();
+            for _ in 0..2 {
+                assert!(client.judge(&broken, Status::unknown("reset")).is_transient());
+            }
+            assert_eq!(client.current().store, next_store);
         }
-        assert_eq!(client.current().store, 1);
+        client.current().note_answer();
+        client.judge(&client.current(), Reason::ShuttingDown.because("stopping").into());
+        assert_eq!(client.current().store, 0);
         assert!(client.attempt::<()>(&first, pending()).await.unwrap_err().is_transient());
     }
 }

@@ -14,6 +14,7 @@ pub struct Commit {
     checkpoint: pb::Checkpoint,
     pub events: Vec<pb::Event>,
     release: bool,
+    alone: bool,
     pub notify: bool,
 }
 
@@ -39,6 +40,7 @@ impl TryFrom<pb::SaveCheckpointRequest> for Commit {
             checkpoint,
             events: request.events,
             release: request.release,
+            alone: request.alone,
             notify: request.notify,
         })
     }
@@ -78,7 +80,9 @@ pub fn admit(head: &Head, commit: &Commit, now: Time) -> Result<Option<Head>> {
     if commit.release {
         next.holder.clear();
     }
-    if commit.events.iter().any(checkpoint::is_progress)
+    if commit.alone {
+        next.runs_alone = true;
+    } else if commit.events.iter().any(checkpoint::is_progress)
         || next.state() != pb::SessionState::Running
     {
         next.takeovers = 0;

@@ -21,7 +21,7 @@ pub fn grant(head: &Head, runner_id: &str, now: Time) -> Change {
 
 /// Makes a lost runner's session runnable or, if it was lost while running alone, fails its run.
 pub fn revoke(head: &Head, pending: &[pb::Approval], now: Time) -> Change {
-    if is_suspect(head) {
+    if is_suspect(head) && head.runs_alone {
         let message = format!(
             "{SUSPECT_AFTER} runners in a row were lost while they held this session, and then one that ran it alone"
         );
@@ -34,7 +34,7 @@ pub fn revoke(head: &Head, pending: &[pb::Approval], now: Time) -> Change {
     }
     let mut head = head.clone();
     head.begin_epoch("");
-    head.takeovers += 1;
+    head.takeovers = head.takeovers.saturating_add(1);
     head.checkpoint.revision = head.checkpoint.revision.saturating_add(1);
     if let Some(run) = head
         .checkpoint

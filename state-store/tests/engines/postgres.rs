@@ -139,6 +139,28 @@ async fn a_silent_link_gives_errors_blocks_no_other_store_and_heals() {
     assert_eq!(hear(&mut heard).await, Heard::Gap);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL's initdb"]
+async fn a_host_that_accepts_and_never_answers_is_passed_over() {
+    let cluster = Cluster::start();
+    let (silence, is_silent) = watch::channel(false);
+    let port = relay(cluster.port(), is_silent).await;
+    let hosts = format!(":{port},127.0.0.1:{}/", cluster.port());
+    let url = cluster.url().replace(&format!(":{}/", cluster.port()), &hosts);
+    let early = connect(&url).await;
+    let backends = "SELECT pid FROM pg_stat_activity WHERE application_name = 'fermata'";
+    assert_eq!(sql(&cluster, backends).await.len(), 10, "all are opened ahead of need");
+    let mut heard = early.listen();
+
+    silence.send_replace(true);
+    let late = tokio::time::timeout(PATIENCE, connect(&url)).await.expect("it kept waiting");
+    eventually("writes go on", async || early.write(put("k", 1, "moved")).await.is_ok()).await;
+    assert_eq!(late.get(b"k").await.unwrap(), Some(record(1, "moved")));
+    assert_eq!(hear(&mut heard).await, Heard::Gap);
+    late.tell("here".into());
+    assert_eq!(hear(&mut heard).await, Heard::Message("here".into()));
+}
+
 /// Forwards connections. One that meets a silence stays open, and never passes an answer again.
 async fn relay(to: u16, is_silent: watch::Receiver<bool>) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

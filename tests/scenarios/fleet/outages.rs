@@ -85,6 +85,31 @@ async fn a_runner_fails_over_from_a_frozen_postgres_store() {
 }
 
 #[tokio::test]
+async fn a_broken_connection_costs_no_lease_although_the_next_store_is_frozen() {
+    let turns = [calls("lookup", "{}"), says("Done.")];
+    let setup = World::with(turns).runner_flags(["--lease-ttl", "1m"]);
+    let fleet = Fleet::start(setup, Engine::Sled, 1).await;
+    let address = fleet.store_at(0).url.trim_start_matches("http://").parse().unwrap();
+    let (first, frozen) = (Proxy::to(address).await, Proxy::to(address).await);
+    frozen.hold();
+    let looking = fleet.tools.hold("lookup");
+    fleet.start_runner_via(&format!("{},{}", first.url, frozen.url)).await;
+    let run = fleet.send("Look it up").await;
+    looking.reached(1).await;
+
+    first.cut();
+    first.heal();
+    // Far longer than a store waits for a runner whose link has closed.
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    looking.open();
+
+    assert_eq!(run.answer().await, "Done.");
+    assert_eq!(run.result("lookup").await.outcome(), pb::Outcome::Ok);
+    assert_eq!(fleet.takeovers(), 0);
+    fleet.check_history().await;
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL's initdb"]
 async fn a_restart_of_postgres_costs_neither_a_result_nor_a_lease() {
     survive(Engine::Postgres, async |fleet, tool| {

@@ -40,10 +40,13 @@ fn step_of(request: &Request) -> usize {
 #[tokio::test]
 async fn a_watcher_that_stops_reading_holds_nothing_up_and_later_gets_every_event() {
     const STEPS: usize = 60;
-    let begin = Gate::default();
-    let held = begin.clone();
+    let (begin, halfway) = (Gate::default(), Gate::default());
+    let gates = [begin.clone(), halfway.clone()];
     let turns = script(move |request| match step_of(request) {
-        step @ ..=STEPS => waits(&held).says("Reading.").calls("lookup", json!({ "step": step })),
+        step @ ..=STEPS => {
+            let gate = &gates[usize::from(step > STEPS / 2)];
+            waits(gate).says("Reading.").calls("lookup", json!({ "step": step }))
+        }
         _ => says("Done."),
     });
     let setup = World::with(turns).agent("history_max_chars = 10000");
@@ -61,11 +64,16 @@ async fn a_watcher_that_stops_reading_holds_nothing_up_and_later_gets_every_even
     }
     let before = peak_memory(&bystander);
     begin.open();
+    // By now every buffer on the way is full.
+    halfway.reached(1).await;
+    let at_half = peak_memory(&bystander);
+    halfway.open();
 
     assert_eq!(run.wait().await.finished.unwrap().text, "Done.");
-    let growth = peak_memory(&bystander).saturating_sub(before);
-    println!("{STEPS} MB went unread, and the watcher's runner grew by {} MB", growth / MB);
-    assert!(growth < STEPS * MB * 2 / 3);
+    let (early, late) =
+        (at_half.saturating_sub(before), peak_memory(&bystander).saturating_sub(at_half));
+    println!("with each {} MB unread, the runner grew by {early} and {late} bytes", STEPS / 2);
+    assert!(early < STEPS / 2 * MB && late < 4 * MB);
     let last_seq = run.session().await.last_seq;
     for mut stream in stalled {
         let mut seq = 0;

@@ -9,7 +9,7 @@ use crate::{
     checker::Losses,
     faults::{Blow, LEASE, Moment, Trap},
     process::Process,
-    world::World,
+    world::{Layout, World},
 };
 
 /// How long a session with a call in flight takes to reach another runner.
@@ -80,6 +80,58 @@ fn a_session_that_kills_ten_runners_is_tried_alone_and_fails_while_its_neighbour
             for id in ["a", "z"] {
                 assert_eq!(world.end(id).status(), RunStatus::Completed, "seed {seed}");
             }
+        });
+    }
+}
+
+#[test]
+fn a_suspect_session_is_tried_alone_once_whatever_befalls_its_grant() {
+    for (seed, blow) in (0..8).zip([Blow::RunnerDies, Blow::WriteFails].into_iter().cycle()) {
+        tell(seed, layout(1, 1), Losses::Excused, async |world| {
+            world.say("m", "poison").await;
+            world.until("ten runners are dead", || world.sim.count("runners poisoned") == 10).await;
+            // The first write frees the session, and the second grants it.
+            world.sim.faults.lock().trap =
+                Some(Trap { writes_to_pass: 1, sessions_only: true, moment: Moment::After, blow });
+            world.finish().await;
+            assert_eq!(world.end("m").error.unwrap().reason, "TOO_MANY_TAKEOVERS");
+            assert_eq!(world.sim.count("runners poisoned"), 11, "seed {seed}, {blow:?}");
+        });
+    }
+}
+
+#[test]
+fn a_lease_whose_grant_was_lost_is_handed_back_if_its_room_is_taken() {
+    for seed in 0..8 {
+        tell(seed, Layout { max_runs: 1, ..layout(1, 1) }, Losses::None, async |world| {
+            let (moment, blow) = (Moment::After, Blow::WriteFails);
+            world.sim.faults.lock().trap =
+                Some(Trap { writes_to_pass: 0, sessions_only: true, moment, blow });
+            world.sim.faults.lock().tool_millis = 5000..=5000;
+            world.say("lost", "do lookup").await;
+            world.say("next", "do lookup").await;
+            tokio::time::sleep(3 * SECOND).await;
+            assert_eq!(world.executions(), 1, "seed {seed}");
+            world.finish().await;
+            assert_eq!(world.executions(), 2);
+        });
+    }
+}
+
+#[test]
+fn a_runner_that_loses_a_race_for_one_session_soon_claims_the_next() {
+    const IDS: [&str; 4] = ["a", "b", "c", "d"];
+    for seed in 0..8 {
+        tell(seed, Layout { max_runs: 1, ..layout(1, 8) }, Losses::Excused, async |world| {
+            world.sim.faults.lock().restart_millis = 20_000..=20_000;
+            for id in IDS {
+                world.begin_slow_call(id, 10 * SECOND).await;
+            }
+            IDS.iter().for_each(|id| world.holder(id).unwrap().kill("kills"));
+            let moved = || IDS.iter().filter(|id| world.holder(id).is_some()).count();
+            world.until("one session moves", || moved() > 0).await;
+            let time = world.until("all have", || moved() == IDS.len()).await;
+            assert!(time < SECOND / 4, "seed {seed}: {time:?}");
         });
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use fermata_proto::{IfBusy, Outcome, RunStatus};
+use fermata_common::StoreApi;
+use fermata_proto::{self as pb, IfBusy, Outcome, RunStatus};
 use tokio::time::{Instant, sleep};
 
 use super::{SECOND, layout, tell};
@@ -63,6 +64,37 @@ fn a_long_database_outage_costs_no_lease_and_no_result() {
             });
         }
     }
+}
+
+#[test]
+fn a_runner_stays_with_a_slow_store_that_answers_and_with_its_only_store() {
+    for (seed, stores) in (0..8).zip([1, 2].into_iter().cycle()) {
+        tell(seed, layout(stores, 1), Losses::None, async |world| {
+            world.begin_slow_call("s", SECOND).await;
+            let network = world.runners.get(0).unwrap().service.network;
+            let until = Instant::now() + 3 * LEASE;
+            world.sim.faults.lock().writes_stall_until = Some(until);
+            while stores > 1 && Instant::now() < until {
+                let session = Some(pb::SessionKey { tenant: "t".into(), session_id: "x".into() });
+                _ = network
+                    .find_session(pb::FindSessionRequest { session, run_id: String::new() })
+                    .await;
+                sleep(SECOND / 4).await;
+            }
+            world.finish().await;
+            assert_eq!((world.sim.count("failovers"), world.sim.count("takeovers")), (0, 0));
+        });
+    }
+}
+
+#[test]
+fn a_runner_leaves_a_store_that_answers_but_cannot_write() {
+    tell(0, layout(2, 1), Losses::None, async |world| {
+        world.sim.faults.lock().outage = Some((Outage::ReadOnly, Instant::now() + LEASE));
+        let time = world.until("it fails over", || world.sim.count("failovers") > 0).await;
+        assert!(time < LEASE * 2 / 3, "{time:?}");
+        sleep(LEASE).await;
+    });
 }
 
 #[test]

@@ -37,9 +37,10 @@ struct Job {
 }
 
 impl Batcher {
-    pub(super) fn start(target: &Arc<Target>) -> Result<Self, Failure> {
+    pub(super) async fn start(target: &Arc<Target>) -> Result<Self, Failure> {
         let (queue, jobs) = mpsc::channel(QUEUED_WRITES);
-        let task = tokio::spawn(run(Database::new(target, BATCHES_IN_FLIGHT)?, jobs));
+        let database = Database::new(target, BATCHES_IN_FLIGHT)?.filled().await;
+        let task = tokio::spawn(run(database, jobs));
         Ok(Self { queue, target: target.clone(), _task: AbortOnDropHandle::new(task) })
     }
 

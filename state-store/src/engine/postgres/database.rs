@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Hook, HookError, Manager, Object, Pool, PoolError};
+use deadpool_postgres::{Hook, HookError, Manager, ManagerConfig, Object, Pool, PoolError};
+use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
@@ -57,12 +58,20 @@ impl Database {
         let set_up = Hook::async_fn(|client, _| {
             Box::pin(async move { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
         });
-        let pool = Pool::builder(Manager::new(target.config.clone(), target.tls.clone()))
+        let (config, hosts) = (target.config.clone(), target.hosts.clone());
+        let pool = Pool::builder(Manager::from_connect(config, hosts, ManagerConfig::default()))
             .max_size(connections)
             .post_create(set_up)
             .build()
             .map_err(|error| Failure::Refused(error.to_string()))?;
         Ok(Self { pool, target: target.clone() })
+    }
+
+    /// Opens every connection now, or the first burst of work, such as a takeover, would wait for the
+    /// logins. One that fails is opened when it is needed.
+    pub(super) async fn filled(self) -> Self {
+        join_all((0..self.pool.status().max_size).map(|_| self.call(DEADLINE))).await;
+        self
     }
 
     /// Runs one statement, whose parameters come to about `bytes`.

@@ -69,7 +69,8 @@ impl Gossip {
         });
         let subscription = line.subscribe().await?;
         let (outbox, messages) = mpsc::channel(QUEUED_MESSAGES);
-        let speaking = tokio::spawn(line.clone().speak(Database::new(target, 1)?, messages));
+        let database = Database::new(target, 1)?.filled().await;
+        let speaking = tokio::spawn(line.clone().speak(database, messages));
         let listening = tokio::spawn(line.clone().stay_subscribed(subscription));
         Ok(Self { outbox, line, _tasks: [speaking, listening].map(AbortOnDropHandle::new) })
     }
@@ -127,8 +128,7 @@ impl Line {
 
     async fn subscribe(self: &Arc<Self>) -> Result<Subscription, Failure> {
         let subscribe = async {
-            let Target { config, tls, .. } = &*self.target;
-            let (client, mut connection) = config.connect(tls.clone()).await?;
+            let (client, mut connection) = self.target.hosts.connect().await?;
             let line = self.clone();
             let connection = AbortOnDropHandle::new(tokio::spawn(async move {
                 let mut messages = futures::stream::poll_fn(|cx| connection.poll_message(cx));

@@ -6,6 +6,7 @@
 mod batch;
 mod database;
 mod gossip;
+mod hosts;
 mod schema;
 mod tls;
 mod url;
@@ -74,7 +75,7 @@ impl PostgresEngine {
         let reads = Database::new(target, READ_CONNECTIONS)?;
         let table = schema::migrate(&reads).await?;
         let gossip = Gossip::start(target, table).await?;
-        Ok(Self { reads, batcher: Batcher::start(target)?, gossip })
+        Ok(Self { batcher: Batcher::start(target).await?, reads: reads.filled().await, gossip })
     }
 }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, TargetSessionAttrs};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::database::describe;
+use super::hosts::Hosts;
 use super::tls::TlsOptions;
 
 /// For each address, so that a dead one leaves time to try the next.
@@ -16,7 +16,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Target {
     pub(super) config: Config,
-    pub(super) tls: MakeRustlsConnect,
+    pub(super) hosts: Hosts,
     /// Hosts, ports and database, for errors and logs.
     pub(super) name: String,
 }
@@ -48,7 +48,7 @@ impl Target {
         let is_local = |host: &Host| matches!(host, Host::Unix(_));
         let is_local = config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(is_local);
         config.ssl_mode(if is_local { tokio_postgres::config::SslMode::Disable } else { mode });
-        Ok(Self { name: name(&config), config, tls })
+        Ok(Self { name: name(&config), hosts: Hosts::new(&config, tls)?, config })
     }
 }
 
