@@ -39,7 +39,7 @@ struct Job {
 impl Batcher {
     pub(super) async fn start(target: &Arc<Target>) -> Result<Self, Failure> {
         let (queue, jobs) = mpsc::channel(QUEUED_WRITES);
-        let database = Database::new(target, BATCHES_IN_FLIGHT)?.filled().await;
+        let database = Database::new(target, BATCHES_IN_FLIGHT)?.filled(&[WRITE]).await;
         let task = tokio::spawn(run(database, jobs));
         Ok(Self { queue, target: target.clone(), _task: AbortOnDropHandle::new(task) })
     }

@@ -68,9 +68,19 @@ impl Database {
     }
 
     /// Opens every connection now, or the first burst of work, such as a takeover, would wait for the
-    /// logins. One that fails is opened when it is needed.
-    pub(super) async fn filled(self) -> Self {
-        join_all((0..self.pool.status().max_size).map(|_| self.call(DEADLINE))).await;
+    /// logins. After a failure, the rest are opened when they are needed.
+    pub(super) async fn filled(self, statements: &[&str]) -> Self {
+        // Each is held until the last is open, or the pool would hand out the same one again.
+        let mut held = Vec::new();
+        while held.len() < self.pool.status().max_size
+            && let Ok(call) = self.call(DEADLINE).await
+        {
+            let prepared = join_all(statements.iter().map(|sql| call.client.prepare_cached(sql)));
+            if timeout_at(call.deadline, prepared).await.is_err() {
+                break;
+            }
+            held.push(call);
+        }
         self
     }
 

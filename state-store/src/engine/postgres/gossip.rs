@@ -69,7 +69,7 @@ impl Gossip {
         });
         let subscription = line.subscribe().await?;
         let (outbox, messages) = mpsc::channel(QUEUED_MESSAGES);
-        let database = Database::new(target, 1)?.filled().await;
+        let database = Database::new(target, 1)?.filled(&[NOTIFY]).await;
         let speaking = tokio::spawn(line.clone().speak(database, messages));
         let listening = tokio::spawn(line.clone().stay_subscribed(subscription));
         Ok(Self { outbox, line, _tasks: [speaking, listening].map(AbortOnDropHandle::new) })

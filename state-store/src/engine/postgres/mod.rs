@@ -75,7 +75,11 @@ impl PostgresEngine {
         let reads = Database::new(target, READ_CONNECTIONS)?;
         let table = schema::migrate(&reads).await?;
         let gossip = Gossip::start(target, table).await?;
-        Ok(Self { batcher: Batcher::start(target).await?, reads: reads.filled().await, gossip })
+        Ok(Self {
+            batcher: Batcher::start(target).await?,
+            reads: reads.filled(&[GET, SCAN]).await,
+            gossip,
+        })
     }
 }
 
