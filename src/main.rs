@@ -38,6 +38,9 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    // The allocator returns memory only while in use, so with its long default delay (this is in ms)
+    // a server that falls idle would keep its peak.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
     let matches = lenient_switches(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let service = match cli.command {
@@ -52,7 +55,14 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        // A core is left to the disk's threads and the other service. On two cores that also spares
+        // every hand-off between workers.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        runtime.worker_threads(cores.saturating_sub(1).max(1));
+    }
+    let runtime = runtime.enable_all().build()?;
     let result = runtime.block_on(command.run());
     // A blocked read of a pipe cannot be interrupted, and must not hold up the exit.
     runtime.shutdown_background();

@@ -5,6 +5,7 @@ use fermata_proto::{self as pb, delete_then_continue_request::Answer, submit_inp
 
 use crate::{
     Store,
+    batch::Batch,
     checkpoints::PAGE_EVENTS,
     engine::Written,
     head::{Change, Head},
@@ -96,16 +97,14 @@ impl Store {
                 batch.guard(&keys::restore(), None);
             }
             let stored = match change {
-                Some(mut change) => {
-                    let stored = self.commit(batch, old.as_ref(), &mut change, "").await?;
-                    if stored
-                        && change.head.is_held()
-                        && !old.is_some_and(|old| old.value.is_held())
-                    {
-                        accepted.grant = Some(self.grant_with_log(change).await);
-                    }
-                    stored
+                Some(change)
+                    if change.head.is_held()
+                        && !old.as_ref().is_some_and(|old| old.value.is_held()) =>
+                {
+                    accepted.grant = self.commit_and_grant(batch, old.as_ref(), change).await?;
+                    accepted.grant.is_some()
                 }
+                Some(mut change) => self.commit(batch, old.as_ref(), &mut change, "").await?,
                 None => {
                     batch.guard(&keys::heads().session(&key), old.map(|old| old.stamp));
                     self.write(batch).await? == Written::Synced
@@ -196,16 +195,30 @@ impl Store {
         Ok((accepted, change))
     }
 
-    /// The caller's new lease, with the start of the log, which usually spares it a load.
-    async fn grant_with_log(&self, change: Change) -> pb::Grant {
-        let whole_log = change.events.first().is_some_and(|event| event.seq == 1);
-        // The input is stored, so a failed read must not fail it: the runner's own load will tell.
-        let events = if whole_log {
-            change.events
-        } else {
-            self.records.events(&change.head, 0, PAGE_EVENTS).await.unwrap_or_default()
+    /// Stores a change that leases the session to the caller, and reads the start of the log while the
+    /// disk syncs, which usually spares the caller a load. `None` if the session changed meanwhile.
+    async fn commit_and_grant(
+        &self,
+        batch: Batch,
+        old: Option<&Stamped<Head>>,
+        mut change: Change,
+    ) -> Result<Option<pb::Grant>> {
+        let holder = change.head.holder.clone();
+        // A failed read must not fail the input: the runner's own load will tell.
+        let read = async {
+            match old {
+                Some(old) => {
+                    self.records.events(&old.value, 0, PAGE_EVENTS).await.unwrap_or_default()
+                }
+                None => Vec::new(),
+            }
         };
-        pb::Grant { events, ..self.grant_of(change.head) }
+        let (stored, mut events) =
+            futures::join!(self.commit(batch, old, &mut change, &holder), read);
+        if events.len() as u64 == old.map_or(0, |old| old.value.checkpoint.seq) {
+            events.append(&mut change.events);
+        }
+        Ok(stored?.then(|| pb::Grant { events, ..self.grant_of(change.head) }))
     }
 }
 

@@ -85,22 +85,45 @@ impl Runner {
             if room.is_some() {
                 origin.claim_agents = runner.agents.keys().cloned().collect();
             }
-            let send = || runner.send(origin.clone(), submission.clone());
+            let mut tries = 0;
+            let send = || {
+                tries += 1;
+                runner.send(origin.clone(), submission.clone())
+            };
             let mut accepted = retry::briefly(send).instrument(request_span).await;
             if let Ok(accepted) = &mut accepted {
-                let session = pb::SessionKey {
-                    tenant: origin.tenant,
-                    session_id: accepted.session_id.clone(),
-                };
-                match accepted.grant.take() {
-                    Some(grant) => runner.drive(grant),
-                    None => runner.roster.log_reaches(&session, accepted.last_seq),
-                }
+                runner.follow_up(origin.tenant, accepted, tries > 1);
             }
             drop(share);
             _ = reply.send(accepted);
         });
         replied.await.unwrap_or_else(|_| Err(shutting_down()))
+    }
+
+    /// Acts on a stored input. The store sends no hint of one that leased the session to this runner, and
+    /// an earlier try may have done that.
+    fn follow_up(&self, tenant: String, accepted: &mut pb::Accepted, repeated: bool) {
+        let session = pb::SessionKey { tenant, session_id: accepted.session_id.clone() };
+        let grant = accepted.grant.take();
+        let mut changed = pb::SessionChanged { last_seq: accepted.last_seq, ..Default::default() };
+        match (grant, &accepted.approval) {
+            (Some(grant), Some(approval)) => {
+                self.drive(grant);
+                self.hub.approval_changed(approval);
+            }
+            (None, _) if !repeated => return self.roster.log_reaches(&session, accepted.last_seq),
+            (grant, approval) => {
+                // Approvals are withdrawn after the event of a cancel or a message.
+                let first = accepted.after_seq + if approval.is_some() { 1 } else { 2 };
+                changed.approval_seqs = (first..=accepted.last_seq).collect();
+                changed.settled = accepted.last_seq > accepted.after_seq + 1;
+                match grant {
+                    Some(grant) => self.drive(grant),
+                    None => self.roster.log_reaches(&session, accepted.last_seq),
+                }
+            }
+        }
+        self.hub.changed(&session, changed);
     }
 
     async fn send(&self, origin: pb::Origin, submission: Submission) -> Result<pb::Accepted> {

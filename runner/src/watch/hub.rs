@@ -117,7 +117,7 @@ impl Hub {
         _ = self.news.send(News::Gap);
     }
 
-    pub(super) fn approval_changed(&self, approval: &pb::Approval) {
+    pub fn approval_changed(&self, approval: &pb::Approval) {
         if approval.state() == pb::ApprovalState::Pending && approval.decisions.is_empty() {
             self.approval_requested.notify_one();
         }
