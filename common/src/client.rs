@@ -14,7 +14,7 @@ use tonic::{Request, Status};
 use crate::{Error, Result, limits, reload, tls};
 
 /// The header by which a request picks its tenant.
-pub const TENANT_HEADER: &str = "fermata-tenant";
+pub(crate) const TENANT_HEADER: &str = "fermata-tenant";
 
 pub(crate) const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;

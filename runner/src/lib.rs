@@ -4,33 +4,23 @@
 //! line and the config file.
 
 pub mod agent;
-
-pub mod arguments;
-
+mod arguments;
 pub mod config;
-
-pub mod grpc;
-
-pub mod history;
-
-pub mod model;
-
-pub mod page;
-
-pub mod prompt;
-
-pub mod rules;
-
-pub mod tools;
-
 mod driver;
+pub mod grpc;
+mod history;
 mod link;
 mod machine;
 mod metrics;
+pub mod model;
+pub mod page;
+pub mod prompt;
 pub mod proto_json;
 mod requests;
 mod retry;
+pub mod rules;
 mod runner;
+pub mod tools;
 mod watch;
 mod webhook;
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use fermata_proto as pb;
 
-pub use self::config::ModelConfig;
+pub(crate) use self::config::ModelConfig;
 use crate::prompt::Prompt;
 
 #[async_trait]
