@@ -91,11 +91,26 @@ impl Services {
         Ok(Self { world, store, runner, agent, data, _folder: folder })
     }
 
-    /// Starts both at once, and returns when the first page of approvals has been answered.
+    async fn store_answers(&self) -> bool {
+        use fermata_proto::state_store_service_client::StateStoreServiceClient;
+        let Ok(mut store) =
+            StateStoreServiceClient::connect(format!("http://{}", self.store.address)).await
+        else {
+            return false;
+        };
+        store.list_approvals(fermata_proto::ListApprovalsRequest::default()).await.is_ok()
+    }
+
+    /// Starts the store, then the runner, and returns when that has answered the first page of approvals.
+    /// Started together, the runner's pauses between tries would be measured instead.
     pub async fn start(&mut self) -> Result<Client> {
         self.store.start()?;
-        self.runner.start()?;
         let deadline = Instant::now() + PATIENCE;
+        while !self.store_answers().await && Instant::now() < deadline {
+            self.store.check_alive()?;
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        self.runner.start()?;
         loop {
             let attempt = async {
                 let client = self.connect().await?;

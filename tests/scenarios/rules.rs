@@ -117,3 +117,17 @@ async fn the_time_budget_counts_work_and_not_waiting_for_people() {
     assert_limit(&world.send("Go").await, "MAX_WORKING_TIME", 2).await;
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn an_edit_cannot_use_doubt_in_one_rule_to_get_past_a_denial() {
+    let rules = r#"rules = [
+        { tool = "refund", when = "args.dry_run == true", action = "allow" },
+        { tool = "refund", when = "args.env == 'prod'", action = "deny" },
+    ]"#;
+    let turns = [calls("refund", r#"{"env":"staging","dry_run":false}"#), says("Done.")];
+    let world = World::with(turns).agent(rules).start().await;
+    let run = world.send("Refund").await;
+    let edit = run.next_approval().await.edit(r#"{"env":"prod"}"#).await;
+    refused(edit, tonic::Code::FailedPrecondition, "STRICTER_RULE");
+    assert_eq!(world.tools.ledger(), []);
+}

@@ -5,3 +5,4 @@ resources: [../base]
 components: [../tls]
 patches:
   - path: store.yaml
+  - path: runner.yaml

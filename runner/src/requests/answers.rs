@@ -160,5 +160,7 @@ pub(super) fn role_to_decide(request: &pb::DecideRequest) -> Role {
 fn is_stricter(question: &Question, approval: &pb::Approval) -> bool {
     let all_qualify = !approval.approvers.is_empty()
         && approval.approvers.iter().all(|person| question.approvers.contains(person));
-    question.quorum > approval.quorum || !(question.approvers.is_empty() || all_qualify)
+    question.in_place_of_denial
+        || question.quorum > approval.quorum
+        || !(question.approvers.is_empty() || all_qualify)
 }

@@ -116,7 +116,8 @@ impl Runner {
                 // Approvals are withdrawn after the event of a cancel or a message.
                 let first = accepted.after_seq + if approval.is_some() { 1 } else { 2 };
                 changed.approval_seqs = (first..=accepted.last_seq).collect();
-                changed.settled = accepted.last_seq > accepted.after_seq + 1;
+                // A cancel may have ended a queued run.
+                changed.settled = true;
                 match grant {
                     Some(grant) => self.drive(grant),
                     None => self.roster.log_reaches(&session, accepted.last_seq),

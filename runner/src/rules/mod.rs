@@ -40,6 +40,8 @@ pub struct Question {
     /// At least 1.
     pub quorum: u32,
     pub rememberable: bool,
+    /// It asks only because a condition could not be evaluated; the call would be denied otherwise.
+    pub in_place_of_denial: bool,
 }
 
 /// The name under which the default action decides.
@@ -96,7 +98,9 @@ impl Rules {
         };
         let lifted = question.rememberable && remembered.contains(&question.rule_digest);
         match action {
-            _ if !doubtful.is_empty() => strictest(doubtful.iter().chain([question])),
+            _ if !doubtful.is_empty() => {
+                strictest(doubtful.iter().chain([question]), action == Action::Deny)
+            }
             Action::Deny => Judgement::Deny { rule: question.rule.clone() },
             Action::Ask if !lifted => Judgement::Ask(question.clone()),
             Action::Ask | Action::Allow => Judgement::Allow { rule: question.rule.clone() },
@@ -106,8 +110,11 @@ impl Rules {
 
 /// One question, under the first one's name, whose approval would satisfy each of `questions`.
 /// A denial if no set of people could give that.
-fn strictest<'a>(questions: impl Iterator<Item = &'a Question>) -> Judgement {
-    let mut terms = Question::default();
+fn strictest<'a>(
+    questions: impl Iterator<Item = &'a Question>,
+    in_place_of_denial: bool,
+) -> Judgement {
+    let mut terms = Question { in_place_of_denial, ..Question::default() };
     let mut approvers: Option<Vec<String>> = None;
     let mut digests = Vec::new();
     for question in questions {

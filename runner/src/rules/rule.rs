@@ -85,8 +85,15 @@ impl Rule {
             quorum,
             rememberable,
         ]));
-        let question =
-            Question { rule: name, rule_digest, expires_after, approvers, quorum, rememberable };
+        let question = Question {
+            rule: name,
+            rule_digest,
+            expires_after,
+            approvers,
+            quorum,
+            rememberable,
+            in_place_of_denial: false,
+        };
         Ok(Self { tool: tool.compile_matcher(), condition, action: config.action, question })
     }
 
