@@ -1,6 +1,7 @@
 //! Where each record lives. A key is a letter for its kind, then its fields: texts end in a zero
 //! byte, which no id may hold, and numbers are big-endian, so keys sort as their fields do.
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use fermata_common::Time;
 use fermata_proto as pb;
 
@@ -80,6 +81,13 @@ impl<'a> Fields<'a> {
             session_id: self.text()?.to_owned(),
         })
     }
+}
+
+/// A name for a new log. Logs begun at about one time share a prefix, so that they are written to the
+/// same few pages, instead of each rewriting an old one.
+pub(crate) fn incarnation(now: Time, random: u64) -> String {
+    let seconds = (now.millis() / 1000) as u32;
+    BASE64_URL_SAFE_NO_PAD.encode([&seconds.to_be_bytes()[..], &random.to_be_bytes()].concat())
 }
 
 /// The stored format's version.
@@ -199,6 +207,15 @@ mod tests {
         assert!(inside(heads().text("acme").text("\u{10FFFF}")));
         assert!(!inside(heads().text("acme2").text("a")));
         assert!(!inside(heads().text("acm").text("e")));
+    }
+
+    #[test]
+    fn logs_begun_in_one_second_lie_together() {
+        let at = |millis, random| incarnation(Time::from_millis(millis), random);
+        let (first, last) = (at(1_800_000_000_000, 0), at(1_800_000_000_999, u64::MAX));
+        assert_ne!(first, last);
+        assert_eq!(first[..5], last[..5]);
+        assert_ne!(first[..5], at(1_800_000_004_000, 0)[..5]);
     }
 
     #[test]

@@ -117,7 +117,7 @@ impl Store {
     }
 
     pub(crate) fn new_incarnation(&self) -> String {
-        format!("{:016x}", self.host.random())
+        keys::incarnation(self.host.now(), self.host.random())
     }
 
     pub(crate) fn batch(&self) -> Batch {
