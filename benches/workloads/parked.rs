@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::client::Client;
 use crate::report::{self, Times, compare, mebibytes, millis, percent};
-use crate::services::{Cost, Each, Services};
+use crate::services::{Cost, Each, Restart, Services};
 use crate::settings::Settings;
 
 /// For the last commits to be folded, and the allocator to return what it no longer needs.
@@ -18,9 +18,13 @@ const RESTARTS: usize = 3;
 struct Figures {
     sessions: usize,
     memory: Each<u64>,
+    stored_bytes: u64,
     idle: Cost,
     first_page: Duration,
-    restart: Duration,
+    runner_restart: Duration,
+    /// Apart from the later ones, since sled reads all that it has written since it was last opened.
+    first_restart: Duration,
+    later_restart: Duration,
     memory_after_restart: Each<u64>,
 }
 
@@ -72,21 +76,26 @@ async fn measure(
         ensure!(!page.approvals.is_empty(), "the first page of approvals is empty");
     }
 
-    let mut restarts = Vec::new();
-    for _ in 0..RESTARTS {
-        services.kill();
-        let start = Instant::now();
-        *client = services.start().await?;
-        restarts.push(start.elapsed());
-        sleep(SETTLING).await;
-    }
+    let mut restart = async |which, count| -> Result<Duration> {
+        let mut times = Vec::new();
+        for _ in 0..count {
+            let time;
+            (*client, time) = services.restart(which).await?;
+            times.push(time);
+            sleep(SETTLING).await;
+        }
+        Ok(Times::new(times).median())
+    };
     Ok(Figures {
         sessions,
         memory,
         idle,
         first_page: Times::new(listings).median(),
-        restart: Times::new(restarts).median(),
+        runner_restart: restart(Restart::Runner, RESTARTS).await?,
+        first_restart: restart(Restart::Both, 1).await?,
+        later_restart: restart(Restart::Both, RESTARTS).await?,
         memory_after_restart: services.memory()?,
+        stored_bytes: services.stats().await?.stored_bytes,
     })
 }
 
@@ -105,13 +114,16 @@ async fn count_pending(client: &Client) -> Result<usize> {
 fn print(columns: &[Figures]) {
     compare("sessions", columns, |at| at.sessions.to_string());
     print_memory("memory", columns, |at| at.memory);
+    compare("stored", columns, |at| mebibytes(at.stored_bytes));
     compare("idle CPU of both, of one core", columns, |at| {
         percent(at.idle.cores(at.idle.services.both()))
     });
     compare("  store", columns, |at| percent(at.idle.cores(at.idle.services.store)));
     compare("  runner", columns, |at| percent(at.idle.cores(at.idle.services.runner)));
     print_time("first page of approvals, median", columns, |at| at.first_page);
-    print_time("restart after SIGKILL, median", columns, |at| at.restart);
+    print_time("restart of the runner, median", columns, |at| at.runner_restart);
+    print_time("restart of both, the first", columns, |at| at.first_restart);
+    print_time("restart of both, median of later ones", columns, |at| at.later_restart);
     print_memory("memory after a restart", columns, |at| at.memory_after_restart);
 }
 

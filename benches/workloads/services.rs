@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fermata_proto::{self as pb, state_store_service_client::StateStoreServiceClient};
 use tempfile::TempDir;
+use tonic::transport::Channel;
 
 use crate::client::{Client, PATIENCE};
 use crate::machine;
@@ -23,6 +24,12 @@ pub struct Services {
     pub data: Option<PathBuf>,
     /// Last, so that it is removed after the processes have ended.
     _folder: TempDir,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Restart {
+    Runner,
+    Both,
 }
 
 /// A figure for each service.
@@ -91,26 +98,30 @@ impl Services {
         Ok(Self { world, store, runner, agent, data, _folder: folder })
     }
 
+    async fn store_client(&self) -> Result<StateStoreServiceClient<Channel>> {
+        Ok(StateStoreServiceClient::connect(format!("http://{}", self.store.address)).await?)
+    }
+
     async fn store_answers(&self) -> bool {
-        use fermata_proto::state_store_service_client::StateStoreServiceClient;
-        let Ok(mut store) =
-            StateStoreServiceClient::connect(format!("http://{}", self.store.address)).await
-        else {
-            return false;
-        };
-        store.list_approvals(fermata_proto::ListApprovalsRequest::default()).await.is_ok()
+        let Ok(mut store) = self.store_client().await else { return false };
+        store.list_approvals(pb::ListApprovalsRequest::default()).await.is_ok()
     }
 
     /// Starts the store, then the runner, and returns when that has answered the first page of approvals.
     /// Started together, the runner's pauses between tries would be measured instead.
-    pub async fn start(&mut self) -> Result<Client> {
+    async fn start(&mut self) -> Result<Client> {
         self.store.start()?;
         let deadline = Instant::now() + PATIENCE;
         while !self.store_answers().await && Instant::now() < deadline {
             self.store.check_alive()?;
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
+        self.start_runner().await
+    }
+
+    async fn start_runner(&mut self) -> Result<Client> {
         self.runner.start()?;
+        let deadline = Instant::now() + PATIENCE;
         loop {
             let attempt = async {
                 let client = self.connect().await?;
@@ -126,9 +137,18 @@ impl Services {
         }
     }
 
-    pub fn kill(&mut self) {
+    /// Kills the runner, and perhaps the store. Gives a new client, and the time that the start took.
+    pub async fn restart(&mut self, which: Restart) -> Result<(Client, Duration)> {
         self.runner.kill();
-        self.store.kill();
+        if which == Restart::Both {
+            self.store.kill();
+        }
+        let began = Instant::now();
+        let client = match which {
+            Restart::Runner => self.start_runner().await?,
+            Restart::Both => self.start().await?,
+        };
+        Ok((client, began.elapsed()))
     }
 
     /// A client on a connection of its own.
@@ -137,9 +157,7 @@ impl Services {
     }
 
     pub async fn stats(&self) -> Result<pb::GetStatsResponse> {
-        let url = format!("http://{}", self.store.address);
-        let mut store = StateStoreServiceClient::connect(url).await?;
-        Ok(store.get_stats(pb::GetStatsRequest {}).await?.into_inner())
+        Ok(self.store_client().await?.get_stats(pb::GetStatsRequest {}).await?.into_inner())
     }
 
     pub fn memory(&self) -> Result<Each<u64>> {
