@@ -5,6 +5,7 @@
 
 pub mod agent;
 mod arguments;
+mod blocking;
 pub mod config;
 mod driver;
 pub mod grpc;

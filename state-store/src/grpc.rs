@@ -45,11 +45,15 @@ async fn commit(
     tag: u64,
     commit: pb::SaveCheckpointRequest,
 ) -> (u64, pb::CommitResult) {
-    let result = store.save_checkpoint(commit).await.err().map(|error| pb::CommitResult {
-        reason: error.reason.name().to_owned(),
-        message: error.message,
-    });
-    (tag, result.unwrap_or_default())
+    let result = match store.save_checkpoint(commit).await {
+        Ok(()) => pb::CommitResult { stored: true, ..Default::default() },
+        Err(error) => pb::CommitResult {
+            reason: error.reason.name().to_owned(),
+            message: error.message,
+            stored: false,
+        },
+    };
+    (tag, result)
 }
 
 #[async_trait::async_trait]

@@ -91,8 +91,8 @@ async fn assert_limit(run: &Run<'_>, reason: &str, steps: u32) {
 
 #[tokio::test]
 async fn step_and_token_budgets_span_a_pause_and_a_retry_renews_them() {
-    let tokens = format!("max_tokens = {}", 2 * (INPUT_TOKENS + OUTPUT_TOKENS) + 1);
-    for (budget, reason) in [("max_steps = 3", "MAX_STEPS"), (&tokens, "MAX_TOKENS")] {
+    let tokens = format!("max_total_tokens = {}", 2 * (INPUT_TOKENS + OUTPUT_TOKENS) + 1);
+    for (budget, reason) in [("max_steps = 3", "MAX_STEPS"), (&tokens, "MAX_TOTAL_TOKENS")] {
         let model =
             script(|request| calls(if request.turns() == 1 { "refund" } else { "lookup" }, "{}"));
         let world = World::with(model).agent(budget).start().await;

@@ -35,7 +35,7 @@ pub(super) struct AgentConfig {
     #[serde(default)]
     pub default_action: Action,
     max_steps: Option<u64>,
-    max_tokens: Option<u64>,
+    max_total_tokens: Option<u64>,
     max_working_time: Option<Span>,
     #[serde(default)]
     history: HistoryMode,
@@ -84,7 +84,8 @@ impl AgentConfig {
             tenants: self.tenants.clone(),
             budget: pb::Budget {
                 max_steps: bounded("max_steps", self.max_steps, STEPS)?.unwrap_or(100) as u32,
-                max_tokens: bounded("max_tokens", self.max_tokens, TOKENS)?.unwrap_or(0),
+                max_total_tokens: bounded("max_total_tokens", self.max_total_tokens, TOKENS)?
+                    .unwrap_or(0),
                 max_working_time: self.max_working_time.map(|span| duration_to_proto(span.0)),
             },
             history: self.history,

@@ -26,8 +26,8 @@ pub(super) fn write(tables: &Tables, agents: &Agents) -> String {
 fn rows(config: &AgentConfig, agent: &Agent, tables: &Tables) -> Vec<(&'static str, String)> {
     let tools = Reach::new(&config.tools, tables).names().join(", ");
     let mut budget = format!("{} steps", agent.budget.max_steps);
-    if agent.budget.max_tokens > 0 {
-        budget += &format!(", {} tokens", agent.budget.max_tokens);
+    if agent.budget.max_total_tokens > 0 {
+        budget += &format!(", {} tokens", agent.budget.max_total_tokens);
     }
     if let Some(time) = agent.budget.max_working_time {
         budget += &format!(", {} of work", format_duration(duration_from_proto(time)));

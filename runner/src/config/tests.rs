@@ -50,7 +50,7 @@ fn assert_refused<T>(loaded: Result<T, FileError>, line: usize, key: &str, cause
 fn an_agent_has_the_documented_defaults() {
     let config = load("").unwrap();
     let ops = &config.agents["ops"];
-    assert_eq!((ops.budget.max_steps, ops.budget.max_tokens), (100, 0));
+    assert_eq!((ops.budget.max_steps, ops.budget.max_total_tokens), (100, 0));
     assert_eq!((ops.history, ops.resume), (HistoryMode::Native, Resume::Execute));
     assert_eq!((ops.history_max_chars, ops.result_max_chars), (100_000, 4000));
     assert_eq!(ops.retry_for, Duration::from_secs(30 * 60));
@@ -80,7 +80,7 @@ fn a_mistake_in_an_agent_names_line_and_key() {
         ("max_steps", "0", "between 1 and"),
         ("max_steps", "5_000_000_000", "between 1 and"),
         ("max_steps", "'5'", "whole number"),
-        ("max_tokens", "-1", "not negative"),
+        ("max_total_tokens", "-1", "not negative"),
         ("result_max_chars", "0", "between 1 and"),
         ("max_working_time", "'0s'", "between 1ms"),
         ("max_working_time", "'900years'", "10 years"),

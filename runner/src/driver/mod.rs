@@ -23,6 +23,7 @@ use work::Work;
 use crate::{
     Runner,
     agent::{Agent, HistoryMode},
+    blocking,
     history::{self, Transcript},
     machine::{self, Effect, Fact, Journal, ModelCall, Situation, Then},
     prompt::Prompt,
@@ -35,6 +36,8 @@ use crate::{
 /// goes out after a cancel has returned.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 const MAX_LOOKS: u32 = 3;
+/// Checking one call against its schema and rules is bounded, but a turn of many could outlast a lease.
+const QUICK_CHECKS: usize = 2;
 
 impl Runner {
     /// Starts a driver for the lease, unless it has one. A grant may hold no more than the lease.
@@ -184,7 +187,7 @@ impl Driver {
     }
 
     fn plan(&self) -> machine::Plan {
-        machine::plan(&Situation {
+        let situation = Situation {
             session: &self.session,
             checkpoint: &self.checkpoint,
             journal: &self.journal,
@@ -198,7 +201,8 @@ impl Driver {
             now: self.now(),
             worked: self.worked_until.elapsed(),
             host: self.runner.host.as_ref(),
-        })
+        };
+        blocking::run(situation.calls_to_check() > QUICK_CHECKS, || machine::plan(&situation))
     }
 
     async fn wait(&mut self, until: Option<Time>) {

@@ -69,11 +69,7 @@ impl Commits {
             slot.send(Queued { tag, bytes, commit });
         }
         match result.await {
-            Ok(result) if result.reason.is_empty() => Ok(()),
-            Ok(result) => {
-                let reason = Reason::from_name(&result.reason).unwrap_or(Reason::StoreUnavailable);
-                Err(reason.because(result.message).into())
-            }
+            Ok(result) => Ok(outcome_of(result)?),
             Err(_) => Err(self.waiters.lock().ended.clone().unwrap_or_else(closed)),
         }
     }
@@ -88,6 +84,15 @@ impl Waiters {
         self.by_tag.insert(self.last_tag, answer);
         Ok(self.last_tag)
     }
+}
+
+/// A result that this release cannot read is a reason to try again.
+fn outcome_of(result: pb::CommitResult) -> Result<()> {
+    if result.stored {
+        return Ok(());
+    }
+    let reason = Reason::from_name(&result.reason).unwrap_or(Reason::StoreUnavailable);
+    Err(reason.because(result.message))
 }
 
 fn closed() -> Status {
@@ -134,6 +139,11 @@ mod tests {
     use std::task::Waker;
 
     use super::*;
+
+    #[test]
+    fn a_result_that_says_nothing_is_no_acknowledgement() {
+        assert!(outcome_of(pb::CommitResult::default()).unwrap_err().is_transient());
+    }
 
     #[test]
     fn a_message_takes_what_is_waiting_up_to_its_size() {

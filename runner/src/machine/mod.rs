@@ -54,6 +54,19 @@ pub struct Situation<'a> {
     pub host: &'a dyn Host,
 }
 
+impl Situation<'_> {
+    /// At most how many calls a plan holds against their schemas and rules.
+    pub fn calls_to_check(&self) -> usize {
+        let proposed = self.facts.iter().flat_map(|fact| match fact {
+            Fact::ModelEnded(_, Ok(turn)) => &turn.parts[..],
+            _ => &[],
+        });
+        let open = self.checkpoint.run.iter().flat_map(|run| &run.calls);
+        proposed.filter(|part| matches!(part.kind, Some(pb::part::Kind::ToolCall(_)))).count()
+            + open.filter(|call| !self.under_way.calls.contains(&call.call_id)).count()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pace {
     #[default]
@@ -285,10 +298,10 @@ impl Planner<'_> {
         let max_time = budget.max_working_time.map(duration_from_proto).unwrap_or_default();
         let (reason, limit) = if budget.max_steps > 0 && run.step >= budget.max_steps {
             ("MAX_STEPS", format!("max_steps = {}", budget.max_steps))
-        } else if budget.max_tokens > 0
-            && usage.input_tokens.saturating_add(usage.output_tokens) >= budget.max_tokens
+        } else if budget.max_total_tokens > 0
+            && usage.input_tokens.saturating_add(usage.output_tokens) >= budget.max_total_tokens
         {
-            ("MAX_TOKENS", format!("max_tokens = {}", budget.max_tokens))
+            ("MAX_TOTAL_TOKENS", format!("max_total_tokens = {}", budget.max_total_tokens))
         } else if !max_time.is_zero() && worked >= max_time {
             (
                 "MAX_WORKING_TIME",

@@ -7,9 +7,9 @@ use std::{
 
 use fermata_common::limits;
 use fermata_proto as pb;
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::{IfUnknown, Runs, Tool, alias, schema::PATTERNS};
+use crate::blocking;
 use crate::prompt::ToolSpec;
 
 /// Rules know a request's client tools by this prefix.
@@ -72,14 +72,8 @@ impl Toolset {
 
     /// This set and a request's own tools. One whose name or alias is taken here is left out.
     pub fn with_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {
-        // Compiling a caller's schemas can take long, and must not hold up heartbeats or other runs.
-        let has_workers = Handle::try_current()
-            .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
-        if has_workers && !offered.is_empty() {
-            tokio::task::block_in_place(|| self.add_client_tools(offered))
-        } else {
-            self.add_client_tools(offered)
-        }
+        // Compiling a caller's schemas can take long.
+        blocking::run(!offered.is_empty(), || self.add_client_tools(offered))
     }
 
     fn add_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {

@@ -79,6 +79,20 @@ async fn a_client_that_sends_and_never_reads_is_held_back() {
 }
 
 #[tokio::test]
+async fn a_turn_that_takes_longer_to_check_than_a_lease_lasts_keeps_its_lease() {
+    let rule =
+        "{ tool = 'refund', when = 'args.x.all(a, args.x.all(b, a == b))', action = 'deny' }";
+    let costly = json!({ "x": vec![1; 140] });
+    let turn = (0..64).fold(says("All at once."), |turn, _| turn.calls("refund", costly.clone()));
+    let setup = World::with([turn, says("Done.")]).agent(&format!("rules = [{rule}]"));
+    let setup = setup.runner_flags(["--lease-ttl", "2s"]).variable("TOKIO_WORKER_THREADS", "1");
+    let world = setup.start().await;
+
+    assert_eq!(world.send("Refund").await.answer().await, "Done.");
+    assert_eq!(world.provider.requests().len(), 2);
+}
+
+#[tokio::test]
 #[ignore = "long: it stores 200 MB"]
 async fn long_answers_that_together_pass_a_commits_limit_all_arrive() {
     const CALLS: usize = 70;
