@@ -17,6 +17,8 @@ use crate::{
 const KEPT_FOR: Duration = Duration::from_secs(25 * 3600);
 /// For an id that a runner minted for its own retries, which end much sooner.
 const MINTED_KEPT_FOR: Duration = Duration::from_secs(3600);
+/// Soon, or a store that never runs for long would keep receipts for good.
+const FIRST_SWEEP: Duration = Duration::from_secs(60);
 const SWEEP_EVERY: Duration = Duration::from_secs(1800);
 
 /// Part of the stored format.
@@ -86,11 +88,12 @@ impl Store {
     }
 
     pub(crate) async fn sweep_receipts(self) {
+        tokio::time::sleep(FIRST_SWEEP).await;
         loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
             if let Err(error) = self.delete_expired_receipts().await {
                 tracing::warn!(%error, "could not delete old receipts");
             }
+            tokio::time::sleep(SWEEP_EVERY).await;
         }
     }
 

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use fermata_common::StoreApi;
+use fermata_common::{Reason, StoreApi};
 use fermata_proto::{self as pb, IfBusy, Outcome, RunStatus};
 use tokio::time::{Instant, sleep};
 
 use super::{SECOND, layout, tell};
 use crate::{
     checker::Losses,
-    clients::{Request, message},
+    clients::{Request, message, principal},
     faults::{LEASE, Outage},
     world::World,
 };
@@ -161,5 +161,38 @@ fn a_receipt_lasts_a_day() {
         sleep(24 * 60 * MINUTE + SECOND).await;
         assert_eq!(world.deliver(&letter).await.unwrap(), first);
         assert_eq!(world.stored("s").log.len(), events);
+    });
+}
+
+#[test]
+fn an_expired_receipt_goes_soon_after_a_restart() {
+    tell(0, layout(1, 1), Losses::None, async |world| {
+        world.say("s", "do lookup").await;
+        world.finish().await;
+        let cancel = async |digest: u8| {
+            let origin = pb::Origin {
+                tenant: principal("ann").tenant,
+                actor: "ann".to_owned(),
+                request_id: "once".to_owned(),
+                request_digest: vec![digest],
+                ..Default::default()
+            };
+            let input = pb::submit_input_request::Input::Cancel(pb::CancelInput::default());
+            let request = pb::SubmitInputRequest {
+                origin: Some(origin),
+                session_id: "s".to_owned(),
+                input: Some(input),
+            };
+            world.stores.get(0).unwrap().service.submit_input(request).await
+        };
+        cancel(1).await.unwrap();
+        let store = world.stores.get(0).unwrap().process;
+        store.freeze("freezes", 27 * 60 * MINUTE);
+        world.runners.get(0).unwrap().process.freeze("freezes", 26 * 60 * MINUTE);
+        sleep(26 * 60 * MINUTE).await;
+        assert_eq!(cancel(2).await.unwrap_err().reason, Reason::RequestIdReused);
+        store.kill("crashes of stores");
+        sleep(2 * MINUTE).await;
+        cancel(2).await.unwrap();
     });
 }
