@@ -266,17 +266,25 @@ fn prepare(path: &Path) -> io::Result<File> {
     }
     // Opening writes a snapshot that points into this file, unsynced parts included.
     file.sync_data()?;
-    sync_every_write(&file);
+    if let Err(error) = sync_every_write(&file) {
+        tracing::warn!(
+            path = %path.display(),
+            %error,
+            "this file system refuses `chattr +S`, so a power cut may damage older data; keep backups"
+        );
+    }
     Ok(file)
 }
 
 /// sled reuses a segment once it believes that the pages moved out of it are durable. Where the
 /// file system has `chattr +S`, that makes it so.
-fn sync_every_write(_file: &File) {
+fn sync_every_write(_file: &File) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    if let Ok(flags) = rustix::fs::ioctl_getflags(_file) {
-        let _ = rustix::fs::ioctl_setflags(_file, flags | rustix::fs::IFlags::SYNC);
+    {
+        use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+        ioctl_setflags(_file, ioctl_getflags(_file)? | IFlags::SYNC)?;
     }
+    Ok(())
 }
 
 /// Chunks keep leaves out of blobs, but an index node full of long keys can still become one.
