@@ -50,7 +50,7 @@ async fn write_fixtures_for_sled_and_postgres() {
     let world = office().start().await;
     let folder =
         std::env::var_os("FERMATA_FIXTURES").map_or_else(|| world.path("fixtures"), PathBuf::from);
-    fs::create_dir_all(&folder).unwrap();
+    fs::create_dir(&folder).expect("name a new folder: released fixtures never change");
     fs::write(folder.join("backup.bin"), fill_and_kill(&world).await).unwrap();
     let mut listing = String::new();
     pack(&world.path("data"), Path::new(""), &mut listing);

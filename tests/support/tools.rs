@@ -76,10 +76,6 @@ impl Tools {
         fs::write(self.commands.join("hold"), "").unwrap();
     }
 
-    pub fn release_commands(&self) {
-        fs::remove_file(self.commands.join("hold")).unwrap();
-    }
-
     /// Every execution: those over HTTP in order, then those of commands.
     pub fn ledger(&self) -> Vec<Execution> {
         let mut ledger: Vec<_> =

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use condition::Facts;
 use rule::Rule;
-pub use rule::{Action, RuleConfig};
+pub(crate) use rule::{Action, RuleConfig};
 
 /// An agent's rules, in order, and its default action.
 pub struct Rules {
@@ -49,7 +49,7 @@ const DEFAULT: &str = "default";
 
 impl Rules {
     /// An error has the path of the key at fault, from the rule's index on.
-    pub fn new(
+    pub(crate) fn new(
         agent: &str,
         configs: &[RuleConfig],
         default_action: Action,

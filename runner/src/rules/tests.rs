@@ -206,6 +206,16 @@ fn remembering_lifts_only_the_same_rule_of_the_same_agent() {
     question(judge(rules(&fixed), "2", &digest));
 }
 
+/// Sessions hold these, and would forget what was remembered after an upgrade that changed them.
+#[test]
+fn rule_digests_stay_as_released() {
+    let rule = r#"{ name = "large", tool = "pay", when = "args.x > 1", action = "ask", expires_after = "1h", approvers = ["b", "a"], quorum = 2, rememberable = true }"#;
+    assert_eq!(
+        question(rules(rule).judge("pay", r#"{"x": 2}"#, "", &[])).rule_digest,
+        "6c87335675da4c171306ede33d2ef90f903ccc6e66dd5fe9c65f1faa8f52b024"
+    );
+}
+
 #[test]
 fn a_condition_that_cannot_be_evaluated_asks() {
     for action in ["allow", "ask", "deny"] {

@@ -69,6 +69,26 @@ async fn the_target_digest_follows_the_target_and_not_its_secrets() {
     );
 }
 
+/// Pending approvals hold these, and would be asked again after an upgrade that changed them.
+#[tokio::test]
+async fn target_digests_stay_as_released() {
+    for (keys, released) in [
+        (
+            "url = 'https://example.com:8443/a?env=prod&api_key=old'
+             headers.x-team = 'ops'
+             headers_env.authorization = 'BEARER'",
+            "b1b282c68bce0964121343cd0cce0a92e8623a2edcf5707468c3781bb949b96e",
+        ),
+        (
+            "command = ['./a', '-v']\ncwd = '.'\nenv.E = 'prod'\npass_env = ['TOKEN']",
+            "2104e4bd16e9bce038dca929a6fe5ee9a92038867aecdc92e4aa496ba8073e56",
+        ),
+    ] {
+        let tools = Bench::new(&format!("[tools.t]\n{keys}")).tools("t").await.unwrap();
+        assert_eq!(tools.get("t").unwrap().target_digest, released, "{keys}");
+    }
+}
+
 #[tokio::test]
 async fn a_model_sees_properties_in_the_order_written() {
     let json = r#"{"type":"object","properties":{"why":{"enum":[1,1.5,true,"x"]},"amount":{}}}"#;
