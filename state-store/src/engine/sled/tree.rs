@@ -27,6 +27,11 @@ const FOLDED: &[u8] = b"\0folded";
 const CACHE_BYTES: u64 = 8 << 20;
 /// A smaller value costs less to write twice than to reserve a place for.
 const RESERVE_FROM_BYTES: usize = 128;
+/// Which new keys get a place reserved. A split leaves 9 keys in a leaf, and the others then fill it
+/// to 15 of its 16. Fuller leaves mean fewer splits, each of which rewrites an index node.
+const RESERVED: [bool; 5] = [true, false, true, false, true];
+/// So many changes in key order lie on few enough leaves to stay cached.
+const NEIGHBOURS: usize = 256;
 /// sled's threads may hold on to its file for a moment after it is dropped.
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
@@ -108,19 +113,21 @@ impl Tree {
     /// Stores changes, given in key order, without syncing them. It need not be atomic: until
     /// [`Tree::seal`], the overlay hides these keys and the journal can redo them.
     pub(super) fn apply(&self, changes: &[Change]) -> Result<()> {
-        // sled writes a leaf out again, values and all, each time it splits. Adding the new keys
-        // first, with empty values, lets it split while the leaves are small.
-        let mut chunks_before = Vec::with_capacity(changes.len());
+        // sled writes a leaf out again, values and all, each time it splits. Adding new keys first,
+        // with empty values, lets it split while the leaves are small.
+        let (mut planned, mut reserves) = (Vec::new(), RESERVED.into_iter().cycle());
         for (key, record) in changes {
             let before = self.head(key)?;
-            let is_bulky = record.as_ref().is_some_and(|r| r.value.len() >= RESERVE_FROM_BYTES);
-            if before.is_none() && is_bulky {
+            let bytes = record.as_ref().map_or(0, |record| record.value.len());
+            if before.is_none() && bytes >= RESERVE_FROM_BYTES && reserves.next() == Some(true) {
                 self.sled(|db| db.insert(key, IVec::default()))?;
             }
-            chunks_before.push(before.map_or(0, |head| chunk_count(head.length())));
+            planned.push((bytes, key, record, before.map_or(0, |head| chunk_count(head.length()))));
         }
-        let mut changes = changes.iter().zip(chunks_before);
-        changes.try_for_each(|((key, record), before)| self.replace(key, record.as_ref(), before))
+        // It also writes a leaf out again at its tenth change, so the large values come after that.
+        planned.chunks_mut(NEIGHBOURS).for_each(|near| near.sort_by_key(|(bytes, ..)| *bytes));
+        (planned.into_iter())
+            .try_for_each(|(_, key, record, before)| self.replace(key, record.as_ref(), before))
     }
 
     /// Makes all that was applied durable, and notes how much of the journal that covers.
