@@ -131,3 +131,18 @@ async fn an_edit_cannot_use_doubt_in_one_rule_to_get_past_a_denial() {
     refused(edit, tonic::Code::FailedPrecondition, "STRICTER_RULE");
     assert_eq!(world.tools.ledger(), []);
 }
+
+#[tokio::test]
+async fn an_edit_cannot_get_past_a_denial_by_making_its_condition_fail() {
+    let rules = r#"rules = [
+        { tool = "refund", when = "args.to.exists(name, name == 'me')", action = "deny" },
+    ]"#;
+    let world = World::with([calls("refund", r#"{"to":["you"]}"#)]).agent(rules).start().await;
+    let run = world.send("Refund").await;
+    let approval = run.next_approval().await;
+    for to in [json!(vec!["me"; 50_001]), json!(7)] {
+        let edit = approval.edit(&json!({ "to": to }).to_string()).await;
+        refused(edit, tonic::Code::FailedPrecondition, "STRICTER_RULE");
+    }
+    assert_eq!(world.tools.ledger(), []);
+}

@@ -40,7 +40,7 @@ pub struct Question {
     /// At least 1.
     pub quorum: u32,
     pub rememberable: bool,
-    /// It asks only because a condition could not be evaluated; the call would be denied otherwise.
+    /// It asks only because a condition could not be evaluated; the call might be denied otherwise.
     pub in_place_of_denial: bool,
 }
 
@@ -83,12 +83,13 @@ impl Rules {
         remembered: &[String],
     ) -> Judgement {
         let facts = Facts::new(tool, arguments_json, context_json);
-        let mut doubtful = Vec::new();
+        let (mut doubtful, mut doubt_denies) = (Vec::new(), false);
         let mut applies = |rule: &Rule| match rule.applies(tool, &facts) {
             Ok(applies) => applies,
             Err(why) => {
                 tracing::debug!(rule = rule.question.rule, why, "a condition cannot be evaluated");
                 doubtful.push(rule.question.clone());
+                doubt_denies |= rule.action == Action::Deny;
                 false
             }
         };
@@ -99,7 +100,7 @@ impl Rules {
         let lifted = question.rememberable && remembered.contains(&question.rule_digest);
         match action {
             _ if !doubtful.is_empty() => {
-                strictest(doubtful.iter().chain([question]), action == Action::Deny)
+                strictest(doubtful.iter().chain([question]), doubt_denies || action == Action::Deny)
             }
             Action::Deny => Judgement::Deny { rule: question.rule.clone() },
             Action::Ask if !lifted => Judgement::Ask(question.clone()),
