@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 use super::{
     config::{Env, Mistake, TargetKeys},
     output::Failure,
-    secrets::Secrets,
+    secrets::{Secrecy, Secrets},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,13 +47,18 @@ impl Endpoint {
             .ok_or_else(|| Mistake::at(&["url"], "expected an http:// or https:// URL"))?;
         let mut secrets = Secrets::default();
         let mut headers = HeaderMap::new();
+        // A user's name with no password is itself the credential.
+        let user =
+            url.password().filter(|word| !word.is_empty()).map(|_| url.username().to_owned());
         if let Some(basic) = take_credentials(&mut url, &mut secrets) {
             add_header(&mut headers, "authorization", &basic)
                 .map_err(|why| Mistake::at(&["url"], why))?;
         }
         for (name, value) in keys.headers {
-            if sounds_secret(name) {
-                secrets.add_header(value);
+            match Secrecy::of(name) {
+                Secrecy::Credential => secrets.add_header(value),
+                Secrecy::Unsure => secrets.add_if_long(value),
+                Secrecy::Plain => {}
             }
             add_header(&mut headers, name, value)
                 .map_err(|why| Mistake::at(&["headers", name], why))?;
@@ -67,16 +72,23 @@ impl Endpoint {
         }
         let mut query = Vec::new();
         for pair in url.query().unwrap_or_default().split('&') {
-            match pair.split_once('=') {
-                Some((name, value)) if sounds_secret(name) => {
-                    secrets.add(value);
-                    secrets.add(&percent_decoded(value));
+            let (name, value) = pair.split_once('=').unwrap_or_default();
+            let forms = [value, &percent_decoded(value)];
+            match Secrecy::of(name) {
+                Secrecy::Credential => {
+                    forms.iter().for_each(|form| secrets.add(form));
+                    continue;
                 }
-                _ => query.push(pair),
+                Secrecy::Unsure => forms.iter().for_each(|form| secrets.add_if_long(form)),
+                Secrecy::Plain => {}
             }
+            query.push(pair);
         }
-        let plain: Vec<_> = keys.headers.iter().filter(|(name, _)| !sounds_secret(name)).collect();
+        let plain =
+            keys.headers.iter().filter(|(name, _)| Secrecy::of(name) != Secrecy::Credential);
+        let plain: Vec<_> = plain.collect();
         let origin = url.origin().ascii_serialization();
+        let origin = user.map_or_else(|| origin.clone(), |user| format!("{user}@{origin}"));
         let target = serde_json::json!(["url", origin, url.path(), query, plain, keys.headers_env]);
         Ok(Self {
             digest: fermata_common::digest(target.to_string().as_bytes()),
@@ -180,13 +192,6 @@ fn add_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), St
         Some(_) => Err(format!("the header {name} is given twice")),
         None => Ok(()),
     }
-}
-
-fn sounds_secret(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let endings =
-        ["key", "token", "secret", "password", "sig", "signature", "auth", "authorization"];
-    endings.iter().any(|ending| name.ends_with(ending))
 }
 
 fn is_loopback(url: &Url) -> bool {

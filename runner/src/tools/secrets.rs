@@ -4,6 +4,42 @@ use std::cmp::Reverse;
 
 const REDACTED: &str = "[redacted]";
 
+/// What the name of a header or query parameter says of its value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Secrecy {
+    /// No part of the target, so it may be rotated while an approval waits.
+    Credential,
+    /// Such as `projectKey` or `X-Functions-Key`: part of the target, and yet perhaps a secret.
+    Unsure,
+    Plain,
+}
+
+impl Secrecy {
+    pub fn of(name: &str) -> Self {
+        const CREDENTIALS: [&str; 11] = [
+            "apikey",
+            "accesskey",
+            "secretkey",
+            "subscriptionkey",
+            "token",
+            "secret",
+            "password",
+            "sig",
+            "signature",
+            "auth",
+            "authorization",
+        ];
+        let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+        if name == "key" || CREDENTIALS.iter().any(|ending| name.ends_with(ending)) {
+            Self::Credential
+        } else if name.ends_with("key") {
+            Self::Unsure
+        } else {
+            Self::Plain
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Secrets {
     /// Longest first, since one may contain another.

@@ -62,6 +62,20 @@ async fn the_target_digest_follows_the_target_and_not_its_secrets() {
     );
     assert_ne!(first, digest("url = 'http://localhost/b'").await);
     assert_ne!(first, digest("url = 'http://localhost/a?env=prod'").await);
+    for keys in [
+        "url = 'http://localhost/a?projectKey=VALUE'",
+        "url = 'http://localhost/a'\nheaders.X-Routing-Key = 'VALUE'",
+        "url = 'http://VALUE:password@localhost/a'",
+    ] {
+        assert_ne!(digest(keys).await, digest(&keys.replace("VALUE", "OTHER")).await, "{keys}");
+    }
+    for keys in [
+        "url = 'http://localhost/a?key=VALUE'",
+        "url = 'http://localhost/a'\nheaders.X-Api-Key = 'VALUE'",
+        "url = 'http://VALUE@localhost/a'",
+    ] {
+        assert_eq!(digest(keys).await, digest(&keys.replace("VALUE", "OTHER")).await, "{keys}");
+    }
     assert_eq!(digest("command = ['./a']").await, digest("command = ['./a']").await);
     assert_ne!(
         digest("command = ['./a']").await,

@@ -90,6 +90,13 @@ async fn calls_share_connections() {
 }
 
 #[tokio::test]
+async fn a_key_that_may_be_no_secret_is_scrubbed_only_if_it_is_long() {
+    let mock = Mock::start(|_| respond(200, "", format!("PROD-123 {SECRET}")));
+    let keys = format!("headers.X-Project-Key = 'PROD'\nheaders.X-Functions-Key = '{SECRET}'");
+    assert_eq!(ok(bench(&mock, &keys).call("t", "{}").await), "PROD-123 [redacted]");
+}
+
+#[tokio::test]
 async fn an_echoed_secret_is_scrubbed() {
     let mock =
         Mock::start(|r| respond(401, "", format!("{} {SECRET}", r.headers["authorization"])));
