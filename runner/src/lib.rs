@@ -10,6 +10,7 @@ pub mod config;
 mod driver;
 pub mod grpc;
 mod history;
+mod image;
 mod link;
 mod machine;
 mod metrics;

@@ -7,14 +7,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::json::Writer;
-use crate::prompt::{CallResult, Message, Prompt, ToolSpec};
+use crate::{
+    image::{IMAGE_TYPES, image_type},
+    prompt::{CallResult, Message, Prompt, ToolSpec},
+};
 
 /// Stands for a message or result with nothing in it, which providers refuse.
 const NOTHING: &str = "(empty)";
 /// Providers refuse these in a request without tools.
 const TOOL_FIELDS: [&str; 2] = ["tool_choice", "parallel_tool_calls"];
-/// What both OpenAI and Anthropic read.
-const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 
 #[derive(Default)]
@@ -123,7 +124,11 @@ impl ContentForm {
             self.write_text(out, or_nothing(text));
         }
         for pb::Attachment { media_type, source } in images {
-            let readable = IMAGE_TYPES.iter().find(|known| known.eq_ignore_ascii_case(media_type));
+            let declared = IMAGE_TYPES.into_iter().find(|it| it.eq_ignore_ascii_case(media_type));
+            let readable = match source {
+                Some(Source::Data(bytes)) => image_type(bytes).or(declared),
+                _ => declared,
+            };
             match (source, readable) {
                 (Some(source @ Source::Url(_)), _) => (self.write_image)(out, media_type, source),
                 (Some(source), Some(known)) => (self.write_image)(out, known, source),

@@ -4,6 +4,7 @@ use fermata_common::limits::{self, clip};
 use fermata_proto as pb;
 
 use super::{Output, secrets::Secrets};
+use crate::image::image_type;
 
 /// Room for the notes that follow a text.
 const NOTES_BYTES: usize = 4096;
@@ -140,16 +141,5 @@ impl Failure {
             Self::NotSent(_) => Output::NotSent { why },
             Self::NoReply(_) => Output::Unknown { why },
         }
-    }
-}
-
-/// The formats that all providers take.
-fn image_type(data: &[u8]) -> Option<&'static str> {
-    match data {
-        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
-        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if data.contains(&0) => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-        _ => None,
     }
 }
