@@ -117,6 +117,50 @@ async fn one_approval_permits_one_execution_however_often_it_is_reissued() {
 }
 
 #[tokio::test]
+async fn of_two_approved_calls_one_may_drift_if_the_other_is_repeated_exactly() {
+    let other = r#"{"url":"https://mirror.example/docs"}"#;
+    let world =
+        World::with(forgetful(calls("deploy", DRIFTED).calls("deploy", other))).agent(REISSUE);
+    let world = world.start().await;
+    world.provider.interject([calls("deploy", APPROVED).calls("deploy", other)]);
+    let run = world.send(GOAL).await;
+    for _ in 0..2 {
+        run.next_approval().await.approve().await;
+    }
+
+    assert_eq!(run.wait().await.finished.expect("it asked again").text, "Published.");
+    let mut sent = world.tools.arguments("deploy");
+    sent.sort();
+    assert_eq!(sent, [APPROVED, other]);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_time_budget_that_ends_during_a_reissue_costs_no_second_approval() {
+    let reissuing = Gate::default();
+    let setup = World::with(forgetful(waits(&reissuing).calls("deploy", APPROVED)));
+    let setup = setup.agent(REISSUE).agent("max_working_time = '4s'");
+    let world = setup.config("tools.lookup.timeout = '4s'").start().await;
+    let run = world.send(GOAL).await;
+    run.next_approval().await.approve().await;
+    reissuing.reached(1).await;
+
+    // Once a younger run is out of time, so is this one.
+    world.tools.hold("lookup");
+    world.provider.interject([calls("lookup", "{}")]);
+    assert_eq!(world.send("Wait").await.finished().await.status(), pb::RunStatus::LimitReached);
+    // A queued message wakes the driver, which plans while another run comes and goes.
+    run.send("Thanks", IfBusy::Queue).await;
+    world.provider.interject([says("Hello.")]);
+    world.send("Hi").await.answer().await;
+    reissuing.open();
+
+    run.wait().await;
+    assert_eq!(of_kind!(run.events().await, ApprovalRequested).len(), 1);
+    assert_eq!(world.tools.arguments("deploy"), [APPROVED]);
+}
+
+#[tokio::test]
 async fn crashes_before_and_after_a_reissue_leave_one_execution() {
     let reissuing = Gate::default();
     let world = World::with([calls("deploy", APPROVED)]).agent(REISSUE).start().await;

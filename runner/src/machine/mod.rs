@@ -202,7 +202,9 @@ impl Planner<'_> {
 
         let limit = self.limit_reached();
         // An approval must not end in nothing just because the model cannot be asked to take it up.
-        let reissuable = limit.is_none() && self.failure.is_none();
+        // Once it has been asked, its answer is awaited, or its repeat would pass for a new call.
+        let reissuable =
+            self.at.under_way.model_call.is_some() || (limit.is_none() && self.failure.is_none());
         if let Some(tools) = self.at.tools {
             self.advance_calls(agent, tools, reissuable);
         }

@@ -76,9 +76,9 @@ impl Planner<'_> {
         if approved.is_empty() {
             return;
         }
-        let names: Vec<_> = approved.iter().map(|(call, _)| call.tool.as_str()).collect();
         // Exact repeats go first, so that a drifted call cannot take the approval of one.
         for exact in [true, false] {
+            let names: Vec<_> = approved.iter().map(|(call, _)| call.tool.as_str()).collect();
             for part in parts.iter_mut() {
                 let Some(part::Kind::ToolCall(call)) = &mut part.kind else { continue };
                 let found = approved.iter().position(|(open, record)| match exact {
