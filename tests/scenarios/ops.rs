@@ -154,3 +154,21 @@ async fn a_repeated_decision_is_known_after_its_session_was_deleted() {
         refused(approval.decide(fresh).await, Code::NotFound, "APPROVAL_NOT_FOUND");
     }
 }
+
+#[tokio::test]
+async fn a_repeated_retry_is_known_after_its_session_was_deleted() {
+    let world = World::start([fails(404, "no such model"), says("Hello.")]).await;
+    let run = world.send("Hi").await;
+    run.finished().await;
+    let retry = async |request_id: &str| {
+        let (session_id, request_id) = (run.session_id.clone(), request_id.to_owned());
+        let reply = world.client().retry_run(pb::RetryRunRequest { session_id, request_id }).await;
+        reply.map(|reply| reply.into_inner().run_id)
+    };
+    let first = retry("once").await.unwrap();
+    world.run(&run.session_id, &first).finished().await;
+    delete(&world, &run.session_id, "").await.unwrap();
+
+    assert_eq!(retry("once").await.unwrap(), first);
+    refused(retry("new").await, Code::NotFound, "SESSION_NOT_FOUND");
+}

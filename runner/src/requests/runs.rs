@@ -44,12 +44,11 @@ impl Runner {
         let session = session_key(principal, &request.session_id)?;
         // With no run to go on from, the store still has the word: this may be a repeat.
         let mut retry = pb::RetryInput { run_id: self.host.mint("run"), run: None };
-        if let Some(last) = self
-            .stored_session(&session, "")
-            .await?
-            .checkpoint
-            .and_then(|checkpoint| checkpoint.last_run)
-        {
+        let checkpoint = match self.stored_session(&session, "").await {
+            Err(error) if error.reason == Reason::SessionNotFound => None,
+            found => found?.checkpoint,
+        };
+        if let Some(last) = checkpoint.and_then(|checkpoint| checkpoint.last_run) {
             let earlier = self.stored_start(&session, last.started_seq).await?;
             let fresh = match self.agent_for(principal, &earlier.agent) {
                 Ok(agent) => start_of(agent, traceparent),
