@@ -23,6 +23,9 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// How long a runner whose link closed has to open another.
 const GRACE: Duration = Duration::from_millis(400);
+/// However long its lease, a runner leaves a store that cannot write after 12 s. The store must know of
+/// its own trouble by then, or it would take the closed link for a death.
+const LATEST_PROBE: Duration = Duration::from_secs(5);
 /// Leases whose runner has no record at all are rare, so they are looked for less often.
 const TICKS_PER_ORPHAN_SCAN: u64 = 20;
 const PARALLEL_REVOCATIONS: usize = 128;
@@ -40,7 +43,7 @@ impl Watch {
     }
 
     fn is_overdue(&self) -> bool {
-        self.silent_for >= self.lease_ttl() / 2
+        self.silent_for >= (self.lease_ttl() / 2).min(LATEST_PROBE)
     }
 
     fn lease_ttl(&self) -> Duration {
@@ -209,6 +212,21 @@ mod tests {
 
     use super::*;
     use crate::{engine::MemoryEngine, head::Head};
+
+    /// A runner leaves a store that cannot write after a heartbeat's interval and its patience.
+    #[test]
+    fn writes_are_probed_before_a_runner_leaves_whatever_its_lease() {
+        for (lease_ttl, leaves_after) in [(10, 6), (30, 12), (600, 12)] {
+            let lease_ttl = Some(duration_to_proto(Duration::from_secs(lease_ttl)));
+            let watch = Watch {
+                stamp: Stamp::default(),
+                heartbeat: pb::Heartbeat { lease_ttl, ..Default::default() },
+                silent_for: Duration::from_secs(leaves_after) - GRACE,
+                closed_for: None,
+            };
+            assert!(watch.is_overdue() && !watch.is_lost(), "{lease_ttl:?}");
+        }
+    }
 
     #[tokio::test]
     async fn a_late_revocation_spares_a_runner_that_has_come_back() {
