@@ -215,3 +215,29 @@ impl Hub {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Channel;
+
+    #[tokio::test(start_paused = true)]
+    async fn deltas_are_relayed_only_while_someone_watches_from_elsewhere() {
+        let (hub, mut errands) = Hub::new();
+        let session = pb::SessionKey { tenant: "t".into(), session_id: "s".into() };
+        let topic = hub.topic(&session);
+        topic.state.lock().turns.push_back(LiveTurn::new("run", 1, 1, 1));
+        let mut relayed_after = |piece| {
+            topic.add_delta(Channel::Text, piece);
+            let hints = std::iter::from_fn(|| errands.hints.try_recv().ok());
+            hints.map(|hint| hint.to).collect::<Vec<_>>()
+        };
+
+        assert!(relayed_after("before").is_empty());
+        hub.watched_elsewhere(&session, "other".into(), false);
+        assert_eq!(relayed_after("during"), ["other", "other"], "the text so far, and the new");
+        tokio::time::advance(INTEREST_LASTS).await;
+        hub.renew_interests();
+        assert!(relayed_after("after").is_empty());
+    }
+}
