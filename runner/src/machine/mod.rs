@@ -4,6 +4,7 @@
 mod calls;
 mod failure;
 mod journal;
+mod repair;
 mod turn;
 
 use std::{collections::BTreeSet, time::Duration};

@@ -3,16 +3,11 @@
 use fermata_common::limits;
 use fermata_proto::{self as pb, StopReason, event::Kind, part};
 
-use super::{ModelCall, Planner};
-use crate::{
-    arguments,
-    history::READ_RESULT,
-    model::Turn,
-    tools::{Tool, Toolset},
+use super::{
+    ModelCall, Planner,
+    repair::{RAW_ARGUMENTS_BYTES, prepare},
 };
-
-/// What is kept of arguments as the model wrote them, beside their repaired form.
-const RAW_ARGUMENTS_BYTES: usize = 4096;
+use crate::{arguments, model::Turn, tools::Toolset};
 
 impl Planner<'_> {
     pub(super) fn record_turn(&mut self, call: &ModelCall, turn: &Turn) {
@@ -103,34 +98,5 @@ impl Planner<'_> {
                 call.reissued = true;
             }
         }
-    }
-}
-
-/// Gives the call its tool's real name, and either readable arguments or a problem.
-fn prepare(call: &mut pb::ToolCall, tools: &Toolset, maybe_cut: bool) {
-    let tool = tools.resolve(&call.tool);
-    let raw = std::mem::take(&mut call.raw_arguments);
-    call.tool = tool.map_or_else(
-        || limits::clip(&call.tool, limits::ID_BYTES).to_owned(),
-        |tool| tool.name.clone(),
-    );
-    let read = match arguments::read(&raw, tool.map(Tool::schema)) {
-        // Arguments that had not begun yet look just like none at all.
-        Ok(_) if maybe_cut && matches!(raw.trim(), "" | "{}") => Err(String::new()),
-        read => read,
-    };
-    call.problem = match &read {
-        _ if tool.is_none() && call.tool != READ_RESULT => {
-            format!("there is no tool {:?}. Use one of the tools that you were offered.", call.tool)
-        }
-        Err(_) if maybe_cut => {
-            "its arguments were cut off by the output token limit or a content filter. Make a shorter call.".to_owned()
-        }
-        Err(problem) => problem.clone(),
-        Ok(_) => String::new(),
-    };
-    call.arguments_json = read.unwrap_or_else(|_| "{}".to_owned());
-    if call.arguments_json != raw {
-        call.raw_arguments = limits::clip(&raw, RAW_ARGUMENTS_BYTES).to_owned();
     }
 }
