@@ -95,6 +95,7 @@ impl Draft {
             error,
             steps,
             usage: Some(usage),
+            ..Default::default()
         }));
     }
 
@@ -183,6 +184,7 @@ pub fn add_usage(total: &mut Option<pb::Usage>, more: &pb::Usage) {
     total.cached_input_tokens = total.cached_input_tokens.saturating_add(more.cached_input_tokens);
     total.cache_write_tokens = total.cache_write_tokens.saturating_add(more.cache_write_tokens);
     total.reasoning_tokens = total.reasoning_tokens.saturating_add(more.reasoning_tokens);
+    total.estimated_tokens = total.estimated_tokens.saturating_add(more.estimated_tokens);
 }
 
 fn apply(checkpoint: &mut pb::Checkpoint, event: &pb::Event) {

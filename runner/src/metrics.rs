@@ -34,7 +34,8 @@ const OUTCOMES: [(Outcome, &str); 7] = [
     (Outcome::Superseded, "superseded"),
     (Outcome::Unknown, "unknown"),
 ];
-const TOKEN_KINDS: [&str; 5] = ["input", "output", "cached_input", "cache_write", "reasoning"];
+const TOKEN_KINDS: [&str; 6] =
+    ["input", "output", "cached_input", "cache_write", "reasoning", "estimated"];
 
 pub(crate) struct Metrics {
     pub active_runs: Gauge,
@@ -57,7 +58,7 @@ struct Families {
 pub(crate) struct AgentMetrics {
     runs: [(RunStatus, Counter); 4],
     steps: Counter,
-    tokens: [Counter; 5],
+    tokens: [Counter; 6],
     tool_calls: [(Outcome, Counter); 7],
     unknown_outcomes: Counter,
     pub model_retries: Counter,
@@ -122,6 +123,7 @@ impl AgentMetrics {
                     cached_input_tokens,
                     cache_write_tokens,
                     reasoning_tokens,
+                    estimated_tokens,
                 } = turn.usage.unwrap_or_default();
                 let used = [
                     input_tokens,
@@ -129,6 +131,7 @@ impl AgentMetrics {
                     cached_input_tokens,
                     cache_write_tokens,
                     reasoning_tokens,
+                    estimated_tokens,
                 ];
                 for (counter, tokens) in self.tokens.iter().zip(used) {
                     counter.inc_by(tokens);

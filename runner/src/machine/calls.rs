@@ -277,6 +277,7 @@ impl Planner<'_> {
             rememberable: question.rememberable && !may_have_run,
             rule_digest: question.rule_digest,
             target_digest: tool.target_digest.clone(),
+            ..Default::default()
         };
         self.draft
             .record(Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) }));

@@ -59,6 +59,7 @@ impl Planner<'_> {
             source: self.at.agent.map(|agent| agent.model.source().to_owned()).unwrap_or_default(),
             prompt_seq: call.prompt_seq,
             text_fallback_reason,
+            ..Default::default()
         }));
     }
 

@@ -154,7 +154,10 @@ impl Narrator {
         let remark = match turn.stop_reason() {
             StopReason::OutputLimit => "The model reached its output limit.",
             StopReason::Refusal => "The model declined.",
-            StopReason::Cancelled | StopReason::End | StopReason::Unspecified => return out,
+            StopReason::Cancelled
+            | StopReason::End
+            | StopReason::Unspecified
+            | StopReason::MalformedCall => return out,
         };
         out + &self.look.line(Tone::Warning, remark)
     }
