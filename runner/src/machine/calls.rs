@@ -178,7 +178,7 @@ impl Planner<'_> {
         }
         let approved =
             record.approval.as_ref().filter(|approval| approval.state() == ApprovalState::Approved);
-        let moved = approved.is_some_and(|approval| approval.target_digest != tool.target_digest);
+        let moved = approved.is_some_and(|approval| !tool.is_target(&approval.target_digest));
         let rule = match (self.judge(agent, tool, &record), approved) {
             (Judgement::Deny { rule }, _) => {
                 return self.draft.drop_call(
@@ -276,7 +276,7 @@ impl Planner<'_> {
             quorum: question.quorum,
             rememberable: question.rememberable && !may_have_run,
             rule_digest: question.rule_digest,
-            target_digest: tool.target_digest.clone(),
+            target_digest: tool.target(),
             ..Default::default()
         };
         self.draft

@@ -130,7 +130,7 @@ impl Runner {
         let agent = self.agent_for(principal, &approval.agent)?;
         let tools = agent
             .tools
-            .toolset()
+            .for_calls(std::slice::from_ref(&approval.tool))
             .await
             .and_then(|tools| tools.with_client_tools(&started.client_tools));
         let tools = tools.map_err(|why| {

@@ -13,6 +13,7 @@ use super::{
     mcp::Server,
     process::Program,
     selection::Selection,
+    target::Fingerprint,
     toolset::{CLIENT_PREFIX, CLIENT_TARGET, check_name},
 };
 use crate::history::READ_RESULT;
@@ -96,14 +97,14 @@ fn configured_tool(
     let keys = config.target_keys();
     keys.check()?;
     let timeout = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
-    let (digest, runs) = match (keys.url, keys.command, config.client) {
+    let (Fingerprint { digest, coarse }, runs) = match (keys.url, keys.command, config.client) {
         (Some(url), None, false) => {
             let endpoint = Endpoint::new(url, &keys, timeout, env)?;
-            (endpoint.digest.clone(), Runs::Here(Arc::new(HttpTool { endpoint, timeout })))
+            (endpoint.fingerprint.clone(), Runs::Here(Arc::new(HttpTool { endpoint, timeout })))
         }
         (None, Some(command), false) => {
             let program = Program::new(command, &keys, base, env)?;
-            (program.digest.clone(), Runs::Here(Arc::new(CommandTool { program, timeout })))
+            (program.fingerprint.clone(), Runs::Here(Arc::new(CommandTool { program, timeout })))
         }
         (None, None, true) if config.if_unknown != IfUnknown::Report => {
             return Err(Mistake::at(
@@ -111,9 +112,19 @@ fn configured_tool(
                 "a client call is never repeated, so this can only be \"report\"",
             ));
         }
-        (None, None, true) => (CLIENT_TARGET.into(), Runs::AtClient { timeout: config.timeout }),
+        (None, None, true) => (
+            Fingerprint { digest: CLIENT_TARGET.into(), coarse: None },
+            Runs::AtClient { timeout: config.timeout },
+        ),
         _ => return Err(Mistake::at(&[], "give one of `url`, `command` or `client = true`")),
     };
-    Tool::new(name, &config.description, &config.parameters, digest, config.if_unknown, runs)
-        .map_err(|why| Mistake::at(&["parameters"], why))
+    let tool =
+        Tool::new(name, &config.description, &config.parameters, digest, config.if_unknown, runs)
+            .map_err(|why| Mistake::at(&["parameters"], why))?;
+    Ok(Tool {
+        coarse_digest: coarse,
+        queue: (config.parallel == Some(false)).then(|| format!("tools.{name}")),
+        is_remote: keys.url.is_some(),
+        ..tool
+    })
 }

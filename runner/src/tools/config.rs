@@ -31,6 +31,8 @@ pub struct ToolConfig {
     #[serde(deserialize_with = "timeout")]
     pub timeout: Option<Duration>,
     pub if_unknown: IfUnknown,
+    /// `false`: a session's calls go one at a time.
+    pub parallel: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -50,6 +52,8 @@ pub struct McpConfig {
     #[serde(deserialize_with = "timeout")]
     pub start_timeout: Option<Duration>,
     pub if_unknown: IfUnknown,
+    /// Whether a session's calls may overlap. By default, only those that are safe to repeat.
+    pub parallel: Option<bool>,
     /// By the server's own name for the tool.
     pub tools: BTreeMap<String, McpToolConfig>,
 }
@@ -61,6 +65,7 @@ pub struct McpToolConfig {
     #[serde(deserialize_with = "timeout")]
     pub timeout: Option<Duration>,
     pub if_unknown: Option<IfUnknown>,
+    pub parallel: Option<bool>,
 }
 
 /// The keys that say where calls go, which both kinds of table have.

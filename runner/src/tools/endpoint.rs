@@ -10,7 +10,8 @@ use tokio::sync::OnceCell;
 use super::{
     config::{Env, Mistake, TargetKeys},
     output::Failure,
-    secrets::{Secrecy, Secrets},
+    secrets::Secrets,
+    target::Fingerprint,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,7 +37,7 @@ pub(super) struct Endpoint {
     connect_timeout: Duration,
     client: OnceCell<Client>,
     pub secrets: Secrets,
-    pub digest: String,
+    pub fingerprint: Fingerprint,
 }
 
 impl Endpoint {
@@ -47,19 +48,13 @@ impl Endpoint {
             .ok_or_else(|| Mistake::at(&["url"], "expected an http:// or https:// URL"))?;
         let mut secrets = Secrets::default();
         let mut headers = HeaderMap::new();
-        // A user's name with no password is itself the credential.
-        let user =
-            url.password().filter(|word| !word.is_empty()).map(|_| url.username().to_owned());
+        let fingerprint = Fingerprint::of_url(&url, keys);
         if let Some(basic) = take_credentials(&mut url, &mut secrets) {
             add_header(&mut headers, "authorization", &basic)
                 .map_err(|why| Mistake::at(&["url"], why))?;
         }
         for (name, value) in keys.headers {
-            match Secrecy::of(name) {
-                Secrecy::Credential => secrets.add_header(value),
-                Secrecy::Unsure => secrets.add_if_long(value),
-                Secrecy::Plain => {}
-            }
+            secrets.add_literal(name, value);
             add_header(&mut headers, name, value)
                 .map_err(|why| Mistake::at(&["headers", name], why))?;
         }
@@ -67,31 +62,16 @@ impl Endpoint {
             let at = ["headers_env", name];
             let value = env(variable).filter(|value| !value.trim().is_empty());
             let value = value.ok_or_else(|| Mistake::unset(&at, variable))?;
-            secrets.add_header(&value);
+            secrets.add_header_variable(name, variable, &value);
             add_header(&mut headers, name, &value).map_err(|why| Mistake::at(&at, why))?;
         }
-        let mut query = Vec::new();
         for pair in url.query().unwrap_or_default().split('&') {
             let (name, value) = pair.split_once('=').unwrap_or_default();
-            let forms = [value, &percent_decoded(value)];
-            match Secrecy::of(name) {
-                Secrecy::Credential => {
-                    forms.iter().for_each(|form| secrets.add(form));
-                    continue;
-                }
-                Secrecy::Unsure => forms.iter().for_each(|form| secrets.add_if_long(form)),
-                Secrecy::Plain => {}
-            }
-            query.push(pair);
+            secrets.add_literal(name, value);
+            secrets.add_literal(name, &percent_decoded(value));
         }
-        let plain =
-            keys.headers.iter().filter(|(name, _)| Secrecy::of(name) != Secrecy::Credential);
-        let plain: Vec<_> = plain.collect();
-        let origin = url.origin().ascii_serialization();
-        let origin = user.map_or_else(|| origin.clone(), |user| format!("{user}@{origin}"));
-        let target = serde_json::json!(["url", origin, url.path(), query, plain, keys.headers_env]);
         Ok(Self {
-            digest: fermata_common::digest(target.to_string().as_bytes()),
+            fingerprint,
             url,
             headers,
             // Shorter than the call's own, so that a host that never answers is a known failure.

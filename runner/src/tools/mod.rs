@@ -13,6 +13,7 @@ mod process;
 mod schema;
 mod secrets;
 mod selection;
+mod target;
 mod toolset;
 
 use std::{sync::Arc, time::Duration};
@@ -36,6 +37,18 @@ pub trait ToolSource: Send + Sync {
     /// and has never listed its tools.
     async fn toolset(&self) -> Result<Arc<Toolset>, String>;
 
+    /// The tools that can be had now. Waits for a server's first try at connecting, and from then
+    /// on leaves out one that is down. Fails only if that leaves no tool at all.
+    async fn available(&self) -> Result<Arc<Toolset>, String> {
+        self.toolset().await
+    }
+
+    /// Enough to carry out calls to the tools with these real names: waits for no other tool's
+    /// server. Fails only if the servers of all of them are down.
+    async fn for_calls(&self, _tools: &[String]) -> Result<Arc<Toolset>, String> {
+        self.toolset().await
+    }
+
     /// Whether a request's client tool of this name would shadow a configured or built-in tool.
     fn reserves(&self, name: &str) -> bool;
 }
@@ -52,6 +65,10 @@ pub struct Tool {
     pub if_unknown: IfUnknown,
     pub runs: Runs,
     schema: Arc<Schema>,
+    /// See `Fingerprint::coarse`.
+    coarse_digest: Option<String>,
+    queue: Option<String>,
+    is_remote: bool,
 }
 
 impl Tool {
@@ -75,7 +92,36 @@ impl Tool {
             if_unknown,
             runs,
             schema: Arc::new(schema),
+            coarse_digest: None,
+            queue: None,
+            is_remote: false,
         })
+    }
+
+    /// What a new approval stores as its `target_digest`. It never equals a coarse digest, or it
+    /// would still hold after `&key=prod` was added to the URL.
+    pub fn target(&self) -> String {
+        match self.coarse_digest {
+            Some(_) => fermata_common::digest(format!("exact {}", self.target_digest).as_bytes()),
+            None => self.target_digest.clone(),
+        }
+    }
+
+    /// Whether an approval stored with this `target_digest` is for where the tool goes now.
+    pub fn is_target(&self, digest: &str) -> bool {
+        digest == self.target()
+            || digest == self.target_digest
+            || Some(digest) == self.coarse_digest.as_deref()
+    }
+
+    /// A session's calls whose tools name the same queue go one at a time, in the model's order.
+    pub fn queue(&self) -> Option<&str> {
+        self.queue.as_deref()
+    }
+
+    /// Whether it is an HTTP or MCP tool, whose `NotSent` is normally an outage that passes.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote
     }
 
     /// Checks arguments against the schema. The error is short, and tells a model what to correct.

@@ -15,6 +15,7 @@ use super::{
     config::{Env, Mistake, TargetKeys},
     output::Failure,
     secrets::Secrets,
+    target::Fingerprint,
 };
 
 const INHERITED: [&str; 9] =
@@ -32,7 +33,7 @@ pub(super) struct Program {
     cwd: PathBuf,
     env: BTreeMap<String, String>,
     pub secrets: Secrets,
-    pub digest: String,
+    pub fingerprint: Fingerprint,
 }
 
 impl Program {
@@ -58,7 +59,7 @@ impl Program {
         for name in keys.pass_env {
             let value = env(name).ok_or_else(|| Mistake::unset(&["pass_env"], name))?;
             if !INHERITED.contains(&name.as_str()) {
-                secrets.add_if_long(&value);
+                secrets.add_variable(name, &value);
             }
             variables.insert(name.clone(), value);
         }
@@ -66,11 +67,9 @@ impl Program {
             if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
                 return Err(Mistake::at(&["env", name], "this cannot be an environment variable"));
             }
+            secrets.add_literal(name, value);
             variables.insert(name.clone(), value.clone());
         }
-        // As written, so that runners with the config in different folders agree.
-        let cwd = keys.cwd.map(|cwd| cwd.to_string_lossy());
-        let target = serde_json::json!(["command", command, cwd, keys.env, keys.pass_env]);
         Ok(Self {
             name: name.clone(),
             path: if name.contains('/') { base.join(name) } else { name.into() },
@@ -78,7 +77,7 @@ impl Program {
             cwd: keys.cwd.map_or_else(|| base.clone(), |cwd| base.join(cwd)),
             env: variables,
             secrets,
-            digest: fermata_common::digest(target.to_string().as_bytes()),
+            fingerprint: Fingerprint::of_command(command, keys),
         })
     }
 

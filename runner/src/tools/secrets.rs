@@ -4,40 +4,68 @@ use std::cmp::Reverse;
 
 const REDACTED: &str = "[redacted]";
 
-/// What the name of a header or query parameter says of its value.
+/// A shorter value would match all over ordinary text.
+const SHORTEST_CREDENTIAL: usize = 4;
+/// From this length, a value that may or may not be a secret is hidden.
+const LIKELY_SECRET: usize = 8;
+
+/// How the names of credentials end.
+const CREDENTIALS: &str =
+    "apikey accesskey secretkey subscriptionkey secret password signature authorization";
+/// The last words of names whose values are settings, as in `AWS_REGION`.
+const SETTING_NAMES: &str =
+    "dir env environment host level locale mode namespace profile region stage version zone";
+/// Values that are no secret under any name.
+const SETTINGS: &str =
+    "true false none null auto basic bearer default enabled disabled optional required";
+const STAGES: &str = "dev development test testing qa uat sandbox preview stage staging preprod prod production live";
+
+/// What the name of a header, query parameter or variable says of its value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Secrecy {
-    /// No part of the target, so it may be rotated while an approval waits.
     Credential,
-    /// Such as `projectKey` or `X-Functions-Key`: part of the target, and yet perhaps a secret.
+    /// Such as `key`, `oauth` or `X-Functions-Key`: a setting, or perhaps a secret.
     Unsure,
     Plain,
 }
 
 impl Secrecy {
-    pub fn of(name: &str) -> Self {
-        const CREDENTIALS: [&str; 11] = [
-            "apikey",
-            "accesskey",
-            "secretkey",
-            "subscriptionkey",
-            "token",
-            "secret",
-            "password",
-            "sig",
-            "signature",
-            "auth",
-            "authorization",
-        ];
+    pub fn of(name: &str, value: &str) -> Self {
         let name = name.to_ascii_lowercase().replace(['-', '_'], "");
-        if name == "key" || CREDENTIALS.iter().any(|ending| name.ends_with(ending)) {
+        let ends_in = |endings: &str| endings.split(' ').any(|ending| name.ends_with(ending));
+        // `token=USDC` names a thing.
+        let is_generated = value.len() >= LIKELY_SECRET && value.contains(char::is_numeric);
+        if ends_in(CREDENTIALS) || (ends_in("token") && is_generated) {
             Self::Credential
-        } else if name.ends_with("key") {
+        } else if ends_in("key token auth sig") {
             Self::Unsure
         } else {
             Self::Plain
         }
     }
+}
+
+/// The words in `value` that name a stage of deployment.
+pub(super) fn stages_in(value: &str) -> Vec<&str> {
+    words(value).filter(|word| is_among(STAGES, word)).collect()
+}
+
+/// Such as `true` or `production-eu`.
+fn is_setting(value: &str) -> bool {
+    let is_known = |word| is_among(SETTINGS, word) || is_among(STAGES, word);
+    words(value).any(is_known) && words(value).all(|word| is_known(word) || word.len() <= 2)
+}
+
+fn names_setting(variable: &str) -> bool {
+    words(variable).last().is_some_and(|word| is_among(SETTING_NAMES, word))
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric())
+}
+
+fn is_among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed.eq_ignore_ascii_case(word))
 }
 
 #[derive(Clone, Default)]
@@ -47,10 +75,34 @@ pub(super) struct Secrets {
 }
 
 impl Secrets {
-    /// A credential. One of under four bytes would match all over ordinary text.
+    /// A value that is written in the config.
+    pub fn add_literal(&mut self, name: &str, value: &str) {
+        let is_mixed = value.contains(char::is_alphabetic) && value.contains(char::is_numeric);
+        match Secrecy::of(name, value) {
+            Secrecy::Credential => self.add_header(value),
+            Secrecy::Unsure if value.len() >= LIKELY_SECRET || is_mixed => self.add_header(value),
+            Secrecy::Unsure | Secrecy::Plain => {}
+        }
+    }
+
+    /// The value of one of the runner's variables, which a header gets.
+    pub fn add_header_variable(&mut self, header: &str, variable: &str, value: &str) {
+        if !(names_setting(variable) && Secrecy::of(header, value) == Secrecy::Plain) {
+            self.add_header(value);
+        }
+    }
+
+    /// The value of one of the runner's variables, which a program gets.
+    pub fn add_variable(&mut self, variable: &str, value: &str) {
+        self.add_literal(variable, value);
+        if value.len() >= LIKELY_SECRET && !names_setting(variable) {
+            self.add(value);
+        }
+    }
+
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim();
-        if secret.len() < 4 {
+        if secret.len() < SHORTEST_CREDENTIAL || is_setting(secret) {
             return;
         }
         let quoted = serde_json::Value::from(secret).to_string();
@@ -61,13 +113,6 @@ impl Secrets {
             }
         }
         self.values.sort_by_key(|value| Reverse(value.len()));
-    }
-
-    /// A value that may as well be a setting, such as `true`.
-    pub fn add_if_long(&mut self, value: &str) {
-        if value.len() >= 8 {
-            self.add(value);
-        }
     }
 
     /// A header's value, and the token in it if it reads `Bearer TOKEN` or the like.

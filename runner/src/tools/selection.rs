@@ -3,23 +3,26 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use globset::{Glob, GlobMatcher};
 use parking_lot::Mutex;
 
 use super::{
     Tool, ToolSource, Toolset, alias,
-    mcp::{Listing, Server},
+    mcp::{Listing, Server, Wait},
 };
 use crate::history::READ_RESULT;
+
+/// For each server, its tools or why they are missing.
+type Listings = Vec<Result<Listing, String>>;
 
 pub(super) struct Selection {
     globs: Vec<GlobMatcher>,
     configured: Arc<Toolset>,
     /// Only those that a glob can reach.
     servers: Vec<Arc<Server>>,
-    /// The latest set, and each server's listing that went into it.
-    cached: Mutex<(Arc<Toolset>, Vec<Listing>)>,
+    /// The latest set, and what each server gave for it.
+    cached: Mutex<(Arc<Toolset>, Listings)>,
 }
 
 impl Selection {
@@ -52,14 +55,52 @@ impl Selection {
         })
     }
 
-    fn build(&self, listings: &[Listing]) -> Toolset {
-        let mut tools: Vec<Tool> = self.configured.iter().cloned().collect();
-        for (server, listing) in self.servers.iter().zip(listings) {
-            tools.extend(
-                server.tools(listing, |name| self.globs.iter().any(|glob| glob.is_match(name))),
-            );
+    /// The tools, after waiting for the servers that are needed and for no others.
+    async fn gather(&self, wait: Wait, is_needed: impl Fn(&Server) -> bool) -> Arc<Toolset> {
+        let mut listings = Vec::new();
+        for server in &self.servers {
+            listings.push(server.listing(if is_needed(server) { wait } else { Wait::Never }));
         }
-        for glob in &self.globs {
+        self.of(join_all(listings).await)
+    }
+
+    /// Leaves out the servers that are down. If `shortfall` finds that nothing of use is left, the
+    /// run can only wait anyway, so servers that failed earlier get another try first.
+    async fn usable(
+        &self,
+        is_needed: impl Fn(&Server) -> bool,
+        shortfall: impl Fn(&Toolset) -> Option<&str>,
+    ) -> Result<Arc<Toolset>, String> {
+        let had_failed = self.servers.iter().any(|server| is_needed(server) && server.has_failed());
+        let mut tools = self.gather(Wait::FirstTry, &is_needed).await;
+        if had_failed && shortfall(&tools).is_some() {
+            tools = self.gather(Wait::NextTry, &is_needed).await;
+        }
+        shortfall(&tools).map(str::to_owned).map_or(Ok(tools), Err)
+    }
+
+    fn of(&self, listings: Listings) -> Arc<Toolset> {
+        fn identity(listing: &Result<Listing, String>) -> Result<*const Vec<String>, &String> {
+            listing.as_ref().map(Arc::as_ptr)
+        }
+        let mut cached = self.cached.lock();
+        if !cached.1.iter().map(identity).eq(listings.iter().map(identity)) {
+            *cached = (Arc::new(self.build(&listings)), listings);
+        }
+        cached.0.clone()
+    }
+
+    fn build(&self, listings: &[Result<Listing, String>]) -> Toolset {
+        let mut tools: Vec<Tool> = self.configured.iter().cloned().collect();
+        let mut outages = Vec::new();
+        let is_chosen = |name: &str| self.globs.iter().any(|glob| glob.is_match(name));
+        for (server, listing) in self.servers.iter().zip(listings) {
+            match listing {
+                Ok(listing) => tools.extend(server.tools(listing, is_chosen)),
+                Err(why) => outages.push((server.name.clone(), why.clone())),
+            }
+        }
+        for glob in self.globs.iter().filter(|_| outages.is_empty()) {
             let glob_text = glob.glob().glob();
             if glob_text != READ_RESULT && !tools.iter().any(|tool| glob.is_match(&tool.name)) {
                 tracing::warn!(
@@ -68,22 +109,29 @@ impl Selection {
                 );
             }
         }
-        Toolset::new(tools)
+        Toolset::new(tools).with_outages(outages)
     }
 }
 
 #[async_trait]
 impl ToolSource for Selection {
     async fn toolset(&self) -> Result<Arc<Toolset>, String> {
-        if self.servers.is_empty() {
-            return Ok(self.configured.clone());
-        }
-        let listings = try_join_all(self.servers.iter().map(Server::listing)).await?;
-        let mut cached = self.cached.lock();
-        if !cached.1.iter().map(Arc::as_ptr).eq(listings.iter().map(Arc::as_ptr)) {
-            *cached = (Arc::new(self.build(&listings)), listings);
-        }
-        Ok(cached.0.clone())
+        let listings: Vec<_> =
+            self.servers.iter().map(|server| server.listing(Wait::NextTry)).collect();
+        Ok(self.of(try_join_all(listings).await?.into_iter().map(Ok).collect()))
+    }
+
+    async fn available(&self) -> Result<Arc<Toolset>, String> {
+        self.usable(|_| true, |tools| tools.any_outage().filter(|_| tools.iter().next().is_none()))
+            .await
+    }
+
+    async fn for_calls(&self, names: &[String]) -> Result<Arc<Toolset>, String> {
+        self.usable(
+            |server| names.iter().any(|name| server.claims(name)),
+            |tools| names.iter().map(|name| tools.outage(name)).reduce(Option::and).flatten(),
+        )
+        .await
     }
 
     fn reserves(&self, name: &str) -> bool {

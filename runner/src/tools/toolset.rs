@@ -8,7 +8,7 @@ use std::{
 use fermata_common::limits;
 use fermata_proto as pb;
 
-use super::{IfUnknown, Runs, Tool, alias, schema::PATTERNS};
+use super::{IfUnknown, Runs, Tool, alias, mcp, schema::PATTERNS};
 use crate::blocking;
 use crate::prompt::ToolSpec;
 
@@ -23,6 +23,8 @@ pub struct Toolset {
     tools: Vec<Tool>,
     by_name: HashMap<String, usize>,
     by_alias: HashMap<String, usize>,
+    /// The MCP servers whose tools are missing, each with the reason.
+    outages: Vec<(String, String)>,
 }
 
 impl Toolset {
@@ -49,6 +51,25 @@ impl Toolset {
             set.push(tool);
         }
         set
+    }
+
+    pub(super) fn with_outages(self, outages: Vec<(String, String)>) -> Self {
+        Self { outages, ..self }
+    }
+
+    /// Why a tool of this real name or alias may be missing: its server is down, or was not asked.
+    pub fn outage(&self, tool_name: &str) -> Option<&str> {
+        let outage = self.outages.iter().find(|(server, _)| mcp::claims(server, tool_name));
+        outage.map(|(_, why)| why.as_str())
+    }
+
+    pub(super) fn any_outage(&self) -> Option<&str> {
+        self.outages.first().map(|(_, why)| why.as_str())
+    }
+
+    /// Whether no server's tools are missing.
+    pub fn is_whole(&self) -> bool {
+        self.outages.is_empty()
     }
 
     /// By real name.

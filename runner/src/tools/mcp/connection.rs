@@ -24,7 +24,9 @@ use super::{
     streamable::HttpWire,
     wire::{Inbox, MESSAGE_BYTES, Signals, Wire},
 };
-use crate::tools::{endpoint::Endpoint, output::Failure, process::Program, secrets::Secrets};
+use crate::tools::{
+    endpoint::Endpoint, output::Failure, process::Program, secrets::Secrets, target::Fingerprint,
+};
 
 const PAGES: usize = 1000;
 
@@ -41,10 +43,10 @@ impl Target {
         }
     }
 
-    pub fn digest(&self) -> &str {
+    pub fn fingerprint(&self) -> &Fingerprint {
         match self {
-            Self::Stdio(program) => &program.digest,
-            Self::Http(endpoint) => &endpoint.digest,
+            Self::Stdio(program) => &program.fingerprint,
+            Self::Http(endpoint) => &endpoint.fingerprint,
         }
     }
 }

@@ -24,7 +24,7 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
@@ -45,6 +45,9 @@ const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(60);
 const RELIST_AFTER: Duration = Duration::from_secs(300);
 /// How long a step waits for a list that the server has said is new.
 const RELIST_WAIT: Duration = Duration::from_secs(5);
+/// The pause between tries at a server that has never listed its tools doubles within these bounds.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER_AT_MOST: Duration = Duration::from_secs(30);
 
 /// A server's tools, each as the JSON that it sent.
 pub(super) type Listing = Arc<Vec<String>>;
@@ -52,16 +55,32 @@ pub(super) type Listing = Arc<Vec<String>>;
 /// One try at connecting, whose result all who wait for it share.
 type Attempt = Shared<BoxFuture<'static, Result<Arc<Connection>, Failure>>>;
 
+/// How long to wait for a server that has not listed its tools yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    Never,
+    FirstTry,
+    NextTry,
+}
+
+/// Whether one of this server's tools could have this name, or the same alias.
+pub(super) fn claims(server: &str, name: &str) -> bool {
+    name.strip_prefix(server).is_some_and(|rest| rest.starts_with('.') || rest.starts_with("__"))
+}
+
 pub(super) struct Server {
     pub name: String,
     target: Target,
     timeout: Duration,
     start_timeout: Duration,
     if_unknown: IfUnknown,
+    parallel: Option<bool>,
     overrides: BTreeMap<String, McpToolConfig>,
     attempt: Mutex<Option<Attempt>>,
     /// Kept while the server is down. With the time when it was last asked for.
     listed: Mutex<Option<(Listing, Instant)>>,
+    /// Why the latest try at connecting failed, and when.
+    failed: Mutex<Option<(String, Instant)>>,
     tools_changed: Arc<AtomicBool>,
     stop: CancellationToken,
     tasks: TaskTracker,
@@ -86,31 +105,47 @@ impl Server {
             timeout,
             start_timeout,
             if_unknown: config.if_unknown,
+            parallel: config.parallel,
             overrides: config.tools.clone(),
             attempt: Mutex::default(),
             listed: Mutex::default(),
+            failed: Mutex::default(),
             tools_changed: Arc::default(),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
         })
     }
 
-    /// Whether one of this server's tools could have this name, or the same alias.
     pub fn claims(&self, name: &str) -> bool {
-        let rest = name.strip_prefix(&self.name);
-        rest.is_some_and(|rest| rest.starts_with('.') || rest.starts_with("__"))
+        claims(&self.name, name)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed.lock().is_some()
     }
 
     /// The same `Arc` for as long as the tools are the same.
-    pub async fn listing(self: &Arc<Self>) -> Result<Listing, String> {
+    pub async fn listing(self: &Arc<Self>, wait: Wait) -> Result<Listing, String> {
+        let not_asked = || format!("the MCP server {} has not been asked for its tools", self.name);
         let age = self.listed.lock().as_ref().map(|(_, asked)| asked.elapsed());
-        match age {
-            None => drop(self.connection().await.map_err(|failure| failure.to_string())?),
-            Some(_) if self.tools_changed.swap(false, Ordering::Relaxed) => {
+        let failed = self.failed.lock().clone();
+        match (age, failed) {
+            (None, Some((why, when))) if wait != Wait::NextTry => {
+                if when.elapsed() >= RETRY_AFTER {
+                    drop(self.connection());
+                }
+                return Err(why);
+            }
+            (None, None) if wait == Wait::Never => return Err(not_asked()),
+            (None, _) => drop(self.connection().await.map_err(|failure| failure.to_string())?),
+            _ if wait == Wait::Never && self.tools_changed.load(Ordering::Relaxed) => {
+                return Err(not_asked());
+            }
+            _ if wait != Wait::Never && self.tools_changed.swap(false, Ordering::Relaxed) => {
                 let _ = timeout(RELIST_WAIT, self.relist()).await;
             }
-            Some(age) if age > RELIST_AFTER => drop(self.relist()),
-            Some(_) => {}
+            (Some(age), _) if age > RELIST_AFTER => drop(self.relist()),
+            _ => {}
         }
         Ok(self.listed.lock().as_ref().map(|(listing, _)| listing.clone()).unwrap_or_default())
     }
@@ -148,8 +183,26 @@ impl Server {
         opened.await.map_err(|failure| {
             let why = failure.message(self.target.secrets());
             tracing::warn!(server = self.name, why, "an MCP server is unavailable");
-            Failure::NotSent(format!("the MCP server {} is unavailable: {why}", self.name))
+            let why = format!("the MCP server {} is unavailable: {why}", self.name);
+            if self.failed.lock().replace((why.clone(), Instant::now())).is_none() {
+                self.retry_until_listed();
+            }
+            Failure::NotSent(why)
         })
+    }
+
+    fn retry_until_listed(self: &Arc<Self>) {
+        let server = Arc::downgrade(self);
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
+            let mut pause = RETRY_AFTER;
+            loop {
+                sleep(pause).await;
+                let unlisted = server.upgrade().filter(|server| server.listed.lock().is_none());
+                let Some(server) = unlisted else { return };
+                let _ = server.connection().await;
+                pause = (pause * 2).min(RETRY_AFTER_AT_MOST);
+            }
+        }));
     }
 
     fn relist(self: &Arc<Self>) -> tokio::task::JoinHandle<()> {

@@ -12,7 +12,7 @@ use serde_json::{Value, value::RawValue};
 use tokio::time::timeout;
 
 use super::{Server, connection::Connection, content, content::Text, wire::Reply};
-use crate::tools::{Call, Executor, Output, Runs, Tool, output::Failure};
+use crate::tools::{Call, Executor, IfUnknown, Output, Runs, Tool, output::Failure};
 
 const DESCRIPTION_BYTES: usize = 32 * 1024;
 
@@ -57,17 +57,26 @@ impl Server {
         find_mirrored(&serde_json::from_str(schema).unwrap_or_default(), &[], &mut mirrored);
         let full_name = format!("{}.{name}", self.name);
         let timeout = own.timeout.unwrap_or(self.timeout);
-        Tool::new(
+        let if_unknown = own.if_unknown.unwrap_or(self.if_unknown);
+        let parallel = own.parallel.or(self.parallel).unwrap_or(if_unknown == IfUnknown::Retry);
+        let fingerprint = self.target.fingerprint();
+        let tool = Tool::new(
             full_name,
             clip(
                 &self.target.secrets().scrub(description.unwrap_or_default().0),
                 DESCRIPTION_BYTES,
             ),
             schema,
-            self.target.digest(),
-            own.if_unknown.unwrap_or(self.if_unknown),
+            &fingerprint.digest,
+            if_unknown,
             Runs::Here(Arc::new(McpTool { server: self.clone(), name, timeout, mirrored })),
-        )
+        )?;
+        Ok(Tool {
+            coarse_digest: fingerprint.coarse.clone(),
+            queue: (!parallel).then(|| format!("mcp.{}", self.name)),
+            is_remote: true,
+            ..tool
+        })
     }
 }
 
