@@ -40,4 +40,5 @@ mod serving;
 mod streams;
 mod tls;
 mod tool_kinds;
+mod tool_targets;
 mod webhook;

@@ -3,14 +3,16 @@
 use std::{collections::HashMap, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    Json, Router,
     extract::{Path, State},
     http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
     routing::post,
 };
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
-use super::{Background, Gate, eventually, promises::Execution, serve_http};
+use super::{Background, Gate, Port, eventually, promises::Execution, serve_http, serve_http_at};
 
 /// The rename makes an execution appear whole.
 const COMMAND: &str = r#"
@@ -22,7 +24,8 @@ while [ -e hold ]; do sleep 0.05; done
 printf '%s done' "$1"
 "#;
 
-/// Unless told otherwise, the tool NAME answers "NAME done".
+/// Unless told otherwise, the tool NAME answers "NAME done". At `/mcp/SERVER` is an MCP server,
+/// whose tools `SERVER.edit` and `SERVER.read` work like HTTP tools of those names.
 pub struct Tools {
     pub url: String,
     state: Arc<Mutex<HttpTools>>,
@@ -43,9 +46,13 @@ impl Tools {
         fs::create_dir(&commands).unwrap();
         fs::write(commands.join("tool.sh"), COMMAND).unwrap();
         let state = Arc::<Mutex<HttpTools>>::default();
-        let router = Router::new().route("/{tool}", post(execute)).with_state(state.clone());
-        let (url, task) = serve_http(router).await;
+        let (url, task) = serve_http(router(&state)).await;
         Self { url, state, commands, _task: task }
+    }
+
+    /// Serves the same tools on another port, until the result is dropped.
+    pub async fn serve_at(&self, port: &Port) -> Background {
+        serve_http_at(port.address, router(&self.state)).await.1
     }
 
     /// Sets what an HTTP tool answers from now on.
@@ -121,6 +128,41 @@ impl Tools {
     pub fn command_environment(&self, pid: i32) -> String {
         fs::read_to_string(self.commands.join(format!("{pid}.env"))).unwrap()
     }
+}
+
+fn router(state: &Arc<Mutex<HttpTools>>) -> Router {
+    let router = Router::new().route("/{tool}", post(execute)).route("/mcp/{server}", post(mcp));
+    router.with_state(state.clone())
+}
+
+async fn mcp(
+    state: State<Arc<Mutex<HttpTools>>>,
+    Path(server): Path<String>,
+    mut headers: HeaderMap,
+    Json(request): Json<Value>,
+) -> Response {
+    let params = &request["params"];
+    let result = match request["method"].as_str() {
+        Some("initialize") => json!({
+            "protocolVersion": "2025-11-25",
+            "capabilities": { "tools": {} },
+            "serverInfo": { "name": server, "version": "1" },
+        }),
+        Some("tools/list") => json!({ "tools": [{ "name": "edit" }, { "name": "read" }] }),
+        Some("tools/call") => {
+            let meta = &params["_meta"];
+            let key = meta["fermata/idempotency_key"].as_str().unwrap();
+            headers.insert("idempotency-key", key.parse().unwrap());
+            if let Some(traceparent) = meta["traceparent"].as_str() {
+                headers.insert("meta-traceparent", traceparent.parse().unwrap());
+            }
+            let tool = Path(format!("{server}.{}", params["name"].as_str().unwrap()));
+            let (_, text) = execute(state, tool, headers, params["arguments"].to_string()).await;
+            json!({ "content": [{ "type": "text", "text": text }] })
+        }
+        _ => return StatusCode::ACCEPTED.into_response(),
+    };
+    Json(json!({ "jsonrpc": "2.0", "id": request["id"], "result": result })).into_response()
 }
 
 async fn execute(

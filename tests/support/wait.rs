@@ -1,6 +1,6 @@
 //! Waiting, with a deadline so that a broken promise fails instead of hanging.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
@@ -61,9 +61,13 @@ pub type Background = tokio_util::task::AbortOnDropHandle<()>;
 
 /// Serves `router` on a free loopback port, and gives its URL.
 pub async fn serve_http(router: axum::Router) -> (String, Background) {
+    serve_http_at(([127, 0, 0, 1], 0).into(), router).await
+}
+
+pub async fn serve_http_at(address: SocketAddr, router: axum::Router) -> (String, Background) {
     use axum::serve::ListenerExt;
 
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listener = tokio::net::TcpListener::bind(address).await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     let router = router.layer(axum::extract::DefaultBodyLimit::disable());

@@ -14,7 +14,7 @@ use crate::{
     machine::ModelCall,
     metrics::{self, AgentMetrics},
     model::Model,
-    tools::Call,
+    tools::{Call, in_trace},
 };
 
 pub struct Observer {
@@ -23,6 +23,8 @@ pub struct Observer {
     run_id: String,
     /// Of the current run. Store calls within it join the caller's trace.
     pub span: Span,
+    /// Of the request that began the current run.
+    traceparent: String,
     /// Of the current run's agent, once there has been one.
     agent: Option<Arc<AgentMetrics>>,
 }
@@ -30,13 +32,14 @@ pub struct Observer {
 /// Times one call to a model or a tool, within its span.
 pub struct Probe {
     span: Span,
+    traceparent: String,
     seconds: Option<Histogram>,
 }
 
 impl Probe {
     pub async fn watch<T>(self, call: impl Future<Output = T>, record: fn(&Span, &T)) -> T {
         let began = Instant::now();
-        let result = call.instrument(self.span.clone()).await;
+        let result = in_trace(self.traceparent, call).instrument(self.span.clone()).await;
         if let Some(seconds) = self.seconds {
             seconds.observe(began.elapsed().as_secs_f64());
         }
@@ -49,13 +52,21 @@ impl Observer {
     pub fn new(runner: &Runner, session: &pb::SessionKey) -> Self {
         runner.metrics.active_runs.inc();
         let (runner, session) = (runner.clone(), session.clone());
-        Self { runner, session, run_id: String::new(), span: Span::none(), agent: None }
+        Self {
+            runner,
+            session,
+            run_id: String::new(),
+            span: Span::none(),
+            traceparent: String::new(),
+            agent: None,
+        }
     }
 
     /// Takes up the checkpoint's run, if that is news. `started` is how it began.
     pub fn follow(&mut self, checkpoint: &pb::Checkpoint, started: &pb::RunStarted) {
         let Some(run) = checkpoint.run.as_ref().filter(|run| run.id != self.run_id) else { return };
         self.run_id.clone_from(&run.id);
+        self.traceparent.clone_from(&started.traceparent);
         self.span = spans::invoke_agent(&self.session, &run.id, started);
         self.agent = Some(self.runner.metrics.of(&checkpoint.agent));
         let (tenant, session, agent) =
@@ -121,6 +132,7 @@ impl Observer {
     pub fn model_call(&self, model: &dyn Model, call: &ModelCall) -> Probe {
         Probe {
             span: spans::chat(&self.span, &self.session, model, call),
+            traceparent: self.traceparent.clone(),
             seconds: self.agent.as_ref().map(|agent| agent.model_seconds.clone()),
         }
     }
@@ -128,6 +140,7 @@ impl Observer {
     pub fn tool_call(&self, tool: &str, call: &Call, attempt: u32) -> Probe {
         Probe {
             span: spans::execute_tool(&self.span, tool, call, attempt),
+            traceparent: self.traceparent.clone(),
             seconds: self.agent.as_ref().map(|agent| agent.tool_seconds.clone()),
         }
     }

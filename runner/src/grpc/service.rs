@@ -29,8 +29,10 @@ struct Service(Runner);
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-fn traceparent() -> String {
-    telemetry::current_traceparent().unwrap_or_default()
+/// Of this request's span or, where none is exported, the caller's own.
+fn traceparent<T>(request: &Request<T>) -> String {
+    let sent = || Some(request.metadata().get(telemetry::TRACEPARENT)?.to_str().ok()?.to_owned());
+    telemetry::current_traceparent().or_else(sent).unwrap_or_default()
 }
 
 #[async_trait::async_trait]
@@ -41,9 +43,10 @@ impl RunnerService for Service {
         &self,
         request: Request<Streaming<pb::ConverseRequest>>,
     ) -> Reply<Self::ConverseStream> {
+        let traceparent = traceparent(&request);
         let (principal, requests) = caller(request)?;
         let (requests, failure) = serving::inbound(requests);
-        let responses = self.0.converse(&principal, requests, &traceparent())?;
+        let responses = self.0.converse(&principal, requests, &traceparent)?;
         Ok(Response::new(failure.ends(responses)))
     }
 
@@ -51,8 +54,9 @@ impl RunnerService for Service {
         &self,
         request: Request<pb::StartRunRequest>,
     ) -> Reply<pb::StartRunResponse> {
+        let traceparent = traceparent(&request);
         let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.start_run(&principal, request, &traceparent()).await?))
+        Ok(Response::new(self.0.start_run(&principal, request, &traceparent).await?))
     }
 
     async fn wait_run(&self, request: Request<pb::WaitRunRequest>) -> Reply<pb::WaitRunResponse> {
@@ -95,8 +99,9 @@ impl RunnerService for Service {
         &self,
         request: Request<pb::RetryRunRequest>,
     ) -> Reply<pb::RetryRunResponse> {
+        let traceparent = traceparent(&request);
         let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.retry_run(&principal, request, &traceparent()).await?))
+        Ok(Response::new(self.0.retry_run(&principal, request, &traceparent).await?))
     }
 
     async fn get_session(

@@ -8,7 +8,7 @@ use super::{
     IfUnknown, McpConfig, Runs, Tool, ToolConfig, ToolSource, alias,
     command::CommandTool,
     config::{DEFAULT_TIMEOUT, Env, Mistake},
-    endpoint::Endpoint,
+    endpoint::{Endpoint, Follow},
     http::HttpTool,
     mcp::Server,
     process::Program,
@@ -99,7 +99,7 @@ fn configured_tool(
     let timeout = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let (Fingerprint { digest, coarse }, runs) = match (keys.url, keys.command, config.client) {
         (Some(url), None, false) => {
-            let endpoint = Endpoint::new(url, &keys, timeout, env)?;
+            let endpoint = Endpoint::new(url, &keys, timeout, Follow::TrailingSlash, env)?;
             (endpoint.fingerprint.clone(), Runs::Here(Arc::new(HttpTool { endpoint, timeout })))
         }
         (None, Some(command), false) => {

@@ -14,6 +14,7 @@ use super::{
     Call, Executor, Output,
     output::{Answer, Capture, Failure, cut},
     process::{Pipes, Program},
+    trace,
 };
 
 /// How long a program's children may go on writing to its pipes after it has exited.
@@ -34,14 +35,17 @@ impl Executor for CommandTool {
 impl CommandTool {
     async fn run(&self, call: &Call) -> Result<Output, Failure> {
         let Program { name, secrets, .. } = &self.program;
-        let (mut process, Pipes { mut stdin, stdout, stderr }) = self.program.spawn(&[
+        let traceparent = trace::traceparent();
+        let mut variables: Vec<(&str, &str)> = vec![
             ("FERMATA_IDEMPOTENCY_KEY", &call.call_id),
             ("FERMATA_TENANT", &call.tenant),
             ("FERMATA_SESSION_ID", &call.session_id),
             ("FERMATA_RUN_ID", &call.run_id),
             ("FERMATA_CALL_ID", &call.call_id),
             ("FERMATA_CONTEXT", call.context_object()),
-        ])?;
+        ];
+        variables.extend(traceparent.as_deref().map(|value| ("TRACEPARENT", value)));
+        let (mut process, Pipes { mut stdin, stdout, stderr }) = self.program.spawn(&variables)?;
         let (mut out, mut err) = (Capture::default(), Capture::default());
         let status = {
             // A program is free to ignore its input.
@@ -73,9 +77,10 @@ impl CommandTool {
         let mut answer = Answer::default();
         if code != 0 {
             answer.text(format!("exit status {code}"));
-            if !err.is_empty() {
-                answer.text(cut(secrets.scrub(err.into_text()), limits::RESULT_BYTES / 2));
-            }
+        }
+        // Many programs, such as `git push`, report success on standard error alone.
+        if (code != 0 || out.is_blank()) && !err.is_blank() {
+            answer.text(cut(secrets.scrub(err.into_text()), limits::RESULT_BYTES / 2));
         }
         answer.captured(out);
         Ok(answer.finish(code != 0, secrets))

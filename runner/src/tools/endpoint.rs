@@ -4,7 +4,7 @@ use std::{error::Error, net::IpAddr, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
-use reqwest::{Client, RequestBuilder, Url};
+use reqwest::{Client, RequestBuilder, Url, redirect};
 use tokio::sync::OnceCell;
 
 use super::{
@@ -29,19 +29,56 @@ const OUR_HEADERS: [&str; 9] = [
     "fermata-call-id",
     "fermata-context",
 ];
+const REDIRECTS: usize = 5;
+
+/// Which redirects are followed. Only 307 and 308 ever are, which say that nothing was done and
+/// that the same request belongs elsewhere; and never to another origin, which would get the
+/// credentials.
+#[derive(Clone, Copy)]
+pub(super) enum Follow {
+    /// For an HTTP tool, whose path says what it does, and is part of what was approved.
+    TrailingSlash,
+    WithinOrigin,
+}
+
+impl Follow {
+    fn decide(self, attempt: redirect::Attempt) -> redirect::Action {
+        let to = attempt.url();
+        let is_allowed = |from: &Url| match self {
+            _ if from.origin() != to.origin() => false,
+            Self::WithinOrigin => true,
+            Self::TrailingSlash => {
+                from.path() != to.path()
+                    && from.path().trim_end_matches('/') == to.path().trim_end_matches('/')
+                    && from.query() == to.query()
+            }
+        };
+        let follows = matches!(attempt.status().as_u16(), 307 | 308)
+            && attempt.previous().len() <= REDIRECTS
+            && attempt.previous().last().is_some_and(is_allowed);
+        if follows { attempt.follow() } else { attempt.stop() }
+    }
+}
 
 pub(super) struct Endpoint {
     /// Without user and password, which are in `headers`.
     url: Url,
     headers: HeaderMap,
     connect_timeout: Duration,
+    follow: Follow,
     client: OnceCell<Client>,
     pub secrets: Secrets,
     pub fingerprint: Fingerprint,
 }
 
 impl Endpoint {
-    pub fn new(url: &str, keys: &TargetKeys, timeout: Duration, env: Env) -> Result<Self, Mistake> {
+    pub fn new(
+        url: &str,
+        keys: &TargetKeys,
+        timeout: Duration,
+        follow: Follow,
+        env: Env,
+    ) -> Result<Self, Mistake> {
         let mut url = (Url::parse(url).ok())
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .filter(|url| url.as_str().parse::<http::Uri>().is_ok())
@@ -76,6 +113,7 @@ impl Endpoint {
             headers,
             // Shorter than the call's own, so that a host that never answers is a known failure.
             connect_timeout: CONNECT_TIMEOUT.min(timeout / 2),
+            follow,
             client: OnceCell::new(),
             secrets,
         })
@@ -89,10 +127,12 @@ impl Endpoint {
 
     async fn build_client(&self) -> Result<Client, Failure> {
         fermata_common::tls::install_provider();
+        let follow = self.follow;
         // Below this, hyper sends a request again only if no byte of it was written.
         let mut builder = Client::builder()
             .retry(reqwest::retry::never())
-            .redirect(reqwest::redirect::Policy::none())
+            .redirect(redirect::Policy::custom(move |attempt| follow.decide(attempt)))
+            .referer(false)
             .user_agent(concat!("fermata/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(self.connect_timeout)
             .pool_idle_timeout(IDLE_TIMEOUT)

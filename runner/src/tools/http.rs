@@ -3,13 +3,14 @@
 use std::{borrow::Cow, fmt::Write, time::Duration};
 
 use async_trait::async_trait;
-use http::Method;
+use http::{Method, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::{
     Call, Executor, Output,
     endpoint::{Endpoint, check_gateway, json_body},
     output::{Answer, Capture, Failure},
+    trace,
 };
 
 pub(super) struct HttpTool {
@@ -34,11 +35,14 @@ impl HttpTool {
                 .header("fermata-session-id", &*id_header(&call.session_id))
                 .header("fermata-run-id", &*id_header(&call.run_id))
                 .header("fermata-call-id", &*id_header(&call.call_id))
-                .header("fermata-context", ascii_json(call.context_object()));
+                .header("fermata-context", ascii_json(call.context_object()))
+                .headers(trace::headers());
         let exchange = async {
             let mut response = request.send().await?;
             check_gateway(response.status())?;
-            let mut body = Capture::default();
+            let media_type = response.headers().get(header::CONTENT_TYPE);
+            let media_type = media_type.and_then(|value| value.to_str().ok());
+            let mut body = Capture::of_type(media_type.unwrap_or_default());
             while !body.overflowed()
                 && let Some(chunk) = response.chunk().await?
             {

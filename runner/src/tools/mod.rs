@@ -15,6 +15,7 @@ mod secrets;
 mod selection;
 mod target;
 mod toolset;
+mod trace;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,6 +23,7 @@ use async_trait::async_trait;
 use fermata_proto as pb;
 
 use self::schema::Schema;
+pub(crate) use self::trace::in_trace;
 pub use self::{
     alias::alias,
     catalog::Catalog,

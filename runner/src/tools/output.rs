@@ -1,7 +1,9 @@
 //! Turns whatever a tool returned into a result that the store and any provider accept.
 
+use encoding_rs::{Encoding, UTF_8};
 use fermata_common::limits::{self, clip};
 use fermata_proto as pb;
+use mime::Mime;
 
 use super::{Output, secrets::Secrets};
 use crate::image::image_type;
@@ -15,9 +17,19 @@ const IMAGES: usize = 16;
 pub(super) struct Capture {
     bytes: Vec<u8>,
     overflowed: bool,
+    /// Set if the bytes are declared to be text.
+    encoding: Option<&'static Encoding>,
 }
 
 impl Capture {
+    pub fn of_type(media_type: &str) -> Self {
+        Self { encoding: text_encoding(media_type), ..Self::default() }
+    }
+
+    pub fn is_declared_text(&self) -> bool {
+        self.encoding.is_some()
+    }
+
     pub fn push(&mut self, chunk: &[u8]) {
         let room = limits::RESULT_ATTACHMENT_BYTES - self.bytes.len();
         self.overflowed |= chunk.len() > room;
@@ -28,23 +40,40 @@ impl Capture {
         self.overflowed
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+    pub fn is_blank(&self) -> bool {
+        self.bytes.trim_ascii().is_empty()
     }
 
-    /// As text, with U+FFFD for what is not UTF-8, or a note if it is plainly not text.
+    /// As text, with U+FFFD for bad bytes, or a note if it is neither declared as text nor like it.
     pub fn into_text(self) -> String {
+        let (text, ..) = self.encoding.unwrap_or(UTF_8).decode(&self.bytes);
         let size = self.bytes.len();
-        let text = String::from_utf8(self.bytes)
-            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-        let is_noise = |c: &char| matches!(*c, '\0'..='\x06' | char::REPLACEMENT_CHARACTER);
-        let sample = clip(&text, 4096).chars();
-        if size > 64 && sample.clone().filter(is_noise).count() * 10 > sample.count() * 3 {
+        if !self.is_declared_text() && size > 64 && is_noise(clip(&text, 4096)) {
             let over = if self.overflowed { "over " } else { "" };
             return format!("[{over}{size} bytes of binary data, left out]");
         }
-        if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text }
+        text.replace('\0', "\u{fffd}")
     }
+}
+
+/// Bad bytes alone do not make it so: text in another encoding is full of them.
+fn is_noise(sample: &str) -> bool {
+    let is_control = |c| matches!(c, '\0'..='\x06');
+    let noise = sample.chars().filter(|&c| is_control(c) || c == char::REPLACEMENT_CHARACTER);
+    sample.contains(is_control) && noise.count() * 10 > sample.chars().count() * 3
+}
+
+/// The encoding of a media type that is text.
+fn text_encoding(media_type: &str) -> Option<&'static Encoding> {
+    const TEXT_FORMATS: [&str; 9] =
+        ["json", "ndjson", "jsonl", "xml", "yaml", "toml", "javascript", "sql", "sh"];
+    let media_type: Mime = media_type.parse().ok()?;
+    let charset = media_type.get_param(mime::CHARSET);
+    let format = media_type.suffix().unwrap_or(media_type.subtype()).as_str();
+    let is_text =
+        media_type.type_() == mime::TEXT || TEXT_FORMATS.contains(&format.trim_start_matches("x-"));
+    (charset.and_then(|charset| Encoding::for_label_no_replacement(charset.as_str().as_bytes())))
+        .or(is_text.then_some(UTF_8))
 }
 
 /// A result in the making.

@@ -112,3 +112,15 @@ async fn no_tool_outlives_a_killed_runner() {
     runner.kill().await.unwrap();
     all_end(&bench.read("pids")).await;
 }
+
+#[tokio::test]
+async fn standard_error_is_the_result_if_there_is_no_other() {
+    assert_eq!(ok(run("echo Everything up-to-date >&2").await), "Everything up-to-date\n");
+    assert_eq!(ok(run("echo 42; echo progress >&2").await), "42\n");
+}
+
+#[tokio::test]
+async fn text_with_many_stray_bytes_is_still_text() {
+    let text = ok(run(r"for i in $(seq 20); do printf 'id=7 \350\354\377\350\n'; done").await);
+    assert_eq!(text.matches("id=7 \u{fffd}").count(), 20);
+}

@@ -66,11 +66,11 @@ async fn the_target_digest_follows_the_target_and_not_its_secrets() {
         "url = 'http://localhost/a?projectKey=VALUE'",
         "url = 'http://localhost/a'\nheaders.X-Routing-Key = 'VALUE'",
         "url = 'http://VALUE:password@localhost/a'",
+        "url = 'http://localhost/a?key=VALUE'",
     ] {
         assert_ne!(digest(keys).await, digest(&keys.replace("VALUE", "OTHER")).await, "{keys}");
     }
     for keys in [
-        "url = 'http://localhost/a?key=VALUE'",
         "url = 'http://localhost/a'\nheaders.X-Api-Key = 'VALUE'",
         "url = 'http://VALUE@localhost/a'",
     ] {

@@ -124,3 +124,30 @@ async fn any_body_gives_a_usable_result() {
     let Output::Known { attachments, .. } = output(PNG.into()).await else { panic!("unknown") };
     assert_eq!(attachments[0].media_type, "image/png");
 }
+
+#[tokio::test]
+async fn text_is_decoded_as_declared() {
+    let cases: [(&str, &[u8], &str); 6] = [
+        ("text/plain; charset=ISO-8859-1", b"caf\xe9", "café"),
+        ("application/json;charset=\"Shift_JIS\"", b"\x93\xfa\x96\x7b", "日本"),
+        ("text/html; Charset=windows-1251", b"\xe4\xe0", "да"),
+        ("text/plain; charset=utf-16le", b"o\0k\0", "ok"),
+        ("text/plain; charset=unheard-of", "é".as_bytes(), "é"),
+        ("text/plain", b"a\0\xff", "a\u{fffd}\u{fffd}"),
+    ];
+    for (media_type, bytes, text) in cases {
+        let header = format!("content-type: {media_type}\r\n");
+        let mock = Mock::start(move |_| respond(200, &header, bytes.repeat(50)));
+        assert_eq!(ok(bench(&mock, "").call("t", "{}").await), text.repeat(50), "{media_type}");
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_that_only_adds_a_slash_is_followed() {
+    let mock = Mock::start(|request| match &*request.path {
+        "/t" => respond(307, "location: /t/\r\n", ""),
+        _ => respond(200, "", &request.body),
+    });
+    assert_eq!(ok(bench(&mock, "").call("t", EXACT).await), EXACT);
+    assert_eq!(mock.requests()[1].headers["idempotency-key"], "call-1");
+}

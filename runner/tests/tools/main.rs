@@ -6,5 +6,7 @@ mod http;
 mod mcp_http;
 mod mcp_stdio;
 mod names;
+mod outages;
 mod schemas;
 mod support;
+mod targets;

@@ -39,6 +39,14 @@ fn calls(mock: &Mock) -> Vec<Request> {
 
 /// A server with sessions, which leaves calls and GETs to `act`. Raising the number restarts it.
 fn server(act: impl Fn(&Request) -> Act + Send + Sync + 'static) -> (Mock, Arc<AtomicUsize>) {
+    server_that_refuses(|_| respond(404, "", ""), act)
+}
+
+/// `refuse` answers a request, with this id, that is for an earlier session.
+fn server_that_refuses(
+    refuse: fn(&Value) -> Act,
+    act: impl Fn(&Request) -> Act + Send + Sync + 'static,
+) -> (Mock, Arc<AtomicUsize>) {
     let life = Arc::new(AtomicUsize::new(0));
     let session = life.clone();
     let mock = Mock::start(move |request| {
@@ -48,7 +56,9 @@ fn server(act: impl Fn(&Request) -> Act + Send + Sync + 'static) -> (Mock, Arc<A
                 let result = welcome(json!({}));
                 respond(200, &format!("mcp-session-id: {session}\r\n"), reply(request, result))
             }
-            _ if request.headers.get("mcp-session-id") != Some(&session) => respond(404, "", ""),
+            _ if request.headers.get("mcp-session-id") != Some(&session) => {
+                refuse(&message(request)["id"])
+            }
             Some("tools/list") => {
                 respond(200, "", reply(request, json!({ "tools": [{ "name": "t" }] })))
             }
@@ -176,4 +186,93 @@ async fn a_change_announced_on_the_servers_own_stream_is_seen() {
     let streams = || mock.requests().iter().filter(|request| request.method == "GET").count();
     eventually("the first stream has been read", || streams() >= 2).await;
     assert!(bench.tools("s.*").await.unwrap().get("s.new").is_some());
+}
+
+fn failure(id: &Value, text: &str) -> String {
+    json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32000, "message": text } }).to_string()
+}
+
+#[tokio::test]
+async fn other_ways_to_refuse_the_old_session_lead_to_a_new_one_too() {
+    let refusals: [fn(&Value) -> Act; 5] = [
+        |_| respond(400, "", failure(&Value::Null, "Bad Request: Server not initialized")),
+        |id| respond(400, "", failure(id, "Bad Request: Server not initialized")),
+        |id| respond(400, "", failure(id, "Bad Request: No valid session ID provided")),
+        |_| respond(400, "", "Invalid session ID"),
+        |_| respond(401, "", "Unauthorized: Session not found"),
+    ];
+    for refuse in refusals {
+        let (mock, life) = server_that_refuses(refuse, |r| respond(200, "", done(r)));
+        let bench = bench(&mock);
+        ok(bench.call("s.t", "{}").await);
+        life.fetch_add(1, SeqCst);
+        assert_eq!(ok(bench.call("s.t", "{}").await), "done");
+        let sessions = calls(&mock).into_iter().map(|call| call.headers["mcp-session-id"].clone());
+        assert_eq!(sessions.collect::<Vec<_>>(), ["0", "0", "1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_tools_own_error_about_a_session_is_never_sent_again() {
+    for text in ["Browser session not found", "Database not initialized"] {
+        let (mock, _) = server(move |r| respond(400, "", failure(&message(r)["id"], text)));
+        assert_has(&error(bench(&mock).call("s.t", "{}").await), text);
+        assert_eq!(calls(&mock).len(), 1);
+    }
+}
+
+/// A server without sessions, which leaves `tools/list` and `tools/call` to `act`.
+fn sessionless(request: &Request, act: impl Fn(&Value) -> String) -> Act {
+    match message(request)["method"].as_str() {
+        Some("initialize") => respond(200, "", reply(request, welcome(json!({})))),
+        Some("tools/list" | "tools/call") => respond(200, "", act(&message(request)["params"])),
+        _ => respond(202, "", ""),
+    }
+}
+
+#[tokio::test]
+async fn an_empty_cursor_is_followed_even_if_the_server_meant_no_more() {
+    fn page(name: &str, cursor: Value) -> Value {
+        json!({ "tools": [{ "name": name }], "nextCursor": cursor })
+    }
+    for (second, expected) in [
+        (Some(page("b", Value::Null)), vec!["s.a", "s.b"]),
+        (Some(page("a", "".into())), vec!["s.a"]),
+        (None, vec!["s.a"]),
+    ] {
+        let mock = Mock::start(move |request| {
+            sessionless(request, |params| match (params.get("cursor"), &second) {
+                (None, _) => reply(request, page("a", "".into())),
+                (_, Some(second)) => reply(request, second.clone()),
+                (_, None) => failure(&message(request)["id"], "Invalid cursor"),
+            })
+        });
+        let tools = bench(&mock).tools("s.*").await.unwrap();
+        assert_eq!(tools.iter().map(|tool| &*tool.name).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_is_followed_only_within_the_origin_and_with_the_same_request() {
+    let redirecting = |status, location: String| {
+        Mock::start(move |request| match &*request.path {
+            "/mcp/" => sessionless(request, |params| match params.get("name") {
+                Some(_) => done(request),
+                None => reply(request, json!({ "tools": [{ "name": "t" }] })),
+            }),
+            _ => respond(status, &format!("location: {location}\r\n"), ""),
+        })
+    };
+    for status in [307, 308] {
+        let mock = redirecting(status, "/mcp/".into());
+        assert_eq!(ok(bench(&mock).call("s.t", "{}").await), "done");
+        assert_eq!(calls(&mock)[1].headers["x-key"], SECRET);
+    }
+    let other = redirecting(307, "/mcp/".into());
+    let elsewhere = format!("http://{}/mcp/", other.address);
+    for (status, location) in [(307, &*elsewhere), (302, "/mcp/"), (307, "/loop")] {
+        let why = bench(&redirecting(status, location.into())).tools("s.*").await.err().unwrap();
+        assert_has(&why, &format!("HTTP {status}"));
+    }
+    assert!(other.requests().is_empty());
 }

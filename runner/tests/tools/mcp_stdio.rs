@@ -11,18 +11,14 @@ const TOOLS: [&str; 8] = ["work", "crash", "ignore", "hang", "file", "refuse", "
 
 fn bench(keys: &str) -> Bench {
     let bench = Bench::new(&format!("[mcp.s]\ncommand = ['sh', 'server']\n{keys}"));
-    write(&bench, "server", include_str!("mcp_server.sh"));
+    bench.write("server", include_str!("mcp_server.sh"));
     list(&bench, &TOOLS);
     bench
 }
 
-fn write(bench: &Bench, file: &str, text: &str) {
-    std::fs::write(bench.dir.path().join(file), text).unwrap();
-}
-
 fn list(bench: &Bench, names: &[&str]) {
     let tool = |name| json!({ "name": name, "inputSchema": { "type": "object" } }).to_string();
-    write(bench, "tools", &names.iter().map(tool).collect::<Vec<_>>().join(","));
+    bench.write("tools", &names.iter().map(tool).collect::<Vec<_>>().join(","));
 }
 
 fn starts(bench: &Bench) -> usize {
@@ -94,14 +90,14 @@ async fn a_server_that_is_down_touches_only_its_own_agents_and_keeps_its_tools()
     assert_has(&why, "no database");
 
     unknown(bench.call("s.crash", "{}").await);
-    write(&bench, "server", "exit 1");
+    bench.write("server", "exit 1");
     assert_has(&error(bench.call("s.work", "{}").await), "did not run");
 }
 
 #[tokio::test]
 async fn a_server_that_never_answers_meets_its_start_timeout() {
     let bench = bench("start_timeout = '3s'");
-    write(&bench, "server", "trap '' TERM; echo $$ > starts; sleep 600");
+    bench.write("server", "trap '' TERM; echo $$ > starts; sleep 600");
     assert_has(&bench.tools("s.*").await.err().unwrap(), "no reply within 3s");
     all_end(&bench.read("starts")).await;
 }
@@ -142,7 +138,7 @@ async fn a_broken_tool_is_left_out_and_annotations_grant_nothing() {
         r#"{"name":7},{"name":"line\nbreak"},null,{"name":"safe"}"#,
         r#"{"name":"claims","annotations":{"idempotentHint":true,"readOnlyHint":true}}"#,
     ];
-    write(&bench, "tools", &listed.join(","));
+    bench.write("tools", &listed.join(","));
     let tools = bench.tools("s.*").await.unwrap();
     let tools: Vec<_> = tools.iter().map(|tool| (&*tool.name, tool.if_unknown)).collect();
     let report = IfUnknown::Report;
@@ -156,7 +152,7 @@ async fn a_broken_tool_is_left_out_and_annotations_grant_nothing() {
 async fn every_kind_of_result_is_usable() {
     let bench = bench("");
     let output = async |result: &str| {
-        write(&bench, "result", result);
+        bench.write("result", result);
         bench.call("s.file", "{}").await
     };
     assert_eq!(
@@ -185,4 +181,51 @@ async fn every_kind_of_result_is_usable() {
     let text = ok(output(&huge).await);
     assert!(text.len() <= limits::RESULT_BYTES);
     assert_has(&text, "x\n[output cut here");
+}
+
+#[tokio::test]
+async fn a_servers_tools_share_a_queue_unless_they_are_safe_to_overlap() {
+    for (keys, queued) in [
+        ("", [true, true]),
+        ("parallel = true", [false, false]),
+        ("if_unknown = 'retry'", [false, false]),
+        ("if_unknown = 'retry'\nparallel = false", [true, true]),
+        ("tools.file.if_unknown = 'retry'", [true, false]),
+        ("tools.file.parallel = true", [true, false]),
+        ("parallel = true\ntools.file.parallel = false", [false, true]),
+    ] {
+        let tools = bench(keys).tools("s.*").await.unwrap();
+        let queues = ["s.work", "s.file"].map(|name| tools.get(name).unwrap().queue());
+        assert_eq!(queues, queued.map(|queued| queued.then_some("mcp.s")), "{keys}");
+    }
+}
+
+#[tokio::test]
+async fn structured_content_is_kept_unless_the_text_says_the_same() {
+    let bench = bench("");
+    for (texts, structured, expected) in [
+        (vec!["Found 2."], json!({ "ids": [4, 5] }), "Found 2.\n{\"ids\":[4,5]}"),
+        (vec![r#"{"b": 2, "a": 1}"#], json!({ "a": 1, "b": 2 }), r#"{"b": 2, "a": 1}"#),
+        (vec!["Saved."], json!({ "result": "Saved." }), "Saved."),
+        (vec!["4", "five"], json!({ "result": [4, "five"] }), "4\nfive"),
+    ] {
+        let content: Vec<_> = texts.iter().map(|text| json!({ "text": text })).collect();
+        let result = json!({ "content": content, "structuredContent": structured });
+        bench.write("result", &result.to_string());
+        assert_eq!(ok(bench.call("s.file", "{}").await), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_blob_that_is_declared_as_text_is_read() {
+    let bench = bench("");
+    for (media_type, bytes) in [
+        ("text/csv", "café".as_bytes()),
+        ("application/ld+json", "café".as_bytes()),
+        ("text/plain; charset=ISO-8859-1", b"caf\xe9"),
+    ] {
+        let resource = json!({ "mimeType": media_type, "blob": BASE64_STANDARD.encode(bytes) });
+        bench.write("result", &json!({ "content": [{ "resource": resource }] }).to_string());
+        assert_eq!(ok(bench.call("s.file", "{}").await), "café");
+    }
 }

@@ -31,6 +31,7 @@ pub fn catalog(config: &str, dir: &Path) -> Result<Catalog, (Vec<String>, String
     Catalog::new(&file.tools, &file.mcp, dir, &|name| match name {
         "TOKEN" => Some(SECRET.into()),
         "BEARER" => Some(format!("Bearer {SECRET}")),
+        "AWS_REGION" => Some("eu-west-1".into()),
         "PATH" => std::env::var("PATH").ok(),
         _ => None,
     })
@@ -54,6 +55,10 @@ impl Bench {
 
     pub async fn call(&self, tool: &str, arguments: &str) -> Output {
         execute(&self.tools(tool).await.unwrap(), tool, &call(arguments)).await
+    }
+
+    pub fn write(&self, file: &str, text: &str) {
+        std::fs::write(self.dir.path().join(file), text).unwrap();
     }
 
     pub fn read(&self, file: &str) -> String {
@@ -131,6 +136,7 @@ pub async fn all_end(pids: &str) {
 #[derive(Clone, Default)]
 pub struct Request {
     pub method: String,
+    pub path: String,
     pub headers: BTreeMap<String, String>,
     pub body: String,
     /// Which connection it came on.
@@ -197,12 +203,14 @@ impl Mock {
 async fn read_request(stream: &mut BufReader<TcpStream>) -> Option<Request> {
     let peer_port = stream.get_ref().peer_addr().ok()?.port();
     let mut lines = (&mut *stream).lines();
-    let method = lines.next_line().await.ok()??.split(' ').next()?.to_owned();
+    let first = lines.next_line().await.ok()??;
+    let mut words = first.split(' ').map(str::to_owned);
+    let (method, path) = (words.next()?, words.next()?);
     let mut headers = BTreeMap::new();
     while let Some((name, value)) = lines.next_line().await.ok()??.split_once(": ") {
         headers.insert(name.to_lowercase(), value.to_owned());
     }
     let mut body = vec![0; headers.get("content-length").map_or(0, |n| n.parse().unwrap())];
     stream.read_exact(&mut body).await.ok()?;
-    Some(Request { method, headers, body: String::from_utf8(body).unwrap(), peer_port })
+    Some(Request { method, path, headers, body: String::from_utf8(body).unwrap(), peer_port })
 }

@@ -1,6 +1,7 @@
 //! One session with an MCP server, in a protocol version that both sides speak.
 
 use std::{
+    collections::HashSet,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -14,7 +15,7 @@ use rmcp::{
     service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
 };
 use serde::Deserialize;
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
@@ -127,22 +128,33 @@ impl Connection {
         #[serde(rename_all = "camelCase")]
         struct Page {
             tools: Vec<Box<RawValue>>,
-            next_cursor: Option<String>,
+            next_cursor: Option<Value>,
         }
 
         let unlisted = |why: String| Failure::NotSent(format!("could not list its tools: {why}"));
         let (mut tools, mut bytes, mut params) = (Vec::new(), 0, json!({}));
+        let mut pages = HashSet::new();
         for _ in 0..PAGES {
-            let page = self.channel.ask("tools/list", params).await?;
-            let page = page.map_err(|error| unlisted(error.message.0))?;
+            // An empty cursor is a cursor, but some servers mean "no more" by it. They then
+            // refuse it, or begin again.
+            let may_be_over = params["cursor"] == "";
+            let page = match self.channel.ask("tools/list", params).await? {
+                Ok(page) => page,
+                Err(_) if may_be_over => return Ok(tools),
+                Err(error) => return Err(unlisted(error.message.0)),
+            };
             bytes += page.get().len();
             if bytes > MESSAGE_BYTES {
                 break;
             }
             let page: Page =
                 serde_json::from_str(page.get()).map_err(|e| unlisted(e.to_string()))?;
-            tools.extend(page.tools.iter().map(|tool| tool.get().to_owned()));
-            match page.next_cursor.filter(|cursor| !cursor.is_empty()) {
+            let listed: Vec<_> = page.tools.iter().map(|tool| tool.get().to_owned()).collect();
+            if !pages.insert((listed.clone(), page.next_cursor.clone())) {
+                return Ok(tools);
+            }
+            tools.extend(listed);
+            match page.next_cursor {
                 Some(cursor) => params = json!({ "cursor": cursor }),
                 None => return Ok(tools),
             }

@@ -7,12 +7,12 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use serde::{Deserialize, Deserializer, de::Visitor};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::wire::Reply;
 use crate::tools::{
     Output,
-    output::{Answer, Failure},
+    output::{Answer, Capture, Failure},
     secrets::Secrets,
 };
 
@@ -38,6 +38,8 @@ struct Block {
     text: Option<Text>,
     #[serde(alias = "blob")]
     data: Option<String>,
+    #[serde(rename = "mimeType")]
+    media_type: Option<String>,
     resource: Option<Box<Block>>,
 }
 
@@ -63,29 +65,60 @@ pub(super) fn output(reply: Reply, secrets: &Secrets) -> Result<Output, Failure>
         }
     }
 
-    let mut has_text = false;
-    for raw in result.content.unwrap_or_default() {
-        let block = serde_json::from_str(raw.get()).ok();
-        match block.map(|block: Block| {
-            block.resource.map_or((block.text, block.data), |inner| (inner.text, inner.data))
-        }) {
-            Some((Some(Text(text)), _)) => {
-                has_text |= !text.is_empty();
+    let blocks = result.content.unwrap_or_default();
+    let mut texts = Vec::new();
+    for raw in &blocks {
+        let block = serde_json::from_str::<Block>(raw.get()).ok();
+        match block.map(|mut block| block.resource.take().map_or(block, |inner| *inner)) {
+            Some(Block { text: Some(Text(text)), .. }) => {
+                texts.push(text.clone());
                 answer.text(text);
             }
-            Some((None, Some(data))) => match BASE64.decode(data.replace(['\n', '\r'], "")) {
-                Ok(bytes) => answer.binary(bytes),
-                Err(_) => answer.text("[data that is not base64, left out]".into()),
-            },
+            Some(Block { data: Some(data), media_type, .. }) => {
+                add_data(&mut answer, &data, &media_type.unwrap_or_default());
+            }
             // A link to a resource, or a type of later date: a model can read its JSON.
             _ => answer.text(raw.get().to_owned()),
         }
     }
-    // Where there is text, the protocol has it say the same.
-    if let Some(structured) = result.structured_content.filter(|_| !has_text) {
+    if let Some(structured) = result.structured_content
+        && !repeats_content(&structured, &blocks, &texts)
+    {
         answer.text(structured.get().to_owned());
     }
     Ok(answer.finish(result.is_error.unwrap_or(false), secrets))
+}
+
+fn add_data(answer: &mut Answer, base64: &str, media_type: &str) {
+    let mut capture = Capture::of_type(media_type);
+    match BASE64.decode(base64.replace(['\n', '\r'], "")) {
+        Ok(bytes) if capture.is_declared_text() => {
+            capture.push(&bytes);
+            answer.captured(capture);
+        }
+        Ok(bytes) => answer.binary(bytes),
+        Err(_) => answer.text("[data that is not base64, left out]".into()),
+    }
+}
+
+/// The protocol has the text say the same as `structuredContent`, but many servers only sum it up.
+fn repeats_content(structured: &RawValue, blocks: &[Box<RawValue>], texts: &[String]) -> bool {
+    let parse = |json: &str| serde_json::from_str::<Value>(json).ok();
+    let Some(whole) = parse(structured.get()).filter(|_| !blocks.is_empty()) else {
+        return false;
+    };
+    let says = |text: &String, value: &Value| value == text || parse(text).as_ref() == Some(value);
+    // SDKs wrap what is no object, as in `{"result": [1, 2]}`, and give each item a block.
+    let wrapped = whole.as_object().filter(|fields| fields.len() == 1);
+    let inner = wrapped.and_then(|fields| fields.values().next()).unwrap_or(&whole);
+    let is_itemized = inner.as_array().is_some_and(|items| {
+        items.len() == blocks.len()
+            && items.iter().zip(blocks).enumerate().all(|(index, (item, block))| {
+                texts.get(index).is_some_and(|text| says(text, item))
+                    || parse(block.get()).as_ref() == Some(item)
+            })
+    });
+    is_itemized || texts.iter().any(|text| says(text, &whole) || says(text, inner))
 }
 
 /// A JSON string that may hold half of a surrogate pair, as one sliced in JavaScript can.

@@ -34,7 +34,7 @@ use self::{
 use super::{
     IfUnknown, McpConfig,
     config::{DEFAULT_TIMEOUT, Env, McpToolConfig, Mistake},
-    endpoint::Endpoint,
+    endpoint::{Endpoint, Follow},
     output::Failure,
     process::Program,
 };
@@ -94,7 +94,9 @@ impl Server {
         let start_timeout = config.start_timeout.unwrap_or(DEFAULT_START_TIMEOUT);
         let target = match (keys.url, keys.command) {
             (Some(url), _) => {
-                Target::Http(Arc::new(Endpoint::new(url, &keys, timeout.min(start_timeout), env)?))
+                let timeout = timeout.min(start_timeout);
+                let endpoint = Endpoint::new(url, &keys, timeout, Follow::WithinOrigin, env)?;
+                Target::Http(Arc::new(endpoint))
             }
             (_, Some(command)) => Target::Stdio(Box::new(Program::new(command, &keys, base, env)?)),
             (None, None) => return Err(Mistake::at(&[], "give `url` or `command`")),

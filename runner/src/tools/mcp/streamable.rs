@@ -113,22 +113,14 @@ impl HttpWire {
         }
         let body = String::from_utf8_lossy(&body).into_owned();
         let reply = self.signals.receive(&body).filter(|(to, _)| *to == id);
-        // The protocol says 404. Many servers say 400, with no reply to the request as such.
-        let session_is_gone = self.session.get().is_some()
-            && match status {
-                StatusCode::NOT_FOUND => !matches!(reply, Some((_, Ok(_)))),
-                StatusCode::BAD_REQUEST => {
-                    reply.is_none() && body.to_lowercase().contains("session")
-                }
-                _ => false,
-            };
-        if session_is_gone {
+        let reply = reply.map(|(_, reply)| reply);
+        if self.session.get().is_some() && session_is_gone(status, &body, reply.as_ref()) {
             self.signals.closed.cancel();
             return Err(Failure::NotSent(format!(
                 "the server has ended the session (HTTP {status})"
             )));
         }
-        if let Some((_, reply)) = reply {
+        if let Some(reply) = reply {
             return Ok(reply);
         }
         let body = self.endpoint.secrets.scrub(body);
@@ -225,6 +217,26 @@ impl Wire for HttpWire {
 impl Position {
     fn pause(&self) -> Duration {
         self.retry.unwrap_or(REOPEN_AFTER).clamp(Duration::from_millis(50), REOPEN_AFTER_AT_MOST)
+    }
+}
+
+/// Whether the server turned a request away, unread, because it does not know our session. The
+/// protocol says 404, but the SDKs' servers and examples also use the statuses and words here.
+fn session_is_gone(status: StatusCode, body: &str, reply: Option<&Reply>) -> bool {
+    let has = |text: &str, words: &[&str]| {
+        let text = text.to_lowercase();
+        words.iter().any(|word| text.contains(word))
+    };
+    match (status.as_u16(), reply) {
+        (404, None | Some(Err(_))) => true,
+        (400 | 401 | 410, None) => has(body, &["session", "not initialized"]),
+        // An error with the request's id may be the tool's own, about some other session. The call
+        // would then run twice, so only the transports' own wording counts.
+        (400, Some(Err(error))) => has(
+            &error.message.0,
+            &["server not initialized", "no valid session id", "mcp-session-id"],
+        ),
+        _ => false,
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::{Value, value::RawValue};
 use tokio::time::timeout;
 
 use super::{Server, connection::Connection, content, content::Text, wire::Reply};
-use crate::tools::{Call, Executor, IfUnknown, Output, Runs, Tool, output::Failure};
+use crate::tools::{Call, Executor, IfUnknown, Output, Runs, Tool, output::Failure, trace};
 
 const DESCRIPTION_BYTES: usize = 32 * 1024;
 
@@ -35,8 +35,14 @@ impl Server {
         let mut listed = BTreeMap::new();
         for json in listing {
             match serde_json::from_str::<Listed>(json) {
-                Ok(tool) => drop(listed.entry(tool.name.clone()).or_insert(tool)),
-                Err(error) => left_out("", error.to_string()),
+                Ok(tool) if listed.contains_key(&tool.name) => {
+                    left_out(&tool.name, "an earlier tool has this name".into());
+                }
+                Ok(tool) => drop(listed.insert(tool.name.clone(), tool)),
+                Err(error) => {
+                    let entry: Value = serde_json::from_str(json).unwrap_or_default();
+                    left_out(entry["name"].as_str().unwrap_or_default(), error.to_string());
+                }
             }
         }
         for tool in self.overrides.keys().filter(|&name| !listed.contains_key(name)) {
@@ -113,6 +119,8 @@ struct Meta<'a> {
     call_id: &'a str,
     #[serde(rename = "fermata/context")]
     context: &'a RawValue,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<String>,
 }
 
 #[async_trait]
@@ -153,10 +161,13 @@ impl McpTool {
                 run_id: &call.run_id,
                 call_id: &call.call_id,
                 context: raw(call.context_object())?,
+                traceparent: trace::traceparent(),
             },
         };
-        let headers =
-            if channel.is_stateless() { self.headers(params.arguments) } else { HeaderMap::new() };
+        let mut headers = trace::headers();
+        if channel.is_stateless() {
+            headers.extend(self.headers(params.arguments));
+        }
         timeout(self.timeout, channel.request("tools/call", &params, headers)).await.map_err(
             |_| {
                 self.server.check_pulse(connection.clone());
