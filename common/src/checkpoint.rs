@@ -75,7 +75,9 @@ impl Draft {
 
     /// Ends a call that will not be sent (again): as `outcome` if it never was, and else as unknown.
     pub fn drop_call(&mut self, call: &pb::OpenCall, outcome: pb::Outcome, why: &str) {
-        if call.attempt == 0 {
+        if call.attempt == 0 || call.unsent {
+            // The outcomes that name a cause are only for calls that never started.
+            let outcome = if call.unsent { pb::Outcome::Error } else { outcome };
             self.finish_call(call, outcome, format!("The call did not run: {why}"));
         } else {
             let text = format!(
@@ -87,16 +89,19 @@ impl Draft {
 
     /// Ends the current run, whose calls must all have ended.
     pub fn finish_run(&mut self, status: pb::RunStatus, text: String, error: Option<pb::RunError>) {
-        let (steps, usage) =
-            self.run().map(|run| (run.step, run.usage.unwrap_or_default())).unwrap_or_default();
-        self.record(Kind::RunFinished(pb::RunFinished {
+        self.finish_run_as(pb::RunFinished {
             status: status.into(),
             text,
             error,
-            steps,
-            usage: Some(usage),
             ..Default::default()
-        }));
+        });
+    }
+
+    /// The same, with any of the event's fields. The steps and the usage are filled in.
+    pub fn finish_run_as(&mut self, end: pb::RunFinished) {
+        let (steps, usage) =
+            self.run().map(|run| (run.step, run.usage.unwrap_or_default())).unwrap_or_default();
+        self.record(Kind::RunFinished(pb::RunFinished { steps, usage: Some(usage), ..end }));
     }
 
     /// Ends the current run, which may have gone further since the backup that it came from.
@@ -277,7 +282,7 @@ fn apply_to_run(run: &mut pb::RunCheckpoint, seq: u64, kind: &Kind) {
             if run.unread_steering_seq <= turn.prompt_seq {
                 run.unread_steering_seq = 0;
             }
-            run.needs_model = run.unread_steering_seq != 0;
+            run.needs_model = run.unread_steering_seq != 0 || !turn.asked_again.is_empty();
             run.calls.extend(calls_in(turn).filter(|call| !call.reissued).map(|call| {
                 pb::OpenCall {
                     call_id: call.call_id.clone(),
@@ -299,11 +304,13 @@ fn apply_to_run(run: &mut pb::RunCheckpoint, seq: u64, kind: &Kind) {
                 return;
             }
             move_call(run, &approval.call_id, CallState::Decided, None);
+            // It need not wait for the next try at another call's tool.
+            run.attempts.iter_mut().for_each(|attempts| attempts.next_at = None);
         }
         Kind::ToolCallStarted(started) => {
             let state = if started.client { CallState::AwaitingClient } else { CallState::Started };
             if let Some(call) = move_call(run, &started.call_id, state, started.expires_at) {
-                call.attempt = started.attempt;
+                (call.attempt, call.unsent) = (started.attempt, false);
             }
         }
         Kind::ToolCallFinished(finished) => {

@@ -7,6 +7,7 @@ pub mod agent;
 mod arguments;
 mod blocking;
 pub mod config;
+mod cure;
 mod driver;
 pub mod grpc;
 mod history;

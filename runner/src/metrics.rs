@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fermata_proto::{self as pb, ApprovalKind, Outcome, RunStatus, event::Kind};
+use fermata_proto::{self as pb, ApprovalKind, CureKind, Outcome, RunStatus, event::Kind};
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -13,7 +13,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::Runner;
+use crate::{Runner, cure};
 
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
@@ -50,6 +50,7 @@ struct Families {
     tool_calls: Counters,
     unknown_outcomes: Counters,
     model_retries: Counters,
+    cures: Counters,
     model_seconds: Durations,
     tool_seconds: Durations,
 }
@@ -61,6 +62,8 @@ pub(crate) struct AgentMetrics {
     tokens: [Counter; 6],
     tool_calls: [(Outcome, Counter); 7],
     unknown_outcomes: Counter,
+    cures: [(CureKind, Counter); cure::KINDS.len()],
+    asked_again: Counter,
     pub model_retries: Counter,
     pub model_seconds: Histogram,
     pub tool_seconds: Histogram,
@@ -78,6 +81,7 @@ impl Metrics {
             tool_calls: Counters::default(),
             unknown_outcomes: Counters::default(),
             model_retries: Counters::default(),
+            cures: Counters::default(),
             model_seconds: durations(),
             tool_seconds: durations(),
         };
@@ -104,6 +108,8 @@ impl Families {
             tool_calls: OUTCOMES
                 .map(|(outcome, name)| (outcome, with(&self.tool_calls, "outcome", name))),
             unknown_outcomes: self.unknown_outcomes.get_or_create_owned(&plain),
+            cures: cure::KINDS.map(|(kind, name)| (kind, with(&self.cures, "kind", name))),
+            asked_again: with(&self.cures, "kind", "asked_again"),
             model_retries: self.model_retries.get_or_create_owned(&plain),
             model_seconds: self.model_seconds.get_or_create_owned(&plain),
             tool_seconds: self.tool_seconds.get_or_create_owned(&plain),
@@ -117,6 +123,8 @@ impl AgentMetrics {
         match event {
             Kind::ModelResponded(turn) => {
                 self.steps.inc();
+                turn.cures.iter().for_each(|cure| increment(&self.cures, cure.kind()));
+                self.asked_again.inc_by(u64::from(!turn.asked_again.is_empty()));
                 let pb::Usage {
                     input_tokens,
                     output_tokens,
@@ -184,6 +192,11 @@ impl Runner {
             ("fermata_runs", "Runs that ended", &families.runs),
             ("fermata_steps", "Model turns", &families.steps),
             ("fermata_tokens", "Tokens of those turns", &families.tokens),
+            (
+                "fermata_cures",
+                "Turns that needed a changed prompt, or were asked again",
+                &families.cures,
+            ),
             ("fermata_tool_calls", "Tool calls that ended", &families.tool_calls),
             (
                 "fermata_unknown_outcomes",

@@ -31,6 +31,26 @@ pub enum Message {
     },
 }
 
+impl Message {
+    /// The text and images of a user's message, or of each of a turn's results.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = (&str, &[pb::Attachment])> {
+        let (own, results) = match self {
+            Self::User { text, attachments } => (Some((&**text, &**attachments)), &[][..]),
+            Self::Turn { results, .. } => (None, &results[..]),
+        };
+        own.into_iter().chain(results.iter().map(|result| (&*result.text, &*result.attachments)))
+    }
+
+    pub(crate) fn contents_mut(&mut self) -> Vec<(&mut String, &mut Vec<pb::Attachment>)> {
+        match self {
+            Self::User { text, attachments } => vec![(text, attachments)],
+            Self::Turn { results, .. } => {
+                results.iter_mut().map(|it| (&mut it.text, &mut it.attachments)).collect()
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct CallResult {
     pub text: String,

@@ -23,7 +23,7 @@ use work::Work;
 use crate::{
     Runner,
     agent::{Agent, HistoryMode},
-    blocking,
+    blocking, cure,
     history::{self, Transcript},
     machine::{self, Effect, Fact, Journal, ModelCall, Situation, Then},
     prompt::Prompt,
@@ -287,13 +287,15 @@ impl Driver {
             return;
         };
         match effect {
-            Effect::LoadTools => self.work.load_tools(
+            Effect::LoadTools(tools) => self.work.load_tools(
                 agent.tools.clone(),
+                tools,
                 self.journal.run.client_tools.clone(),
                 self.now(),
             ),
             Effect::CallModel => {
-                let window = machine::window(&agent, run);
+                let mut cures = machine::cures(&agent, run, &self.journal);
+                let window = cure::window(&agent, &cures);
                 // Only a cold replay logs.
                 let context = (window.mode == HistoryMode::Text)
                     .then(|| self.observer.log_context().entered());
@@ -302,23 +304,26 @@ impl Driver {
                 let mut tools =
                     self.work.tools.as_ref().map(|tools| tools.specs()).unwrap_or_default();
                 tools.extend(rendered.anything_cut.then(history::read_result_spec));
+                let mut prompt =
+                    Prompt { system: rendered.system, messages: rendered.messages, tools };
+                let was_sent = |digest: &str| self.transcript.was_sent(digest);
+                let prompt_digest =
+                    cure::apply(&mut prompt, &mut cures, agent.model.name(), was_sent);
+                let spent = run.attempts.as_ref().map_or(0, |attempts| attempts.spent);
                 let call = ModelCall {
                     step: run.step.saturating_add(1),
-                    attempt: run
-                        .attempts
-                        .as_ref()
-                        .map_or(0, |attempts| attempts.spent)
-                        .saturating_add(1),
+                    attempt: spent.saturating_add(1),
                     prompt_seq: self.log_seq,
                     prompt_chars: rendered.chars,
                     minimal: rendered.minimal,
-
+                    prompt: Arc::new(prompt),
+                    cures,
+                    prompt_digest,
                     began: self.now(),
                 };
                 self.topic.begin_turn(&run.id, &call);
-                let prompt = Prompt { system: rendered.system, messages: rendered.messages, tools };
                 let probe = self.observer.model_call(agent.model.as_ref(), &call);
-                self.work.call_model(agent.model.clone(), prompt, call, self.topic.clone(), probe);
+                self.work.call_model(agent.model.clone(), call, self.topic.clone(), probe);
             }
             Effect::CallTool { call_id, .. } if run.cancelling => {
                 let output = Output::NotSent { why: "the run was cancelled.".to_owned() };

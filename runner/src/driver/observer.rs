@@ -10,7 +10,7 @@ use tracing::{Instrument, Span};
 
 use super::spans;
 use crate::{
-    Runner,
+    Runner, cure,
     machine::ModelCall,
     metrics::{self, AgentMetrics},
     model::Model,
@@ -161,6 +161,25 @@ impl Observer {
         }
         if let Some((call, tool)) = metrics::unknown_call(event) {
             tracing::warn!(tenant, session, run, call, tool, "a call's outcome is unknown");
+        }
+        if let Kind::ModelResponded(turn) = event {
+            for found in turn.cures.iter().filter(|cure| !cure.reason.is_empty()) {
+                let (cure, subjects) = (cure::name(found.kind()), found.subjects.join(", "));
+                let reason = &found.reason;
+                tracing::warn!(
+                    tenant,
+                    session,
+                    run,
+                    cure,
+                    subjects,
+                    reason,
+                    "a prompt needed a cure"
+                );
+            }
+            if !turn.asked_again.is_empty() {
+                let stop_reason = turn.stop_reason().as_str_name();
+                tracing::warn!(tenant, session, run, stop_reason, "the model is asked again");
+            }
         }
         if let Kind::RunFinished(finished) = event {
             let (status, error) =

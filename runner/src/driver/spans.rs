@@ -72,10 +72,15 @@ pub fn record_answer(span: &Span, answer: &Result<Turn, ModelError>) {
         Ok(turn) => turn,
         Err(error) => {
             let kind = match error.kind {
-                Failure::Transient { .. } => "MODEL_UNAVAILABLE",
+                Failure::Transient { .. } | Failure::Refused { may_pass: true, .. } => {
+                    "MODEL_UNAVAILABLE"
+                }
                 Failure::ContextOverflow => "CONTEXT_OVERFLOW",
                 Failure::Unauthorized => "MODEL_UNAUTHORIZED",
-                Failure::BadRequest | Failure::Permanent => "MODEL_REFUSED",
+                Failure::MalformedCall => "MALFORMED_CALL",
+                Failure::BadRequest | Failure::Refused { .. } | Failure::Permanent => {
+                    "MODEL_REFUSED"
+                }
             };
             return fail(span, kind);
         }
@@ -94,6 +99,7 @@ pub fn record_answer(span: &Span, answer: &Result<Turn, ModelError>) {
     let reason = match turn.stop_reason {
         StopReason::OutputLimit => "length",
         StopReason::Refusal => "content_filter",
+        StopReason::MalformedCall => "error",
         _ if calls => "tool_call",
         _ => "stop",
     };

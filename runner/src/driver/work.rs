@@ -10,7 +10,6 @@ use super::{observer::Probe, spans};
 use crate::{
     machine::{Fact, ModelCall, UnderWay},
     model::Model,
-    prompt::Prompt,
     tools::{Call, Executor, IfUnknown, Output, ToolSource, Toolset},
     watch::Topic,
 };
@@ -22,7 +21,7 @@ const FIRST_RESEND_DELAY: Duration = Duration::from_millis(250);
 
 enum Done {
     Fact(Fact),
-    Tools(Arc<Toolset>),
+    Tools { tools: Arc<Toolset>, for_model: bool },
 }
 
 #[derive(Default)]
@@ -41,26 +40,32 @@ impl Work {
     pub fn load_tools(
         &mut self,
         source: Arc<dyn ToolSource>,
+        names: Vec<String>,
         client_tools: Vec<fermata_proto::ClientTool>,
         began: Time,
     ) {
         self.under_way.loading_tools = true;
         self.running.push(Box::pin(async move {
-            let tools = source.toolset().await.and_then(|tools| {
+            let for_model = names.is_empty();
+            let tools =
+                if for_model { source.available().await } else { source.for_calls(&names).await };
+            let tools = tools.and_then(|tools| {
                 if client_tools.is_empty() {
                     Ok(tools)
                 } else {
                     tools.with_client_tools(&client_tools).map(Arc::new)
                 }
             });
-            tools.map_or_else(|why| Done::Fact(Fact::ToolsFailed { why, began }), Done::Tools)
+            match tools {
+                Ok(tools) => Done::Tools { tools, for_model },
+                Err(why) => Done::Fact(Fact::ToolsFailed { tools: names, why, began }),
+            }
         }));
     }
 
     pub fn call_model(
         &mut self,
         model: Arc<dyn Model>,
-        prompt: Prompt,
         call: ModelCall,
         topic: Arc<Topic>,
         probe: Probe,
@@ -68,7 +73,8 @@ impl Work {
         self.under_way.model_call = Some(call.clone());
         self.running.push(Box::pin(async move {
             let on_delta = |channel, text: &str| topic.add_delta(channel, text);
-            let answer = probe.watch(model.respond(&prompt, &on_delta), spans::record_answer).await;
+            let answer =
+                probe.watch(model.respond(&call.prompt, &on_delta), spans::record_answer).await;
             Done::Fact(Fact::ModelEnded(call, answer))
         }));
     }
@@ -131,13 +137,13 @@ impl Work {
         {
             let fact = match done {
                 Done::Fact(fact) => fact,
-                Done::Tools(tools) => {
+                Done::Tools { tools, for_model } => {
                     self.tools = Some(tools);
-                    Fact::ToolsLoaded
+                    Fact::ToolsLoaded { for_model }
                 }
             };
             match &fact {
-                Fact::ToolsLoaded | Fact::ToolsFailed { .. } => {
+                Fact::ToolsLoaded { .. } | Fact::ToolsFailed { .. } => {
                     self.under_way.loading_tools = false
                 }
                 Fact::ModelEnded(..) => self.under_way.model_call = None,

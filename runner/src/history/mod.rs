@@ -23,6 +23,9 @@ pub use paging::{READ_RESULT, read_result_spec};
 use crate::{agent::HistoryMode, prompt::Message};
 use transcript::Conversation;
 
+/// Why a run fails when the smallest prompt is too long.
+pub const CONTEXT_OVERFLOW: &str = "CONTEXT_OVERFLOW";
+
 /// What an image counts as: about the tokens that providers charge for one.
 const IMAGE_CHARS: usize = 4000;
 
@@ -68,6 +71,11 @@ impl Transcript {
             HistoryMode::Native => self.native.render(&self.conversation, window),
             HistoryMode::Text => self.replay.render(&self.conversation, window),
         }
+    }
+
+    /// Whether some turn answered the prompt with this digest.
+    pub fn was_sent(&self, prompt_digest: &str) -> bool {
+        self.conversation.prompt_digests.contains(prompt_digest)
     }
 
     /// Answers a call of [`READ_RESULT`], with a page or with an error for the model.

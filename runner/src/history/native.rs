@@ -71,6 +71,7 @@ fn measure(conversation: &Conversation, entry: usize, cap: usize) -> Size {
     match &conversation.entries[entry] {
         Entry::User(user) => size.cut = chars(&user.text) + images_chars(&user.attachments),
         Entry::Filler(text) => size.cut = chars(text),
+        Entry::Note(text) => size.cut = chars(text),
         Entry::Turn(turn) if turn.is_blank() => {}
         Entry::Turn(turn) => {
             for part in &turn.parts {
@@ -108,6 +109,7 @@ fn message(conversation: &Conversation, piece: Piece, cap: usize) -> Option<Mess
             Some(Message::User { text: user.text.clone(), attachments: user.attachments.clone() })
         }
         Entry::Filler(text) => Some(note(text)),
+        Entry::Note(text) => Some(note(text)),
         Entry::Turn(turn) => (!turn.is_blank()).then(|| turn_message(conversation, turn, cap)),
     }
 }

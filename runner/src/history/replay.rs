@@ -140,6 +140,7 @@ impl<'a> Script<'a> {
     fn entry(&mut self, entry: usize) {
         match &self.conversation.entries[entry] {
             Entry::User(user) => self.user(user),
+            Entry::Note(text) => self.line(text),
             Entry::Turn(turn) if !turn.is_blank() => self.turn(turn),
             Entry::Turn(_) | Entry::Filler(_) => return,
         }

@@ -1,14 +1,18 @@
 //! Folds the log into the conversation, in the order in which a model should read it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use fermata_common::checkpoint::approval_in;
 use fermata_proto::{self as pb, IfBusy, Role, StopReason, event::Kind, part};
 
-use super::call::{Call, StoredResult};
+use super::{
+    CONTEXT_OVERFLOW,
+    call::{Call, StoredResult},
+    split_chars,
+};
 
 /// What a window keeps or drops as one.
 pub enum Entry {
@@ -16,7 +20,13 @@ pub enum Entry {
     Turn(Turn),
     /// Stands where providers want a user's message and there was none.
     Filler(&'static str),
+    /// Tells the model why it is asked again.
+    Note(String),
 }
+
+/// What stays of a message that overflowed the model's context.
+const OVERFLOW_KEEPS: usize = 500;
+const OVERFLOW_NOTE: &str = "\n[The rest of this message is left out: it is too long for you.]";
 
 pub const OPENING: &str = "[The conversation begins with your message.]";
 pub const GO_ON: &str = "[Go on with the task from where you stopped. Do not restart it.]";
@@ -85,6 +95,10 @@ pub struct Conversation {
     pub steering: Vec<Steering>,
     /// The entry for calls of earlier turns that ended after the newest one.
     pub late_calls: Option<usize>,
+    pub prompt_digests: HashSet<String>,
+    /// The config of the current or latest run, and whether that run overflowed.
+    config_digest: String,
+    overflowed: bool,
     open_calls: BTreeSet<usize>,
     by_id: HashMap<String, usize>,
     by_provider_id: HashMap<String, usize>,
@@ -102,7 +116,18 @@ impl Conversation {
             Some(Kind::HistoryImported(history)) => {
                 history.messages.iter().for_each(|message| self.add_imported(message));
             }
-            Some(Kind::ModelResponded(turn)) => self.add_turn(turn),
+            Some(Kind::ModelResponded(turn)) => {
+                self.add_turn(turn);
+                if !turn.prompt_digest.is_empty() {
+                    self.prompt_digests.insert(turn.prompt_digest.clone());
+                }
+                if !turn.asked_again.is_empty() {
+                    self.entries.push(Entry::Note(turn.asked_again.clone()));
+                }
+            }
+            Some(Kind::RunFinished(pb::RunFinished { error: Some(error), .. })) => {
+                self.overflowed = error.reason == CONTEXT_OVERFLOW;
+            }
             Some(Kind::ToolCallStarted(started)) => {
                 if let Some(call) = self.change_call(&started.call_id) {
                     (call.started, call.due) = (true, false);
@@ -146,11 +171,30 @@ impl Conversation {
         if *self.system != *run.instructions {
             self.system = run.instructions.as_str().into();
         }
+        let same_config = self.config_digest == run.config_digest;
+        self.config_digest.clone_from(&run.config_digest);
+        if std::mem::take(&mut self.overflowed) && same_config && run.retry_of.is_empty() {
+            self.cut_unanswered_messages();
+        }
         if run.retry_of.is_empty() {
             self.task = Some(self.add_message(&run.text, &run.attachments));
             self.steering.clear();
         } else if self.ends_with_answer() {
             self.entries.push(Entry::Filler(GO_ON));
+        }
+    }
+
+    /// Left whole, they would overflow every later run too.
+    fn cut_unanswered_messages(&mut self) {
+        let first = self.newest_turn.unwrap_or(0);
+        self.mark_changed(first);
+        for entry in &mut self.entries[first..] {
+            if let Entry::User(UserMessage { text, attachments }) = entry {
+                let (kept, rest) = split_chars(text, OVERFLOW_KEEPS);
+                if !rest.is_empty() || !attachments.is_empty() {
+                    (*text, *attachments) = (format!("{kept}{OVERFLOW_NOTE}"), Vec::new());
+                }
+            }
         }
     }
 

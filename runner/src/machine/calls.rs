@@ -1,6 +1,10 @@
 //! A tool call's way from the model's proposal to its one outcome.
 
-use fermata_common::{Time, checkpoint::standing_decisions, limits};
+use fermata_common::{
+    Time,
+    checkpoint::{next_retry, standing_decisions},
+    limits,
+};
 use fermata_proto::{
     self as pb, ApprovalKind, ApprovalState, CallState, Outcome, Verdict, event::Kind,
 };
@@ -8,6 +12,7 @@ use fermata_proto::{
 use super::{Effect, Planner, journal::CallRecord};
 use crate::{
     agent::{Agent, Resume},
+    cure,
     history::READ_RESULT,
     rules::{Judgement, Question},
     tools::{IfUnknown, Output, Runs, Tool, Toolset},
@@ -15,8 +20,11 @@ use crate::{
 
 /// How often `if_unknown = "retry"` sends one call.
 const MAX_ATTEMPTS: u32 = 5;
+/// After this many denials of one call, with no new message from the user, nobody is asked.
+const MAX_DENIALS: u32 = 3;
 
 const SUPERSEDED: &str = "the user sent a new message first.";
+const DO_NOT_REPEAT: &str = "\nDo not repeat this call. Find another way, or tell the user.";
 
 impl Planner<'_> {
     pub(super) fn record_output(&mut self, call_id: &str, output: &Output) {
@@ -34,6 +42,9 @@ impl Planner<'_> {
                 self.draft.drop_call(&call, Outcome::Unknown, &why);
             }
             Output::Known { text, attachments, is_error } => {
+                if !self.run().calls.iter().any(|other| other.unsent) {
+                    self.tools_are_back();
+                }
                 self.draft.record(Kind::ToolCallFinished(pb::ToolCallFinished {
                     call_id: call.call_id,
                     tool: call.tool,
@@ -41,6 +52,10 @@ impl Planner<'_> {
                     text: text.clone(),
                     attachments: attachments.clone(),
                 }))
+            }
+            Output::NotSent { why } if self.outlasts_outage(&call) => {
+                self.update_call(call_id, CallState::Decided, true);
+                self.wait_for_tools(&format!("{}: {why}", call.tool), self.at.now);
             }
             Output::NotSent { why } if !self.may_have_run_before(&call) => self.draft.finish_call(
                 &call,
@@ -53,6 +68,24 @@ impl Planner<'_> {
             )),
             Output::Unknown { why } => self.lost.push((call.call_id, why.clone())),
         }
+    }
+
+    /// An error would make the model call again, and people would be asked twice.
+    fn outlasts_outage(&self, call: &pb::OpenCall) -> bool {
+        let tool = self.at.tools.and_then(|tools| tools.get(&call.tool));
+        !call.approval_id.is_empty()
+            && !self.run().cancelling
+            && !self.may_have_run_before(call)
+            && tool.is_some_and(Tool::is_remote)
+    }
+
+    /// Moves a call between its tries at an unreachable tool. The log has one start for them all.
+    fn update_call(&mut self, call_id: &str, state: CallState, unsent: bool) {
+        self.update_run(|run| {
+            for call in run.calls.iter_mut().filter(|call| call.call_id == call_id) {
+                (call.state, call.unsent) = (state.into(), unsent);
+            }
+        });
     }
 
     /// Whether there was an earlier attempt, here or in the store that a backup came from.
@@ -98,8 +131,10 @@ impl Planner<'_> {
             ApprovalState::Approved => {}
             ApprovalState::Responded => self.draft.finish_call(call, Outcome::Ok, last.result),
             ApprovalState::Denied => {
-                let what =
-                    if call.attempt == 0 { "denied it" } else { "chose not to send it again" };
+                let (what, advice) = match may_have_run(call) {
+                    true => ("chose not to send it again", ""),
+                    false => ("denied it", DO_NOT_REPEAT),
+                };
                 let reason = if last.reason.is_empty() {
                     String::new()
                 } else {
@@ -108,7 +143,7 @@ impl Planner<'_> {
                 self.draft.drop_call(
                     call,
                     Outcome::Denied,
-                    &format!("a person ({}) {what}.{reason}", last.by),
+                    &format!("a person ({}) {what}.{reason}{advice}", last.by),
                 );
             }
             _ if self.run().cancelling => {
@@ -118,11 +153,19 @@ impl Planner<'_> {
         }
     }
 
-    /// Starts, asks about or refuses each call that is ready for it.
-    pub(super) fn advance_calls(&mut self, agent: &Agent, tools: &Toolset, reissuable: bool) {
+    /// Starts, asks about or refuses each call that is ready for it. Gives the calls that wait for
+    /// their tool to come back.
+    pub(super) fn advance_calls(
+        &mut self,
+        agent: &Agent,
+        tools: &Toolset,
+        reissuable: bool,
+    ) -> Vec<pb::OpenCall> {
+        let mut stalled = Vec::new();
+        let backing_off = next_retry(self.run()).is_some_and(|retry| retry > self.at.now);
         for call in self.run().calls.clone() {
             if self.commit_is_full() {
-                return;
+                break;
             }
             let lost = match call.state() {
                 CallState::Proposed | CallState::Decided => None,
@@ -144,7 +187,13 @@ impl Planner<'_> {
             if reissuable && self.awaits_reissue(agent, &call, &record) {
                 continue;
             }
-            match (tools.get(&call.tool), lost) {
+            let tool = tools.get(&call.tool);
+            let is_down = tool.is_none() && tools.outage(&call.tool).is_some();
+            if record.problem.is_empty() && (is_down || (call.unsent && backing_off)) {
+                stalled.push(call);
+                continue;
+            }
+            match (tool, lost) {
                 _ if !record.problem.is_empty() => {
                     self.draft.drop_call(&call, Outcome::Error, &record.problem)
                 }
@@ -159,6 +208,14 @@ impl Planner<'_> {
                 (Some(tool), None) => self.gate(agent, tool, &call, record),
             }
         }
+        stalled
+    }
+
+    /// Whether an earlier call in the tool's queue is still open.
+    fn is_queued(&self, tool: &Tool, call: &pb::OpenCall) -> bool {
+        let mut earlier = self.run().calls.iter().take_while(|it| it.call_id != call.call_id);
+        let queue_of = |call: &pb::OpenCall| self.at.tools?.get(&call.tool)?.queue();
+        tool.queue().is_some() && earlier.any(|earlier| queue_of(earlier) == tool.queue())
     }
 
     /// Whether the call is approved, and the model has yet to have its turn at taking it up.
@@ -184,7 +241,7 @@ impl Planner<'_> {
                 return self.draft.drop_call(
                     call,
                     Outcome::Denied,
-                    &format!("the rule {rule:?} denies it."),
+                    &format!("the rule {rule:?} denies it.{DO_NOT_REPEAT}"),
                 );
             }
             (Judgement::Allow { rule }, None) => rule,
@@ -201,7 +258,9 @@ impl Planner<'_> {
                 return self.ask(tool, call, record.arguments_json, question);
             }
         };
-        self.start(tool, call, record.arguments_json, rule);
+        if !self.is_queued(tool, call) {
+            self.start(tool, call, record, rule);
+        }
     }
 
     fn resolve_unknown(
@@ -253,7 +312,11 @@ impl Planner<'_> {
         if self.run().unread_steering_seq != 0 {
             return self.draft.drop_call(call, Outcome::Superseded, SUPERSEDED);
         }
-        let may_have_run = call.attempt > 0;
+        let may_have_run = may_have_run(call);
+        if !may_have_run && self.at.journal.denials_of(&call.tool, &arguments_json) >= MAX_DENIALS {
+            let why = format!("people have denied it {MAX_DENIALS} times.{DO_NOT_REPEAT}");
+            return self.draft.drop_call(call, Outcome::Denied, &why);
+        }
         let approval = pb::Approval {
             id: self.at.host.mint("apr"),
             session_id: self.at.session.session_id.clone(),
@@ -283,11 +346,10 @@ impl Planner<'_> {
             .record(Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) }));
     }
 
-    fn start(&mut self, tool: &Tool, call: &pb::OpenCall, arguments_json: String, rule: String) {
-        let mut started = started(call, arguments_json, rule);
-        if let Some(record) = self.at.journal.call(&call.call_id) {
-            started.attempt = record.starts.saturating_add(1);
-        }
+    fn start(&mut self, tool: &Tool, call: &pb::OpenCall, record: CallRecord, rule: String) {
+        let goes_on = call.unsent && record.started_under == call.approval_id;
+        let mut started = started(call, record.arguments_json, rule);
+        started.attempt = record.starts.saturating_add(u32::from(!goes_on));
         match tool.runs {
             Runs::AtClient { timeout } => {
                 started.client = true;
@@ -300,12 +362,17 @@ impl Planner<'_> {
                 attempt: started.attempt,
             }),
         }
-        self.draft.record(Kind::ToolCallStarted(started));
+        if goes_on {
+            self.update_call(&call.call_id, CallState::Started, false);
+        } else {
+            self.draft.record(Kind::ToolCallStarted(started));
+        }
     }
 
     /// It only shows the model what it was sent before, so no rule is asked.
     fn read_result(&mut self, agent: &Agent, call: &pb::OpenCall, record: CallRecord) {
-        let page_chars = super::window(agent, self.run()).result_max_chars;
+        let cures = super::cures(agent, self.run(), self.at.journal);
+        let page_chars = cure::window(agent, &cures).result_max_chars;
         let page = self.at.transcript.read_result(&record.arguments_json, page_chars);
         self.draft.record(Kind::ToolCallStarted(started(
             call,
@@ -317,6 +384,10 @@ impl Planner<'_> {
             Err(text) => self.draft.finish_call(call, Outcome::Error, text),
         }
     }
+}
+
+fn may_have_run(call: &pb::OpenCall) -> bool {
+    call.attempt > 0 && !call.unsent
 }
 
 fn is_left_to_model(agent: &Agent, call: &pb::OpenCall) -> bool {

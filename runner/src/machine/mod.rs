@@ -1,19 +1,21 @@
 //! The run state machine. It is pure: given where a session stands and what has just come to pass, it
 //! says what to store and what to do once that is stored. After a conflict it is simply asked again.
 
+mod answer;
+mod budget;
 mod calls;
 mod failure;
 mod journal;
 mod repair;
 mod turn;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-pub use failure::window;
+use answer::LastTurn;
+pub use failure::cures;
 use fermata_common::{
     Host, SYSTEM_ACTOR, Time,
     checkpoint::{self, Draft},
-    duration_from_proto,
 };
 use fermata_proto::{self as pb, CallState, IfBusy, Outcome, RunStatus, event::Kind};
 pub use journal::Journal;
@@ -22,6 +24,7 @@ use crate::{
     agent::Agent,
     history::Transcript,
     model::{ModelError, Turn},
+    prompt::Prompt,
     tools::{Output, Toolset},
 };
 
@@ -94,14 +97,16 @@ pub struct ModelCall {
     pub prompt_chars: usize,
     /// No smaller window would shorten the prompt.
     pub minimal: bool,
-
+    pub prompt: Arc<Prompt>,
+    pub cures: Vec<pb::Cure>,
+    pub prompt_digest: String,
     pub began: Time,
 }
 
 #[derive(Debug)]
 pub enum Fact {
-    ToolsLoaded,
-    ToolsFailed { why: String, began: Time },
+    ToolsLoaded { for_model: bool },
+    ToolsFailed { tools: Vec<String>, why: String, began: Time },
     ModelEnded(ModelCall, Result<Turn, ModelError>),
     CallEnded { call_id: String, output: Output },
 }
@@ -109,9 +114,15 @@ pub enum Fact {
 /// To be done only after the plan's commit is synced.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Effect {
-    LoadTools,
+    /// Those with these names or, if there is none, all that the model can be offered.
+    LoadTools(Vec<String>),
     CallModel,
-    CallTool { call_id: String, tool: String, arguments_json: String, attempt: u32 },
+    CallTool {
+        call_id: String,
+        tool: String,
+        arguments_json: String,
+        attempt: u32,
+    },
 }
 
 #[derive(Debug)]
@@ -171,10 +182,9 @@ impl Planner<'_> {
         }
         for fact in self.at.facts {
             match fact {
-                Fact::ToolsLoaded => self.tools_loaded(),
-                Fact::ToolsFailed { why, began } => self.tools_failed(why, *began),
-                Fact::ModelEnded(call, Ok(turn)) => self.record_turn(call, turn),
-                Fact::ModelEnded(call, Err(error)) => self.model_failed(call, error),
+                Fact::ToolsLoaded { .. } => self.tools_are_back(),
+                Fact::ToolsFailed { tools, why, began } => self.tools_failed(tools, why, *began),
+                Fact::ModelEnded(call, answer) => self.model_ended(call, answer),
                 Fact::CallEnded { call_id, output } => self.record_output(call_id, output),
             }
         }
@@ -195,20 +205,23 @@ impl Planner<'_> {
             let idle = self.at.under_way.model_call.is_none() && self.at.under_way.calls.is_empty();
             let done = self.run().calls.is_empty() && !self.run().needs_model;
             return match (idle, done) {
-                (true, true) => self.end_run(RunStatus::Completed, None),
+                (true, true) => self.end_with_answer(),
                 (false, _) if self.at.pace == Pace::Drain => Then::Wait(None),
                 _ => self.leave(),
             };
         }
 
-        let limit = self.limit_reached();
+        let over_budget = self.budget_error();
+        // Steering is read even then, once: the run takes no more of it.
+        let limit = over_budget.clone().filter(|_| self.run().unread_steering_seq == 0);
         // An approval must not end in nothing just because the model cannot be asked to take it up.
         // Once it has been asked, its answer is awaited, or its repeat would pass for a new call.
         let reissuable =
             self.at.under_way.model_call.is_some() || (limit.is_none() && self.failure.is_none());
-        if let Some(tools) = self.at.tools {
-            self.advance_calls(agent, tools, reissuable);
-        }
+        let stalled = match self.at.tools {
+            Some(tools) => self.advance_calls(agent, tools, reissuable),
+            None => self.run().calls.iter().filter(|it| !is_awaited(it)).cloned().collect(),
+        };
         if self.commit_is_full() {
             return Then::Wait(Some(self.at.now));
         }
@@ -218,28 +231,38 @@ impl Planner<'_> {
         }
         // Calls that the failure has just set going, in the model's place, are seen through first.
         if let Some(error) = self.failure.take()
-            && (self.run().calls.is_empty() || self.at.tools.is_none())
+            && (self.run().calls.is_empty() || !stalled.is_empty())
         {
             return self.end_run(RunStatus::Failed, Some(error));
         }
 
-        let calls = &self.run().calls;
-        let awaited = |call: &&pb::OpenCall| {
-            matches!(call.state(), CallState::AwaitingApproval | CallState::AwaitingClient)
-        };
-        let awaiting = calls.iter().filter(awaited).count();
-        let next = match (self.at.tools, limit) {
-            _ if calls.is_empty() && !self.run().needs_model => {
-                return self.end_run(RunStatus::Completed, None);
+        if !stalled.is_empty() {
+            let tools = stalled.into_iter().map(|call| call.tool).collect();
+            return self.when_due(Effect::LoadTools(tools));
+        }
+        if self.run().calls.iter().any(is_awaited) {
+            return self.pause();
+        }
+        if self.run().calls.is_empty() {
+            let refusing = self.run().unread_steering_seq == 0 && self.last_turn().keeps_refusing();
+            if !self.run().needs_model || refusing {
+                return self.end_with_answer();
             }
-            (_, Some(limit)) if calls.is_empty() => {
+            if let Some(limit) = limit {
                 return self.end_run(RunStatus::LimitReached, Some(limit));
             }
-            (None, _) if calls.is_empty() || awaiting < calls.len() => Effect::LoadTools,
-            _ if awaiting > 0 => return self.pause(),
-            _ => Effect::CallModel,
-        };
-        self.when_due(next)
+        }
+        if !self.has_tools_for_model() {
+            return self.when_due(Effect::LoadTools(Vec::new()));
+        }
+        self.update_run(|run| run.overtime = over_budget.is_some());
+        self.when_due(Effect::CallModel)
+    }
+
+    /// A set that lacks some server's tools is asked for again before each model call.
+    fn has_tools_for_model(&self) -> bool {
+        let just_loaded = |fact| matches!(fact, &Fact::ToolsLoaded { for_model: true });
+        self.at.tools.is_some_and(|tools| tools.is_whole() || self.at.facts.iter().any(just_loaded))
     }
 
     /// Only while there is a current run.
@@ -291,34 +314,11 @@ impl Planner<'_> {
         Then::Release
     }
 
-    fn limit_reached(&self) -> Option<pb::RunError> {
-        let (run, budget) = (self.run(), self.at.journal.run.budget.unwrap_or_default());
-        if run.unread_steering_seq != 0 {
-            return None;
+    fn end_with_answer(&mut self) -> Then {
+        match self.last_turn().no_answer() {
+            Some(error) => self.end_run(RunStatus::Failed, Some(error)),
+            None => self.end_run(RunStatus::Completed, None),
         }
-        let usage = run.usage.unwrap_or_default();
-        let worked = Duration::from_millis(run.working_millis).saturating_add(self.at.worked);
-        let max_time = budget.max_working_time.map(duration_from_proto).unwrap_or_default();
-        let (reason, limit) = if budget.max_steps > 0 && run.step >= budget.max_steps {
-            ("MAX_STEPS", format!("max_steps = {}", budget.max_steps))
-        } else if budget.max_total_tokens > 0
-            && usage.input_tokens.saturating_add(usage.output_tokens) >= budget.max_total_tokens
-        {
-            ("MAX_TOTAL_TOKENS", format!("max_total_tokens = {}", budget.max_total_tokens))
-        } else if !max_time.is_zero() && worked >= max_time {
-            (
-                "MAX_WORKING_TIME",
-                format!("max_working_time = {}", humantime::format_duration(max_time)),
-            )
-        } else {
-            return None;
-        };
-        Some(pb::RunError {
-            reason: reason.to_owned(),
-            message: format!(
-                "the run reached its budget, {limit}; RetryRun goes on with a fresh one"
-            ),
-        })
     }
 
     fn end_run(&mut self, status: RunStatus, error: Option<pb::RunError>) -> Then {
@@ -335,11 +335,14 @@ impl Planner<'_> {
             }
             self.draft.drop_call(&call, Outcome::Cancelled, why);
         }
-        let text = self.new_turn().map_or_else(
-            || self.at.journal.last_text.clone(),
-            |turn| journal::text_of(&turn.parts),
-        );
-        self.draft.finish_run(status, text, error);
+        let LastTurn { text, stop_reason, .. } = self.last_turn();
+        self.draft.finish_run_as(pb::RunFinished {
+            status: status.into(),
+            text,
+            error,
+            stop_reason: stop_reason.into(),
+            ..Default::default()
+        });
         self.start_next_run()
     }
 
@@ -372,6 +375,11 @@ impl Planner<'_> {
         })
     }
 
+    fn last_turn(&self) -> LastTurn {
+        let stored = &self.at.journal.last_turn;
+        self.new_turn().map_or_else(|| stored.clone(), |turn| stored.followed_by(turn))
+    }
+
     fn record_of(&self, call_id: &str) -> journal::CallRecord {
         if let Some(record) = self.at.journal.call(call_id) {
             return record.clone();
@@ -387,4 +395,9 @@ impl Planner<'_> {
             Into::into,
         )
     }
+}
+
+/// Whether it waits for a person or for the caller.
+fn is_awaited(call: &pb::OpenCall) -> bool {
+    matches!(call.state(), CallState::AwaitingApproval | CallState::AwaitingClient)
 }

@@ -1,29 +1,44 @@
 //! Records a model's turn: names its tools, repairs their arguments and mints the calls' ids.
 
-use fermata_common::limits;
-use fermata_proto::{self as pb, StopReason, event::Kind, part};
+use fermata_common::{checkpoint::calls_in, limits};
+use fermata_proto::{self as pb, CureKind, StopReason, event::Kind, part};
 
 use super::{
     ModelCall, Planner,
     repair::{RAW_ARGUMENTS_BYTES, prepare},
 };
-use crate::{arguments, model::Turn, tools::Toolset};
+use crate::{arguments, cure, model::Turn, tools::Toolset};
+
+/// About right for English and for code.
+const CHARS_PER_TOKEN: usize = 4;
+const REFUSED: &str = "the model or a content filter declined to finish the turn that made it.";
 
 impl Planner<'_> {
     pub(super) fn record_turn(&mut self, call: &ModelCall, turn: &Turn) {
         let no_tools = Toolset::default();
         let mut parts = turn.parts.clone();
         let last = parts.len().saturating_sub(1);
+        let refused = turn.stop_reason == StopReason::Refusal;
         for (index, part) in parts.iter_mut().enumerate() {
             if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
-                let maybe_cut = index == last
-                    && matches!(turn.stop_reason, StopReason::OutputLimit | StopReason::Refusal);
+                let maybe_cut = index == last && turn.stop_reason == StopReason::OutputLimit;
                 prepare(call, self.at.tools.unwrap_or(&no_tools), maybe_cut);
                 call.call_id = self.at.host.mint("call");
+                if refused {
+                    REFUSED.clone_into(&mut call.problem);
+                }
             }
         }
-        self.match_reissued(&mut parts);
-        self.record_parts(call, parts, turn.usage, turn.stop_reason);
+        if !refused {
+            self.match_reissued(&mut parts);
+        }
+        let mut responded = self.responded(call, parts, turn.stop_reason);
+        responded.usage = Some(usage_or_estimate(call, turn));
+        if calls_in(&responded).next().is_none() {
+            let tools: Vec<_> = call.prompt.tools.iter().map(|tool| tool.alias.as_str()).collect();
+            self.at.journal.last_turn.check_next(&mut responded, &tools);
+        }
+        self.draft.record(Kind::ModelResponded(responded));
     }
 
     /// Keeps what a cancelled model call had shown.
@@ -33,34 +48,42 @@ impl Planner<'_> {
         if !text.is_empty() {
             let part =
                 pb::Part { kind: Some(part::Kind::Text(text)), provider_data_json: String::new() };
-            self.record_parts(call, vec![part], pb::Usage::default(), StopReason::Cancelled);
+            let responded = self.responded(call, vec![part], StopReason::Cancelled);
+            self.draft.record(Kind::ModelResponded(responded));
         }
     }
 
-    fn record_parts(
-        &mut self,
+    fn responded(
+        &self,
         call: &ModelCall,
         parts: Vec<pb::Part>,
-        usage: pb::Usage,
         stop_reason: StopReason,
-    ) {
-        let text_fallback_reason = self
-            .run()
-            .attempts
-            .as_ref()
-            .map(|attempts| attempts.text_fallback_reason.clone())
-            .unwrap_or_default();
-        self.draft.record(Kind::ModelResponded(pb::ModelResponded {
+    ) -> pb::ModelResponded {
+        let mut cures = call.cures.clone();
+        for cure in cures.iter_mut().filter(|cure| cure.kind() == CureKind::SmallerWindow) {
+            // What always stays may have been larger than the window, and it fitted.
+            cure.limit = cure.limit.max(call.prompt_chars as u64);
+        }
+        let text_fallback_reason = match cure::find(&cures, CureKind::TextHistory) {
+            None => String::new(),
+            Some(cure) if cure.reason.is_empty() => {
+                "the provider refused the structured history in an earlier step".to_owned()
+            }
+            Some(cure) => format!("the provider refused the structured history: {}", cure.reason),
+        };
+        pb::ModelResponded {
             parts,
             step: call.step,
             attempt: call.attempt,
-            usage: Some(usage),
+            usage: Some(pb::Usage::default()),
             stop_reason: stop_reason.into(),
             source: self.at.agent.map(|agent| agent.model.source().to_owned()).unwrap_or_default(),
             prompt_seq: call.prompt_seq,
             text_fallback_reason,
-            ..Default::default()
-        }));
+            cures,
+            asked_again: String::new(),
+            prompt_digest: call.prompt_digest.clone(),
+        }
     }
 
     /// Lets new calls stand for the approved calls that they repeat, one for one.
@@ -100,4 +123,16 @@ impl Planner<'_> {
             }
         }
     }
+}
+
+/// Without an estimate, a token budget would never stop a model whose provider reports no usage.
+fn usage_or_estimate(call: &ModelCall, turn: &Turn) -> pb::Usage {
+    if turn.usage.input_tokens > 0 || turn.usage.output_tokens > 0 {
+        return turn.usage;
+    }
+    let tools = call.prompt.tools.iter();
+    let tools: usize = tools.map(|it| it.description.len() + it.parameters.get().len()).sum();
+    let output: usize = turn.parts.iter().map(prost::Message::encoded_len).sum();
+    let tokens = (call.prompt_chars + tools + output).div_ceil(CHARS_PER_TOKEN);
+    pb::Usage { estimated_tokens: tokens as u64, ..turn.usage }
 }

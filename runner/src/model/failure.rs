@@ -1,4 +1,4 @@
-//! Decides what a provider's error means, and makes its words safe to keep.
+//! Reads a provider's error out of its envelope, and makes its words safe to keep.
 
 use std::time::{Duration, SystemTime};
 
@@ -6,65 +6,15 @@ use fermata_common::limits;
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
-use super::{Failure, ModelError};
+use super::{
+    Failure, ModelError,
+    cause::{Cause, Said, cause},
+};
 
 /// Bounds what a provider may ask for, so that adding it to a time cannot overflow.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// Shorter keys are placeholders for servers that need none, and scrubbing them would garble words.
 const SHORTEST_SECRET: usize = 4;
-
-// All are matched in lower case, anywhere in an error's codes or message.
-const BAD_KEY: &[&str] = &[
-    "authentication_error",
-    "permission_error",
-    "invalid_api_key",
-    "api key not valid",
-    "api key expired",
-    "pass a valid api key",
-    "incorrect api key",
-];
-/// Not "exceeded your current quota": Gemini says that of limits that pass within a minute.
-const NO_CREDIT: &[&str] = &[
-    "insufficient_quota",
-    "billing_error",
-    "billing_hard_limit",
-    "billing_not_active",
-    "credit balance is too low",
-    "reached your specified api usage limits",
-];
-const OVERFLOW: &[&str] = &[
-    "context_length_exceeded",
-    "exceed_context_size",
-    "request_too_large",
-    "context length",
-    "context window",
-    "context size",
-    "context limit",
-    "maximum model length",
-    "maximum prompt length",
-    "prompt is too long",
-    "prompt too long",
-    "input is too long",
-    "exceeds the maximum number of tokens",
-    "input tokens exceed",
-    "exceeded model token limit",
-    "reduce the length of the messages",
-];
-const PASSING: &[&str] = &[
-    "server_error",
-    "api_error",
-    "internal",
-    "overloaded",
-    "rate_limit",
-    "rate limit",
-    "too_many_requests",
-    "resource_exhausted",
-    "unavailable",
-    "capacity",
-    "timeout",
-    "timed out",
-    "try again",
-];
 
 impl ModelError {
     pub(super) fn transient(message: impl Into<String>) -> Self {
@@ -85,19 +35,25 @@ pub(super) fn from_response(
     now: SystemTime,
 ) -> ModelError {
     let report = Report { status: Some(status.as_u16()), ..Report::parse(body) };
-    let advice = headers.get("x-should-retry").map(|value| value.as_bytes());
-    let kind = match (report.kind(), advice) {
+    let (kind, advice) = report.cause();
+    let retry_after = retry_after(headers, now).or(report.retry_delay);
+    let should_retry = headers.get("x-should-retry").map(|value| value.as_bytes());
+    let kind = match (kind, should_retry) {
         (Failure::Transient { .. }, Some(b"false")) => Failure::Permanent,
-        (Failure::Transient { .. }, _) | (Failure::Permanent, Some(b"true")) => {
-            Failure::Transient { retry_after: retry_after(headers, now) }
+        (Failure::Refused { culprit, .. }, Some(b"false")) => {
+            Failure::Refused { culprit, may_pass: false }
+        }
+        (Failure::Transient { .. }, _) => Failure::Transient { retry_after },
+        // A server that says when to come back is not blaming the prompt.
+        (Failure::Refused { may_pass: true, .. }, _) if retry_after.is_some() => {
+            Failure::Transient { retry_after }
+        }
+        (Failure::Refused { culprit, .. }, Some(b"true")) => {
+            Failure::Refused { culprit, may_pass: true }
         }
         (kind, _) => kind,
     };
-    let hint = match status.as_u16() {
-        300..=399 => " (redirects are not followed; check base_url)",
-        404 | 405 => " (check api, base_url and model)",
-        _ => "",
-    };
+    let hint = in_brackets(advice);
     let colon = if report.message.is_empty() { "" } else { ": " };
     let status = format!("{} {}", status.as_u16(), status.canonical_reason().unwrap_or_default());
     let message = format!("{address} answered {}{hint}{colon}{}", status.trim(), report.message);
@@ -107,8 +63,16 @@ pub(super) fn from_response(
 /// For an error that came after status 200.
 pub(super) fn from_event(data: &str) -> ModelError {
     let report = Report::parse(data);
-    let message = format!("the provider reported an error: {}", report.message);
-    ModelError { kind: report.kind(), message }
+    let (kind, advice) = report.cause();
+    let hint = in_brackets(advice);
+    ModelError {
+        kind,
+        message: format!("the provider reported an error{hint}: {}", report.message),
+    }
+}
+
+fn in_brackets(advice: &str) -> String {
+    if advice.is_empty() { String::new() } else { format!(" ({advice})") }
 }
 
 /// For a stop reason that voids the answer.
@@ -117,16 +81,19 @@ pub(super) fn gave_up(label: &str) -> ModelError {
 }
 
 /// An error, out of whichever envelope it came in.
+#[derive(Default)]
 struct Report {
     status: Option<u16>,
     codes: String,
     message: String,
+    /// Gemini's `Retry-After`.
+    retry_delay: Option<Duration>,
 }
 
 impl Report {
     fn parse(body: &str) -> Self {
         let Ok(json) = serde_json::from_str::<Value>(body) else {
-            return Self { status: None, codes: String::new(), message: body.trim().to_owned() };
+            return Self { message: body.trim().to_owned(), ..Self::default() };
         };
         let error = ["/error", "/0/error", "/response/error", "/detail"]
             .iter()
@@ -135,39 +102,39 @@ impl Report {
         let labels = ["code", "type", "status"].map(|key| &error[key]);
         let number = |label: &Value| label.as_u64().or_else(|| label.as_str()?.parse().ok());
         let status = labels.into_iter().filter_map(number).find(|code| (400..600).contains(code));
-        let codes: Vec<_> =
-            labels.into_iter().filter_map(Value::as_str).filter(|code| *code != "error").collect();
+        // Anthropic's details are an object with a finer code. Gemini's are a list, with the quota's id.
+        let details = || error["details"].as_array().into_iter().flatten();
+        let quotas = details().flat_map(|detail| detail["violations"].as_array()).flatten();
+        let finer = [&error["error_code"], &error["details"]["error_code"]]
+            .into_iter()
+            .chain(details().map(|detail| &detail["reason"]))
+            .chain(quotas.map(|quota| &quota["quotaId"]));
+        let codes = labels.into_iter().chain(finer).filter_map(Value::as_str);
+        let codes: Vec<_> = codes.filter(|code| *code != "error").collect();
+        let retry_delay = details().find_map(|detail| {
+            wait_of(detail["retryDelay"].as_str()?.strip_suffix('s')?.parse().ok()?)
+        });
         let words = error.as_str().or(error["message"].as_str()).filter(|text| !text.is_empty());
         let mut message = words.map_or_else(|| error.to_string(), str::to_owned);
         // OpenRouter keeps the words of the provider behind it here.
         if let Some(upstream) = error["metadata"]["raw"].as_str() {
             message = format!("{message}: {upstream}");
         }
-        Self { status: status.map(|code| code as u16), codes: codes.join(" "), message }
-    }
-
-    fn kind(&self) -> Failure {
-        let text = format!("{} {}", self.codes, self.message).to_ascii_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-        let transient = Failure::Transient { retry_after: None };
-        match self.status {
-            _ if says(NO_CREDIT) => Failure::Permanent,
-            Some(401 | 403) => Failure::Unauthorized,
-            // One request that is above the limit per minute will never pass as it is.
-            Some(429) if says(&["request too large"]) => Failure::ContextOverflow,
-            Some(429) => transient,
-            Some(413) => Failure::ContextOverflow,
-            _ if says(OVERFLOW) => Failure::ContextOverflow,
-            None | Some(400) if says(BAD_KEY) => Failure::Unauthorized,
-            Some(400 | 422) => Failure::BadRequest,
-            Some(501 | 505) => Failure::Permanent,
-            Some(408 | 409 | 425 | 498 | 499 | 500..) => transient,
-            Some(_) => Failure::Permanent,
-            None if self.codes.contains("invalid_request") => Failure::BadRequest,
-            None if self.codes.is_empty() || says(PASSING) => transient,
-            None => Failure::Permanent,
+        Self {
+            status: status.map(|code| code as u16),
+            codes: codes.join(" "),
+            message,
+            retry_delay,
         }
     }
+
+    fn cause(&self) -> Cause {
+        cause(&Said { status: self.status, codes: &self.codes, message: &self.message })
+    }
+}
+
+fn wait_of(seconds: f64) -> Option<Duration> {
+    (seconds >= 0.0).then(|| Duration::from_secs_f64(seconds.min(LONGEST_WAIT.as_secs_f64())))
 }
 
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
@@ -178,8 +145,7 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
         Some(date.duration_since(now).unwrap_or_default().as_secs_f64())
     };
     let millis = number("retry-after-ms").map(|millis| millis / 1000.0);
-    let seconds = millis.or_else(|| number("retry-after")).or_else(date)?;
-    Some(Duration::from_secs_f64(seconds.min(LONGEST_WAIT.as_secs_f64())))
+    wait_of(millis.or_else(|| number("retry-after")).or_else(date)?)
 }
 
 /// The secret header values, which providers echo in their errors.

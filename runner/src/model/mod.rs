@@ -1,6 +1,7 @@
 //! Streaming clients for model providers, behind one small trait.
 
 mod anthropic;
+mod cause;
 mod chat;
 mod client;
 mod config;
@@ -68,10 +69,34 @@ pub enum Failure {
     Transient { retry_after: Option<Duration> },
     /// The prompt is too long for the model.
     ContextOverflow,
-    /// The provider found fault with the request (400 or 422). It may accept the history as text.
+    /// The provider found fault with the request (400 or 422), and does not say with which part.
     BadRequest,
+    /// The prompt may be at fault. With `may_pass`, the same error may also be an outage.
+    Refused { culprit: Culprit, may_pass: bool },
+    /// The provider could not read the call that the model wrote.
+    MalformedCall,
     /// The key is missing, wrong or lacks access.
     Unauthorized,
-    /// Anything else that will not pass.
+    /// A spent account, or anything else that neither time nor another prompt will mend.
     Permanent,
+}
+
+/// The part of a prompt that a provider's error points at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Culprit {
+    /// The model takes no images.
+    AnyImage,
+    /// An image is broken, too large or out of reach.
+    OneImage,
+    ImageCount,
+    /// Earlier reasoning, or its signature.
+    Reasoning,
+    /// A tool's definition.
+    Schema,
+    ToolCount,
+    /// The order of the messages, or the ids of calls.
+    Structure,
+    /// A content filter objects to some text.
+    Content,
+    Unknown,
 }

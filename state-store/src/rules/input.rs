@@ -38,7 +38,8 @@ pub fn message(
         return Ok(message.run_id.clone());
     }
 
-    let steerable = draft.run().filter(|run| !run.cancelling).map(|run| run.id.clone());
+    let steerable =
+        draft.run().filter(|run| !run.cancelling && !run.overtime).map(|run| run.id.clone());
     let received = |if_busy: IfBusy, run: pb::RunStarted| {
         let (text, attachments) = (run.text, run.attachments);
         let run = (if_busy != IfBusy::Steer).then(|| pb::RunStarted {

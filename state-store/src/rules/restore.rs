@@ -38,7 +38,7 @@ pub fn revive(mut head: Head, mut pending: Vec<pb::Approval>, now: Time) -> Revi
     }
     for call in draft.checkpoint.run.iter_mut().flat_map(|run| &mut run.calls) {
         // However the call ends from here on, short of a result, its outcome is unknown.
-        call.attempt = call.attempt.max(1);
+        (call.attempt, call.unsent) = (call.attempt.max(1), false);
     }
 
     let run = draft.run().cloned();

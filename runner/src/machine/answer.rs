@@ -1,0 +1,140 @@
+//! Whether a turn with no calls is an answer. If it is a slip, the model is asked again, and told why.
+
+use fermata_proto::{self as pb, StopReason};
+
+use super::{failure::error, journal::text_of};
+
+/// How often in a row the model is asked again.
+const MAX_SLIPS: u32 = 2;
+
+const EMPTY: &str = "[Your last turn had neither an answer nor a tool call. Go on: call a tool, or \
+    answer the user.]";
+const MALFORMED: &str = "[Your last turn tried to call a tool, but the call could not be read and \
+    nothing ran. Make it again as a proper tool call, with a JSON object as its arguments. Do not \
+    write it as text.]";
+
+/// How chat templates open a call. A server that fails to parse the call passes it on as text.
+const CALL_MARKUP: &[&str] = &[
+    "<tool_call>",
+    "<function=",
+    "<function_calls>",
+    "<invoke name=",
+    "[TOOL_CALLS]",
+    "<|python_tag|>",
+    "<|tool_call_begin|>",
+    "<｜tool▁call▁begin｜>",
+    "<｜DSML｜",
+    "<|channel|>commentary to=",
+];
+
+/// What is needed of a run's latest turn.
+#[derive(Clone, Debug, Default)]
+pub struct LastTurn {
+    pub text: String,
+    pub stop_reason: StopReason,
+    /// How many turns in a row, up to this one, were asked again or refused.
+    slips: u32,
+}
+
+impl LastTurn {
+    pub fn followed_by(&self, turn: &pb::ModelResponded) -> Self {
+        let slipped = !turn.asked_again.is_empty() || turn.stop_reason() == StopReason::Refusal;
+        Self {
+            text: text_of(&turn.parts),
+            stop_reason: turn.stop_reason(),
+            slips: if slipped { self.slips + 1 } else { 0 },
+        }
+    }
+
+    /// Marks the next turn, which has no calls, if it is a slip. `tools` are the names on offer.
+    pub fn check_next(&self, turn: &mut pb::ModelResponded, tools: &[&str]) {
+        let text = text_of(&turn.parts);
+        let blank = text.trim().is_empty();
+        let still_broken = blank && self.slips > 0 && self.stop_reason == StopReason::MalformedCall;
+        if turn.stop_reason() == StopReason::End && (still_broken || is_call(&text, tools)) {
+            turn.set_stop_reason(StopReason::MalformedCall);
+        }
+        turn.asked_again = match turn.stop_reason() {
+            _ if self.slips >= MAX_SLIPS => "",
+            StopReason::MalformedCall => MALFORMED,
+            StopReason::End if blank => EMPTY,
+            _ => "",
+        }
+        .to_owned();
+    }
+
+    /// A model may take another way after its calls were refused, but not without end.
+    pub fn keeps_refusing(&self) -> bool {
+        self.stop_reason == StopReason::Refusal && self.slips > MAX_SLIPS
+    }
+
+    /// Why a run that ends with this turn has no answer, if so.
+    pub fn no_answer(&self) -> Option<pb::RunError> {
+        let why = match self.stop_reason {
+            StopReason::MalformedCall => {
+                "the model kept trying to call a tool, and no call could be read; check that the server parses this model's tool calls"
+            }
+            _ if !self.text.trim().is_empty() => return None,
+            StopReason::OutputLimit => {
+                "the model reached its output limit before it answered; raise max_output_tokens"
+            }
+            StopReason::Refusal => "the model or a content filter declined to answer",
+            StopReason::End | StopReason::Cancelled | StopReason::Unspecified => return None,
+        };
+        Some(error("NO_ANSWER", why))
+    }
+}
+
+/// Whether the text is a tool call, and not an answer that speaks of one.
+fn is_call(text: &str, tools: &[&str]) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Bare {
+        name: String,
+        #[serde(rename = "arguments", alias = "parameters")]
+        _arguments: serde::de::IgnoredAny,
+    }
+    let opens_call = |after: &str| {
+        let after = after.trim_start();
+        after.starts_with(['{', '[', '<', '"'])
+            || after.starts_with("function")
+            || after.starts_with("invoke")
+            || tools.iter().any(|tool| after.starts_with(tool))
+    };
+    // Every second piece lies between backticks, where markup is an example.
+    let mut prose = text.split('`').step_by(2);
+    let marked_up = prose
+        .any(|prose| CALL_MARKUP.iter().any(|markup| prose.split(markup).skip(1).any(opens_call)));
+    (marked_up && !tools.is_empty())
+        || serde_json::from_str(text).is_ok_and(|call: Bare| tools.contains(&call.name.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_in_any_template_is_told_from_an_answer_about_one() {
+        for call in [
+            "<tool_call>\n{\"name\": \"lookup\", \"arguments\": {}}\n</tool_call>",
+            "Let me see. <tool_call>lookup<arg_key>page</arg_key>",
+            "<tool_call><function=lookup><parameter=page>1</parameter>",
+            "<function=lookup>{\"page\": 1}</function>",
+            "[TOOL_CALLS]lookup[ARGS]{}",
+            "<function_calls>\n<invoke name=\"lookup\">",
+            "<|channel|>commentary to=functions.lookup <|message|>{}",
+            " {\"name\": \"lookup\", \"parameters\": {\"page\": 1}}\n",
+        ] {
+            assert!(is_call(call, &["lookup"]), "{call}");
+            assert!(!is_call(call, &[]), "no tool is on offer: {call}");
+        }
+        for answer in [
+            "Qwen wraps its calls in <tool_call> tags.",
+            "It looks like this: `<tool_call>{\"name\": \"lookup\"}</tool_call>`",
+            "```\n<tool_call>{\"name\": \"lookup\"}</tool_call>\n```",
+            "{\"name\": \"Ada\", \"arguments\": []}",
+            "{\"name\": \"lookup\"}",
+        ] {
+            assert!(!is_call(answer, &["lookup"]), "{answer}");
+        }
+    }
+}
