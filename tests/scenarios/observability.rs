@@ -223,3 +223,38 @@ async fn one_trace_follows_a_run_through_both_services_and_a_change_of_runner() 
         approval.call_id
     );
 }
+
+#[tokio::test]
+async fn a_collector_that_takes_no_spans_is_logged_once_and_without_secrets() {
+    let refusals = Gate::default();
+    refusals.open();
+    let counted = refusals.clone();
+    let refuse = async move || {
+        counted.pass().await;
+        (axum::http::StatusCode::UNAUTHORIZED, "bad key: hush")
+    };
+    let (collector, _serving) = serve_http(Router::new().fallback(refuse)).await;
+    let closed = Port::reserve();
+    for (url, advice) in [(closed.url(), "scheme and port"), (collector.clone(), "check the key")] {
+        let world = World::with([says("Hello.")])
+            .variable("OTEL_EXPORTER_OTLP_ENDPOINT", &(url.replace("://", "://me:hush@") + "/hush"))
+            .variable("OTEL_EXPORTER_OTLP_HEADERS", "x-api-key=hush")
+            .variable("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+            .variable("OTEL_BSP_SCHEDULE_DELAY", "20")
+            .variable("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1")
+            .start()
+            .await;
+        let runner = world.runner();
+        runner.logged("this OTLP protocol is not supported").await;
+        assert_eq!(world.send("Hi").await.answer().await, "Hello.");
+        let warning = runner.logged("cannot export spans").await;
+        assert_contains(&warning, advice);
+        assert_contains(&warning, url.trim_start_matches("http://"));
+        if url == collector {
+            refusals.reached(6).await;
+        }
+        assert_eq!(runner.log().matches("cannot export spans").count(), 1);
+        assert!(!world.log().contains("hush"));
+        world.check_history().await;
+    }
+}

@@ -1,6 +1,7 @@
 //! Logs on standard error, and traces by OTLP.
 
 mod escape;
+mod export;
 mod trace;
 
 use std::io::{self, IsTerminal};
@@ -54,6 +55,7 @@ pub fn init(format: LogFormat, service: &str) -> Guard {
         Ok(Some(provider)) => {
             let layers = logs.with_filter(log_filter()).and_then(trace::layer(&provider));
             Registry::default().with(layers).init();
+            export::check_protocol();
             Guard(Some(provider))
         }
         other => {

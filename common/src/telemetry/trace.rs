@@ -6,7 +6,6 @@ use std::env;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{TraceContextExt, TracerProvider};
 use opentelemetry::{Context, KeyValue};
-use opentelemetry_otlp::{ExporterBuildError, SpanExporter};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
@@ -14,6 +13,8 @@ use tracing::{Level, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::{Layer, Registry};
+
+use super::export::{self, Exporter};
 
 /// Spans with this target are exported and never logged. Without an exporter they are disabled.
 pub const TRACE_TARGET: &str = "fermata::trace";
@@ -50,20 +51,16 @@ fn current() -> Option<Context> {
     (!span.is_disabled()).then(|| span.context())
 }
 
-pub(super) fn provider(service: &str) -> Result<Option<SdkTracerProvider>, ExporterBuildError> {
+pub(super) fn provider(service: &str) -> Result<Option<SdkTracerProvider>, String> {
     let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
     let disabled = env::var("OTEL_SDK_DISABLED").is_ok_and(|v| v.eq_ignore_ascii_case("true"));
-    if disabled
-        || !(is_set("OTEL_EXPORTER_OTLP_ENDPOINT") || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-    {
-        return Ok(None);
-    }
+    let Some(endpoint) = export::setting("ENDPOINT").filter(|_| !disabled) else { return Ok(None) };
     let mut resource = Resource::builder()
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
     if !is_set("OTEL_SERVICE_NAME") {
         resource = resource.with_service_name(service.to_owned());
     }
-    let exporter = SpanExporter::builder().with_http().build()?;
+    let exporter = Exporter::new(&endpoint)?;
     let provider =
         SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter);
     Ok(Some(provider.build()))
