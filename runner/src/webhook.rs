@@ -27,6 +27,13 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 impl Runner {
     /// Works beside the runs, which never wait for it, until the runner stops.
     pub fn start_webhook(&self, config: WebhookConfig) {
+        if !config.secret.trim().starts_with("whsec_") {
+            tracing::warn!(
+                "the webhook's secret does not start with whsec_, so its own bytes are the key, while \
+                 Standard Webhooks libraries would decode it; to verify a delivery, give them whsec_ \
+                 followed by the secret in base64"
+            );
+        }
         let receiver = Arc::new(Receiver { config, client: OnceCell::new() });
         self.in_background(self.clone().empty_outbox(receiver));
     }

@@ -151,3 +151,49 @@ async fn a_malformed_secret_stops_the_runner_without_being_shown() {
     assert!(!runner.logged("not base64").await.contains("hush"));
     assert!(!runner.exited().await.success());
 }
+
+const PLAIN_SECRET_WARNING: &str = "give them whsec_ followed by the secret in base64";
+
+#[tokio::test]
+async fn a_plain_secret_signs_as_it_is_and_is_warned_of() {
+    let (mut receiver, plain) = (Receiver::start().await, str::from_utf8(KEY).unwrap());
+    let world = announcing_to(&receiver.url).variable("HOOK", plain).start().await;
+    world.runner().logged(PLAIN_SECRET_WARNING).await;
+    world.send("Refund").await;
+    receiver.next().await.answer(StatusCode::OK);
+    assert!(!world.log().contains(plain));
+    world.check_history().await;
+}
+
+#[tokio::test]
+#[ignore = "needs python3 with standardwebhooks"]
+async fn the_manuals_sample_and_the_standard_library_verify_either_kind_of_secret() {
+    let manual = include_str!("../../docs/approvals.md");
+    let sample = manual.split("```").find(|block| block.contains("def is_genuine")).unwrap();
+    let script = sample.trim_start_matches("python").to_owned()
+        + r#"
+import json, sys, standardwebhooks
+secret, for_library, headers, body = sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), sys.argv[4].encode()
+assert is_genuine(secret, headers, body) and not is_genuine(secret, headers, body + b" ")
+print(standardwebhooks.Webhook(for_library).verify(body, headers)["type"])
+"#;
+    let standard = |key: &[u8]| format!("whsec_{}", BASE64_STANDARD.encode(key));
+    for (secret, for_library) in [
+        (standard(KEY), standard(KEY)),
+        (standard(KEY).replace('=', ""), standard(KEY)),
+        ("mot de passé\n".to_owned(), standard("mot de passé".as_bytes())),
+        ("deadbeef".to_owned(), standard(b"deadbeef")),
+    ] {
+        let mut receiver = Receiver::start().await;
+        let world = announcing_to(&receiver.url).variable("HOOK", &secret).start().await;
+        world.send("Refund").await;
+        let Delivery { headers, body, .. } = receiver.next().await;
+        let headers = headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap()));
+        let headers = headers.collect::<Value>().to_string();
+        let mut python = std::process::Command::new("python3");
+        python.args(["-c", &script, &secret, &for_library, &headers, &body]);
+        assert_eq!(world.spawn("python", python).output().await, "approval.requested");
+        assert_eq!(world.log().contains(PLAIN_SECRET_WARNING), !secret.starts_with("whsec_"));
+        world.check_history().await;
+    }
+}
