@@ -156,3 +156,26 @@ async fn runs_beyond_a_runners_room_wait_their_turn_and_paused_ones_take_none() 
     assert_eq!(world.times_called("refund"), 10);
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn no_server_dies_of_sighup_and_each_reloads_what_it_has() {
+    let script = || World::with([says("Hello.")]);
+    for (setup, logged) in [
+        (script(), "SIGHUP"),
+        (script().token("ann", "default", &["caller"]), "reloaded the auth file"),
+    ] {
+        let world = setup.start().await;
+        let mut dev = world.dev_command();
+        dev.arg("--ephemeral");
+        let dev = world.spawn("dev", dev);
+        dev.address("runner").await;
+        let (store, runner) = (world.store(), world.runner());
+        for server in [&*dev, &store, &runner] {
+            server.signal(Signal::HUP);
+            server.logged(logged).await;
+        }
+        assert_eq!(world.send("Hi").await.answer().await, "Hello.");
+        assert!(dev.stop().await.success());
+        world.check_history().await;
+    }
+}

@@ -1,4 +1,5 @@
 //! SIGTERM and SIGINT: the first asks for a graceful stop, the second ends the process.
+//! SIGHUP never stops a server.
 
 use std::io;
 
@@ -9,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 pub fn stop_signal() -> io::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    outlive_hangups()?;
     let stop = CancellationToken::new();
     let asked = stop.clone();
     tokio::spawn(async move {
@@ -20,6 +22,19 @@ pub fn stop_signal() -> io::Result<CancellationToken> {
         std::process::exit(128 + second.as_raw_value());
     });
     Ok(stop)
+}
+
+/// Whatever can be reloaded listens for the signal itself, and logs the result.
+fn outlive_hangups() -> io::Result<()> {
+    let mut hangups = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            tracing::info!(
+                "SIGHUP: reloading any auth and TLS files; other changes need a restart"
+            );
+        }
+    });
+    Ok(())
 }
 
 async fn either(terminate: &mut Signal, interrupt: &mut Signal) -> SignalKind {
