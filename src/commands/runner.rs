@@ -15,9 +15,11 @@ use fermata_common::serving::monitoring::{self, Metrics};
 use fermata_runner::config::Config;
 use fermata_runner::grpc::{self, StoreClient};
 use fermata_runner::{Runner, Settings, page};
+use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use super::server::{self, AccessArgs, Door, Servers};
+use crate::remote;
 
 const MIN_LEASE_TTL: Duration = Duration::from_millis(200);
 const MAX_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -100,8 +102,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let bound = args.runner.bind(&args.access.load()?).await?;
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let seat = format!("{host}/{}", bound.grpc.address());
-    bound.serve(store, seat, Metrics::default(), &stop).await;
+    let checks = args.store.iter().map(|url| stop.run_until_cancelled(check_store(url, &tls)));
+    tokio::join!(bound.serve(store, seat, Metrics::default(), &stop), join_all(checks));
     Ok(ExitCode::SUCCESS)
+}
+
+/// The runner goes on all the same: a store may yet take that address.
+async fn check_store(url: &str, tls: &ClientTls) {
+    if let Some(failure) = remote::wrong_store(url, tls).await {
+        tracing::error!("check --store: {failure}");
+    }
 }
 
 /// A runner with its config and its ports, which nothing can keep from starting.

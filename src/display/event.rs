@@ -41,7 +41,11 @@ fn describe(kind: Option<&Kind>) -> (&'static str, String) {
                 pb::part::Kind::ToolCall(call) => Some(format!("→ {}", call.tool)),
                 pb::part::Kind::Reasoning(_) => None,
             });
-            ("model_responded", parts.collect::<Vec<_>>().join(" "))
+            // The marks come first, since the end of a row is cut.
+            let asked_again = (!turn.asked_again.is_empty()).then(|| "[asked again]".to_owned());
+            let cures = turn.cures.iter().map(|cure| format!("[{}]", words::name(cure.kind())));
+            let all: Vec<_> = asked_again.into_iter().chain(cures).chain(parts).collect();
+            ("model_responded", all.join(" "))
         }
         Some(Kind::ApprovalRequested(asked)) => ("approval_requested", approval(&asked.approval)),
         Some(Kind::ApprovalDecided(decided)) => ("approval_decided", approval(&decided.approval)),
@@ -56,7 +60,8 @@ fn describe(kind: Option<&Kind>) -> (&'static str, String) {
         Some(Kind::CancelRequested(_)) => ("cancel_requested", String::new()),
         Some(Kind::RunFinished(run)) => {
             let error = run.error.as_ref().map(words::error).unwrap_or_default();
-            ("run_finished", words::list([words::name(run.status()), error]))
+            let flaw = words::flaw(run).unwrap_or_default();
+            ("run_finished", words::list([words::name(run.status()), flaw, error]))
         }
         None => ("unknown", "from a newer release".into()),
     }

@@ -43,11 +43,37 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
     }
 }
 
-/// Empty if the provider counted nothing.
+/// Empty if nothing was counted or estimated.
 pub fn usage(usage: Option<pb::Usage>) -> String {
-    match usage.unwrap_or_default() {
-        pb::Usage { input_tokens: 0, output_tokens: 0, .. } => String::new(),
-        usage => format!("{} tokens in, {} out", usage.input_tokens, usage.output_tokens),
+    let pb::Usage { input_tokens, output_tokens, estimated_tokens, .. } = usage.unwrap_or_default();
+    let counted = (input_tokens > 0 || output_tokens > 0)
+        .then(|| format!("{input_tokens} tokens in, {output_tokens} out"));
+    let estimated =
+        (estimated_tokens > 0).then(|| format!("about {estimated_tokens} tokens (estimated)"));
+    list(counted.into_iter().chain(estimated))
+}
+
+/// Why a run's text is no whole answer.
+pub fn flaw(run: &pb::RunFinished) -> Option<String> {
+    match run.stop_reason() {
+        pb::StopReason::OutputLimit => Some("answer cut at the output limit".into()),
+        pb::StopReason::Refusal => Some("answer refused by the model".into()),
+        _ => None,
+    }
+}
+
+/// How a prompt was changed so that the provider would take it.
+pub fn cure(cure: &pb::Cure) -> String {
+    let tools = if cure.subjects.is_empty() { "all".into() } else { cure.subjects.join(", ") };
+    match cure.kind() {
+        pb::CureKind::NoImages => "images are left out".into(),
+        pb::CureKind::NoStaleReasoning => "outdated reasoning is left out".into(),
+        pb::CureKind::NoReasoning => "earlier reasoning is left out".into(),
+        pb::CureKind::PlainSchemas => format!("tools' schemas are given as text ({tools})"),
+        pb::CureKind::ToolsLeftOut => format!("tools are left out ({tools})"),
+        pb::CureKind::SmallerWindow => format!("history is cut to {} characters", cure.max_chars),
+        pb::CureKind::TextHistory => "history is sent as text".into(),
+        pb::CureKind::Unspecified => "it was changed".into(),
     }
 }
 

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fermata_common::client::{ClientTls, Credentials, endpoint};
+use fermata_proto::GetSessionRequest;
 use fermata_proto::runner_service_client::RunnerServiceClient;
 use fermata_proto::state_store_service_client::StateStoreServiceClient;
+use tonic::Code;
 
-use super::fault::{RUNNER, STORE, Service};
+use super::fault::{Fault, RUNNER, STORE, Service};
 use super::{Remote, Runner, Store, Transport};
 use crate::display::escape;
-use crate::exit::Exit;
+use crate::exit::{Exit, Failure};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -32,6 +34,24 @@ pub struct StoreArgs {
 
     #[command(flatten)]
     access: Access,
+}
+
+/// For a runner's command that takes a session's id.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Lookup {
+    /// The store, in which a part of a session's id is looked up. Default: the local one, if the runner is.
+    #[arg(long, env = "FERMATA_STORE", value_name = "URL")]
+    store: Option<String>,
+}
+
+impl Lookup {
+    pub fn store(&self, runner: &RunnerArgs) -> Option<Store> {
+        // Another runner's token must not go to whatever listens on this machine.
+        let local = (runner.runner == RUNNER.default_url).then_some(STORE.default_url);
+        let urls = self.store.as_deref().or(local)?;
+        runner.access.remote(&STORE, urls, StateStoreServiceClient::new).ok()
+    }
 }
 
 #[derive(clap::Args, Default)]
@@ -86,6 +106,23 @@ pub fn local_runner(url: &str) -> anyhow::Result<Runner> {
     RunnerArgs { runner: url.into(), access }.remote()
 }
 
+/// Why the server at `url` is no store, if that is certain. No token is sent.
+pub async fn wrong_store(url: &str, tls: &ClientTls) -> Option<Failure> {
+    let ClientTls { ca: tls_ca, cert: tls_cert, key: tls_key } = tls.clone();
+    let timeout = Duration::from_secs(5);
+    let access = Access { tls_ca, tls_cert, tls_key, timeout, ..Access::default() };
+    let store = access.remote(&STORE, url, StateStoreServiceClient::new).ok()?;
+    let ask = async |mut it: StateStoreServiceClient<_>| {
+        it.get_session(GetSessionRequest::default()).await
+    };
+    match store.attempt(ask).await.err()? {
+        fault @ (Fault::Stranger(_) | Fault::Refused { code: Code::Unimplemented, .. }) => {
+            Some(fault.explain(&STORE, url))
+        }
+        _ => None,
+    }
+}
+
 impl Access {
     fn remote<C>(
         &self,
@@ -107,6 +144,7 @@ impl Access {
             flags: self.flags(service, urls),
             client,
             channel: Default::default(),
+            endpoint: Default::default(),
             next_endpoint: Default::default(),
             has_answered: Default::default(),
         })

@@ -6,11 +6,19 @@ use fermata_common::Reason;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
+use super::stranger::Stranger;
 use crate::exit::{Exit, Failure};
 
 pub struct Service {
     pub name: &'static str,
     pub default_url: &'static str,
+}
+
+impl Service {
+    fn advice(&self) -> String {
+        let Self { name, default_url } = self;
+        format!("--{name} must name a {name}'s --listen address, such as {default_url}")
+    }
 }
 
 pub const RUNNER: Service = Service { name: "runner", default_url: "http://127.0.0.1:7420" };
@@ -21,6 +29,8 @@ pub enum Fault {
     NoConnection(String),
     /// Something was sent, and no answer came.
     Broken(String),
+    /// Something else answers there, so nothing was carried out.
+    Stranger(Stranger),
     Refused {
         code: Code,
         reason: Option<Reason>,
@@ -30,11 +40,18 @@ pub enum Fault {
 
 impl From<Status> for Fault {
     fn from(status: Status) -> Self {
+        if let Some(stranger) = Stranger::in_status(&status) {
+            return Self::Stranger(stranger);
+        }
         let (code, info) = (status.code(), status.get_details_error_info());
         let of_transport =
             matches!(code, Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal);
         if info.is_none() && of_transport {
-            return Self::Broken(status.source().map_or(status.message().into(), root_cause));
+            let cause = status.source().map_or(status.message().into(), root_cause);
+            // In TLS 1.3, a client learns that its certificate was refused only when it first reads.
+            let is_handshake =
+                ["Certificate", "UnknownCA"].iter().any(|alert| cause.contains(alert));
+            return if is_handshake { Self::NoConnection(cause) } else { Self::Broken(cause) };
         }
         let reason = info.and_then(|info| Reason::from_name(&info.reason));
         Self::Refused { code, reason, message: status.message().into() }
@@ -60,9 +77,15 @@ impl Fault {
             Self::Broken(cause) => Exit::Unreachable
                 .because(format!("the {name} at {urls} did not answer: {cause}"))
                 .hint("check that it is running, and whether it wants https:// or --tls-cert"),
-            Self::Refused { code: Code::Unimplemented, .. } => Exit::Unreachable
-                .because(format!("the server at {urls} does not offer this call"))
-                .hint(format!("--{name} must name a {name}, such as {}", service.default_url)),
+            Self::Stranger(stranger) => explain_stranger(*stranger, service, urls),
+            Self::Refused { code: Code::Unimplemented, .. } => {
+                let other = if name == RUNNER.name { STORE.name } else { RUNNER.name };
+                Exit::Unreachable
+                    .because(format!(
+                        "the server at {urls} does not offer this call: it is a {other}, or another gRPC service"
+                    ))
+                    .hint(service.advice())
+            }
             Self::Refused { code, reason, message } => {
                 let failure = exit_for(*code).because(message);
                 match reason.and_then(hint_for) {
@@ -72,6 +95,31 @@ impl Fault {
             }
         }
     }
+}
+
+fn explain_stranger(stranger: Stranger, service: &Service, urls: &str) -> Failure {
+    let (name, advice) = (service.name, service.advice());
+    let not_ours = |why: &str| format!("is not a {name}: {why}");
+    let (finding, hint) = match stranger {
+        Stranger::WantsTls => ("expects TLS".into(), "write https:// before its address".into()),
+        Stranger::LacksTls => (
+            "does not speak TLS".into(),
+            "write http:// and give no certificates, or check the port".into(),
+        ),
+        Stranger::WebServer(status) => (
+            not_ours(&format!("it answers with HTTP {status} instead of gRPC")),
+            format!("{advice}, and not the page's --http address"),
+        ),
+        Stranger::Http1 => (not_ours("it speaks only HTTP/1, and gRPC needs HTTP/2"), advice),
+        Stranger::NotHttp => (not_ours("it does not speak HTTP"), advice),
+        Stranger::HangsUp => (
+            not_ours("it hangs up when it is greeted in HTTP/2"),
+            format!(
+                "{advice}; if it is a proxy that has just lost its {name}, a change may have landed"
+            ),
+        ),
+    };
+    Exit::Unreachable.because(format!("the server at {urls} {finding}")).hint(hint)
 }
 
 fn exit_for(code: Code) -> Exit {

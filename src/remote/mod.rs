@@ -2,29 +2,38 @@
 
 mod args;
 mod fault;
+mod ids;
 mod listing;
 mod runner;
+mod stranger;
 mod watch;
 
 use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use fermata_common::client::Credentials;
 use fermata_common::{Host, SystemHost};
 use fermata_proto::runner_service_client::RunnerServiceClient;
 use fermata_proto::state_store_service_client::StateStoreServiceClient;
+use tonic::body::Body;
+use tonic::codegen::http;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
+use tower::util::MapResponse;
 
-pub use self::args::{RunnerArgs, StoreArgs, local_runner};
+pub use self::args::{Lookup, RunnerArgs, StoreArgs, local_runner, wrong_store};
 use self::fault::{Fault, Service};
+pub use self::ids::{Reach, on_session};
 pub use self::listing::{Age, Paging};
+use self::stranger::{Finding, Stranger};
 pub use self::watch::Update;
 use crate::display::Tone;
 use crate::terminal::Screen;
 
-type Transport = InterceptedService<Channel, Credentials>;
+type Check = fn(http::Response<Body>) -> http::Response<Body>;
+type Transport = InterceptedService<MapResponse<Channel, Check>, Credentials>;
 pub type Runner = Remote<RunnerServiceClient<Transport>>;
 pub type Store = Remote<StateStoreServiceClient<Transport>>;
 
@@ -45,6 +54,8 @@ pub struct Remote<C> {
     flags: String,
     client: fn(Transport) -> C,
     channel: RefCell<Option<Channel>>,
+    /// The index of the one that `channel` leads to, or last did.
+    endpoint: Cell<usize>,
     next_endpoint: Cell<usize>,
     /// Until a server has answered, a failure more likely means a wrong address than a restart.
     has_answered: Cell<bool>,
@@ -82,7 +93,10 @@ impl<C> Remote<C> {
             Ok(client) => rpc(client).await.map_err(Fault::from),
             Err(fault) => Err(fault),
         };
-        result.map_err(|fault| self.failure(&fault))
+        match result {
+            Ok(response) => Ok(response),
+            Err(fault) => Err(self.failure(&self.diagnose(fault).await)),
+        }
     }
 
     async fn call<T>(
@@ -94,13 +108,17 @@ impl<C> Remote<C> {
         let (mut may_have_landed, mut told) = (false, false);
         let mut untried = self.endpoints.len();
         loop {
-            let fault = match self.attempt(&rpc).await {
+            let result = tokio::select! {
+                result = self.attempt(&rpc) => result,
+                never = self.remark_on_silence() => match never {},
+            };
+            let fault = match result {
                 Ok(response) => return Ok(response),
                 Err(fault) if fault.may_pass() => fault,
                 Err(fault) => return Err(self.failure(&fault)),
             };
             let was_sent = !matches!(fault, Fault::NoConnection(_));
-            may_have_landed |= mutates && was_sent;
+            may_have_landed |= mutates && was_sent && !matches!(fault, Fault::Stranger(_));
             // `NoConnection` means that every server was tried.
             untried = if was_sent { untried.saturating_sub(1) } else { 0 };
             let is_worth_waiting = self.has_answered.get() || may_have_landed;
@@ -134,10 +152,43 @@ impl<C> Remote<C> {
         if matches!(result, Ok(_) | Err(Fault::Refused { .. })) {
             self.has_answered.set(true);
         }
-        if result.as_ref().is_err_and(Fault::may_pass) {
-            self.channel.take();
+        match result {
+            Err(fault) if fault.may_pass() => {
+                self.channel.take();
+                Err(self.diagnose(fault).await)
+            }
+            result => result,
         }
-        result
+    }
+
+    /// Finds out whether a first call broke because the server is of the wrong kind.
+    async fn diagnose(&self, fault: Fault) -> Fault {
+        if matches!(fault, Fault::Broken(_))
+            && !self.has_answered.get()
+            && let Finding::Stranger(stranger) = stranger::probe(self.uri()).await
+        {
+            return Fault::Stranger(stranger);
+        }
+        fault
+    }
+
+    /// A server that says nothing may be ours and frozen, so it is waited for, but not in silence.
+    async fn remark_on_silence(&self) -> Infallible {
+        tokio::time::sleep(QUIET_RETRIES / 2).await;
+        if !self.has_answered.get() && matches!(stranger::probe(self.uri()).await, Finding::Silent)
+        {
+            let (uri, name) = (self.uri(), self.service.name);
+            let remark = format!(
+                "Still trying: {uri} takes connections and says nothing. It is frozen, or not a {name}."
+            );
+            // The call matters more than the remark.
+            let _ = Screen::Err.line(Tone::Faint, &remark);
+        }
+        std::future::pending().await
+    }
+
+    fn uri(&self) -> &http::Uri {
+        self.endpoints[self.endpoint.get()].uri()
     }
 
     /// Uses the open connection, or else the next server that takes one.
@@ -148,13 +199,18 @@ impl<C> Remote<C> {
                 break;
             }
             let index = self.next_endpoint.get();
+            self.endpoint.set(index);
             self.next_endpoint.set((index + 1) % self.endpoints.len());
             match self.endpoints[index].connect().await {
                 Ok(channel) => drop(self.channel.replace(Some(channel))),
                 Err(error) => cause = fault::root_cause(&error),
             }
         }
-        let channel = self.channel.borrow().clone().ok_or(Fault::NoConnection(cause))?;
+        let Some(channel) = self.channel.borrow().clone() else {
+            let stranger = Stranger::in_handshake(&cause);
+            return Err(stranger.map_or(Fault::NoConnection(cause), Fault::Stranger));
+        };
+        let channel = MapResponse::new(channel, stranger::require_grpc as Check);
         Ok((self.client)(InterceptedService::new(channel, self.credentials.clone())))
     }
 

@@ -26,6 +26,7 @@ pub fn fermata<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Command {
             command.env_remove(name);
         }
     }
+    command.env_remove("VISUAL").env_remove("EDITOR");
     command.env_remove("RUST_LOG").args(arguments).stdin(Stdio::null());
     command
 }

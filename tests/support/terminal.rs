@@ -22,7 +22,7 @@ pub struct Terminal {
 impl Terminal {
     pub fn spawn(mut command: Command) -> Self {
         let (ours, theirs) = open_pty();
-        command.env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE");
+        command.env("TERM", "xterm").env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE");
         command.stdin(theirs.try_clone().unwrap()).stdout(theirs.try_clone().unwrap());
         let child = command.stderr(theirs).spawn().unwrap();
         let (sender, screen) = watch::channel(Vec::new());
@@ -49,6 +49,10 @@ impl Terminal {
 
     pub fn enter(&mut self, line: &str) {
         writeln!(self.keys, "{line}").unwrap();
+    }
+
+    pub fn press(&mut self, keys: &str) {
+        self.keys.write_all(keys.as_bytes()).unwrap();
     }
 
     pub fn press_ctrl_d(&mut self) {

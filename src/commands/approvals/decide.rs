@@ -4,7 +4,7 @@ use fermata_proto::{self as pb, Verdict};
 
 use crate::display::approval;
 use crate::input::{self, Format};
-use crate::remote::RunnerArgs;
+use crate::remote::{Reach, RunnerArgs};
 use crate::terminal::report;
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct Respond {
 
 #[derive(clap::Args)]
 pub struct Answer {
-    /// The approval's id.
+    /// The approval's id, or its start or end.
     id: String,
 
     /// The revision that you read. Needed to approve or respond once someone has edited the arguments.
@@ -78,7 +78,6 @@ impl Answer {
 
     async fn send(self, verdict: Verdict, request: pb::DecideRequest) -> anyhow::Result<()> {
         let request = pb::DecideRequest {
-            approval_id: self.id,
             verdict: verdict.into(),
             // Looking the revision up would vote for arguments that the person may never have seen.
             revision: self.revision.unwrap_or_default(),
@@ -86,7 +85,11 @@ impl Answer {
             on_behalf_of: self.on_behalf_of.unwrap_or_default(),
             ..request
         };
-        let response = self.runner.remote()?.decide(request).await?;
+        let runner = self.runner.remote()?;
+        let decide = async |id: &str| {
+            runner.decide(pb::DecideRequest { approval_id: id.into(), ..request.clone() }).await
+        };
+        let response = runner.on_approval(&self.id, Reach::DECIDE, decide).await?;
         report(self.format.json, &response, |look| {
             response.approval.iter().map(|decided| approval::change(look, decided)).collect()
         })

@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 
 use crate::display::{Tone, approval, json, words};
 use crate::input::Format;
-use crate::remote::{Age, Paging, Runner, RunnerArgs, Update};
+use crate::remote::{Age, Lookup, Paging, Runner, RunnerArgs, Update};
 use crate::terminal::{Screen, report};
 
 #[derive(clap::Args)]
@@ -39,6 +39,9 @@ pub struct Args {
 
     #[command(flatten)]
     runner: RunnerArgs,
+
+    #[command(flatten)]
+    lookup: Lookup,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -54,6 +57,8 @@ enum State {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let runner = args.runner.remote()?;
     let (session_id, agent) = (args.session.unwrap_or_default(), args.agent.unwrap_or_default());
+    let store = args.lookup.store(&args.runner);
+    let session_id = runner.session_meant(store.as_ref(), &session_id).await?.unwrap_or(session_id);
     let now = SystemHost.now();
     let admits =
         |it: &pb::Approval| args.age.admits(it.requested_at.unwrap_or_default().into(), now);

@@ -9,7 +9,7 @@ use fermata_proto as pb;
 
 use crate::display::{Tone, approval};
 use crate::input::Format;
-use crate::remote::RunnerArgs;
+use crate::remote::{Reach, RunnerArgs};
 use crate::terminal::report;
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Show {
-    /// The approval's id.
+    /// The approval's id, or its start or end.
     id: String,
 
     #[command(flatten)]
@@ -57,7 +57,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn show(args: Show) -> anyhow::Result<()> {
     let runner = args.runner.remote()?;
-    let found = runner.approval(&args.id).await?;
+    let found =
+        runner.on_approval(&args.id, Reach::Any, async |id| runner.approval(id).await).await?;
     report(args.format.json, &pb::GetApprovalResponse { approval: Some(found.clone()) }, |look| {
         let mut out = approval::record(look, &found);
         if found.state() == pb::ApprovalState::Pending {

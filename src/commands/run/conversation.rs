@@ -10,9 +10,9 @@ use super::dialog::{Dialog, Reply};
 use super::progress::Progress;
 use super::view::View;
 use crate::display::{Tone, approval, escape, words};
-use crate::exit::{self, Exit};
+use crate::exit::Exit;
 use crate::remote::{Runner, Update, request_id};
-use crate::terminal::Keyboard;
+use crate::terminal::{TextEditor, Typed};
 
 /// Events come in bursts. A question waits for a lull, so that the rest does not run over it.
 const LULL: Duration = Duration::from_millis(150);
@@ -20,13 +20,13 @@ const LULL: Duration = Duration::from_millis(150);
 const SILENCE: Duration = Duration::from_secs(2);
 
 pub struct Conversation<'a> {
-    runner: &'a Runner,
-    view: View,
+    pub(super) runner: &'a Runner,
+    pub(super) view: View,
     /// Every message's settings.
-    template: pb::StartRunRequest,
+    pub(super) template: pb::StartRunRequest,
     /// A message that has not been acknowledged, and may have landed.
     unconfirmed: Option<pb::StartRunRequest>,
-    progress: Progress,
+    pub(super) progress: Progress,
     /// Why the run is delayed, as last told.
     delay: Option<pb::RunError>,
 }
@@ -41,70 +41,6 @@ impl<'a> Conversation<'a> {
             progress: Progress::default(),
             delay: None,
         }
-    }
-
-    pub async fn chat(&mut self, interrupt: &mut Signal) -> anyhow::Result<Exit> {
-        let is_busy = tokio::select! {
-            is_busy = self.greet() => is_busy?,
-            _ = interrupt.recv() => return Ok(Exit::Interrupted),
-        };
-        if is_busy && self.exchange(None, interrupt).await? == Exit::Paused {
-            return Ok(Exit::Paused);
-        }
-        let exit = loop {
-            self.view.prompt("\n» ")?;
-            let text = tokio::select! {
-                line = self.view.message() => match line {
-                    Some(line) if line.trim().is_empty() => continue,
-                    Some(line) => line,
-                    None => break Exit::Success,
-                },
-                _ = interrupt.recv() => break Exit::Interrupted,
-            };
-            if let Err(complaint) = Keyboard::check_whole(&text) {
-                self.view.remark(Tone::Bad, &complaint)?;
-                continue;
-            }
-            match self.exchange(Some(text), interrupt).await {
-                Ok(Exit::Paused) => return Ok(Exit::Paused),
-                Ok(_) => {}
-                Err(error) if matches!(Exit::of(&error), Exit::BadInput | Exit::Refused) => {
-                    self.view.tell(|_| exit::explain(&error))?;
-                }
-                Err(error) => return Err(error),
-            }
-        };
-        match self.template.session_id.is_empty() {
-            true => self.view.tell(|_| "\n".into())?,
-            false => self.say_how_to_return("To go on with this session:")?,
-        }
-        Ok(exit)
-    }
-
-    /// Settles whom the chat is with before anything is typed. Says whether a run is under way.
-    async fn greet(&mut self) -> anyhow::Result<bool> {
-        let list = self.runner.read(async |mut it| it.list_agents(pb::ListAgentsRequest {}).await);
-        let agents = list.await?.agents;
-        let session = self.join().await?;
-        let wanted =
-            if self.template.agent.is_empty() { &session.agent } else { &self.template.agent };
-        let names = words::list(agents.iter().map(|agent| agent.name.clone()));
-        let agent = match (agents.iter().find(|agent| agent.name == *wanted), &agents[..]) {
-            (Some(agent), _) => agent,
-            (None, [only]) if wanted.is_empty() => only,
-            (None, _) => {
-                let failure = match wanted.is_empty() {
-                    true => Exit::BadInput.because("no agent was chosen"),
-                    false => Exit::NotFound.because(format!("there is no agent {wanted:?}")),
-                };
-                return Err(failure.hint(format!("give --agent, one of: {names}")).into());
-            }
-        };
-        let (name, model) = (&agent.name, &agent.model);
-        let greeting =
-            format!("Chatting with {name} ({model}). Ctrl-C cancels a run; Ctrl-D leaves.");
-        self.view.remark(Tone::Faint, &greeting)?;
-        Ok(!self.progress.run_id.is_empty())
     }
 
     /// Sends `text`, or picks up the session's run, and follows it to its end or its pause.
@@ -157,7 +93,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Finds where the session's log ends. One that does not exist yet is empty.
-    async fn join(&mut self) -> anyhow::Result<pb::Session> {
+    pub(super) async fn join(&mut self) -> anyhow::Result<pb::Session> {
         let session = match self.template.session_id.as_str() {
             "" => pb::Session::default(),
             id => match self.runner.session(id).await {
@@ -187,6 +123,9 @@ impl<'a> Conversation<'a> {
             let error = run.error.as_ref().map(words::error).unwrap_or_default();
             self.view
                 .tell(|look| look.line(Tone::Bad, &status) + &look.quote(Tone::Bad, &error))?;
+        }
+        if let Some(flaw) = result.finished.as_ref().and_then(words::flaw) {
+            self.view.remark(Tone::Warning, &format!("The latest run ended with its {flaw}."))?;
         }
         self.view.conclude(&result, false)?;
         Ok(result.finished.as_ref().map_or(Exit::Paused, exit_of))
@@ -225,11 +164,12 @@ impl<'a> Conversation<'a> {
                     }
                 }
                 line = self.view.typed(), if is_prompting => {
-                    match line.zip(dialog.as_mut()).map(|(line, dialog)| dialog.hear(&line)) {
-                        None | Some(Reply::Later) => return self.leave().await,
-                        Some(Reply::Ask(None)) => {}
-                        Some(Reply::Ask(Some(complaint))) => self.view.remark(Tone::Bad, &complaint)?,
-                        Some(Reply::Decide(request)) => self.decide(*request, &mut dialog).await?,
+                    let (Some(line), Some(open)) = (line, &mut dialog) else { return self.leave().await };
+                    match self.complete(open, &line).await? {
+                        Reply::Later => return self.leave().await,
+                        Reply::Ask(None) => {}
+                        Reply::Ask(Some(complaint)) => self.view.remark(Tone::Bad, &complaint)?,
+                        Reply::Decide(request) => self.decide(*request, &mut dialog).await?,
                     }
                     if let Some(dialog) = &dialog {
                         self.view.prompt(&dialog.prompt())?;
@@ -271,6 +211,28 @@ impl<'a> Conversation<'a> {
             }
         }
         dialog.as_ref().map_or(Ok(()), |dialog| self.view.prompt(&dialog.prompt()))
+    }
+
+    /// Takes the person's choice, and whatever text it needs. Events wait meanwhile, which is safe
+    /// since the decision names the revision that was shown.
+    async fn complete(&mut self, dialog: &mut Dialog, choice: &str) -> anyhow::Result<Reply> {
+        let mut reply = dialog.hear(choice);
+        if let (Some(draft), Some(editor)) = (dialog.draft(), TextEditor::chosen()) {
+            let saved = editor.edit("arguments.json", &draft);
+            self.view.forget_typing();
+            return Ok(dialog.hear_editor(saved));
+        }
+        while dialog.wants_text() {
+            if let Reply::Ask(Some(complaint)) = &reply {
+                self.view.remark(Tone::Bad, complaint)?;
+            }
+            reply = match self.view.text(&dialog.prompt()).await? {
+                Typed::Text(text) => dialog.hear(&text),
+                Typed::TooLong => Reply::Ask(Some(Typed::too_long())),
+                Typed::End => return Ok(Reply::Later),
+            };
+        }
+        Ok(reply)
     }
 
     async fn decide(
@@ -350,7 +312,7 @@ impl<'a> Conversation<'a> {
         self.view.conclude(&pb::WaitRunResponse { finished, session }, true)
     }
 
-    fn say_how_to_return(&mut self, lead: &str) -> anyhow::Result<()> {
+    pub(super) fn say_how_to_return(&mut self, lead: &str) -> anyhow::Result<()> {
         let command = self.command("run --session");
         self.view.tell(|look| look.line(Tone::Faint, lead) + &look.command(&command))
     }

@@ -2,13 +2,15 @@
 
 use fermata_proto::{self as pb, Verdict};
 
+use crate::display::{arguments, escape};
 use crate::input;
-use crate::terminal::Keyboard;
 
 pub struct Dialog {
     /// As the person saw it. Their decision names this revision, whatever has happened since.
     pub shown: pb::Approval,
     stage: Stage,
+    /// What was last saved in the text editor, so that a refused edit is not lost.
+    saved: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,7 +31,7 @@ pub enum Reply {
 
 impl Dialog {
     pub fn new(shown: pb::Approval) -> Self {
-        Self { shown, stage: Stage::Choice }
+        Self { shown, stage: Stage::Choice, saved: None }
     }
 
     pub fn prompt(&self) -> String {
@@ -46,10 +48,43 @@ impl Dialog {
         }
     }
 
+    pub fn wants_text(&self) -> bool {
+        !matches!(self.stage, Stage::Choice)
+    }
+
+    /// What a text editor starts from, if arguments are wanted.
+    pub fn draft(&self) -> Option<String> {
+        let draft = || self.saved.clone().unwrap_or_else(|| self.shown_arguments() + "\n");
+        matches!(self.stage, Stage::Arguments).then(draft)
+    }
+
+    /// Leaving the editor without a change approves nothing.
+    pub fn hear_editor(&mut self, saved: anyhow::Result<String>) -> Reply {
+        let refuse = |why: &str| Reply::Ask(Some(format!("Nothing was sent: {why}")));
+        let is_same =
+            |a: &str, b: &str| arguments::compact(a.trim()) == arguments::compact(b.trim());
+        let (before, shown) = (self.draft().unwrap_or_default(), self.shown_arguments());
+        let reply = match saved {
+            Err(error) => refuse(&format!("{error:#}")),
+            Ok(text) if text.trim().is_empty() || is_same(&text, &shown) => {
+                self.saved = None;
+                refuse("the arguments were not changed")
+            }
+            Ok(text) if is_same(&text, &before) => refuse("the arguments were not changed"),
+            Ok(text) => {
+                self.saved = Some(text.clone());
+                self.hear(&arguments::compact(text.trim()))
+            }
+        };
+        self.stage = Stage::Choice;
+        reply
+    }
+
+    fn shown_arguments(&self) -> String {
+        escape::except(&arguments::pretty(&self.shown.arguments_json), &['\n'])
+    }
+
     pub fn hear(&mut self, line: &str) -> Reply {
-        if let Err(complaint) = Keyboard::check_whole(line) {
-            return Reply::Ask(Some(complaint));
-        }
         let line = line.trim();
         let decision = |verdict: Verdict| pb::DecideRequest {
             approval_id: self.shown.id.clone(),

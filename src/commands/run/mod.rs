@@ -1,25 +1,29 @@
 //! `fermata run`: one message, or a chat.
 
+mod chat;
 mod conversation;
 mod dialog;
+mod piped;
 mod progress;
 mod view;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use fermata_proto as pb;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::conversation::Conversation;
+use self::piped::Stdin;
 use self::view::View;
+use crate::display::Tone;
 use crate::exit::Exit;
 use crate::input::{self, Format};
-use crate::remote::RunnerArgs;
+use crate::remote::{Lookup, Reach, Runner, RunnerArgs, Store, on_session};
+use crate::terminal::Screen;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The message. Without one, a chat opens, or the message is read from a pipe.
+    /// The message. What is piped in is added to it. With neither, a chat opens.
     text: Option<String>,
 
     /// The agent to talk to. Default: the session's, or the only one.
@@ -43,11 +47,18 @@ pub struct Args {
     #[arg(long, env = "FERMATA_IF_BUSY", value_name = "POLICY", default_value = "reject")]
     if_busy: IfBusy,
 
+    /// When to add standard input to the message.
+    #[arg(long, env = "FERMATA_STDIN", value_name = "WHEN", default_value = "auto")]
+    stdin: Stdin,
+
     #[command(flatten)]
     format: Format,
 
     #[command(flatten)]
     runner: RunnerArgs,
+
+    #[command(flatten)]
+    lookup: Lookup,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -66,7 +77,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         IfBusy::Steer => pb::IfBusy::Steer,
         IfBusy::Interrupt => pb::IfBusy::Interrupt,
     };
-    let template = pb::StartRunRequest {
+    let mut template = pb::StartRunRequest {
         session_id: args.session.unwrap_or_default(),
         agent: args.agent.unwrap_or_default(),
         context_json: args.context.unwrap_or_default(),
@@ -75,16 +86,26 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..Default::default()
     };
     let view = View::new(args.format.json);
-    let text = match args.text {
-        None if !std::io::stdin().is_terminal() => piped_text()?,
-        text => text,
-    };
+    let text = piped::message(args.text, args.stdin).await?;
     if text.is_none() && !view.can_ask() && template.session_id.is_empty() {
         let failure = Exit::BadInput.because("there is no message, and no terminal to chat in");
         return Err(failure.hint("give it as an argument, or on standard input").into());
     }
 
     let is_chat = text.is_none() && view.can_ask();
+    if !template.session_id.is_empty() {
+        let (store, given) = (args.lookup.store(&args.runner), &template.session_id);
+        let store = store.as_ref();
+        if text.is_some() {
+            warn_of_lookalike(&runner, store, given).await?;
+        } else if !is_chat {
+            let find = async |id: &str| runner.session(id).await;
+            template.session_id = on_session(store, given, Reach::CHANGE, find).await?.id;
+        } else if let Some(id) = runner.session_meant(store, given).await? {
+            Screen::Err.line(Tone::Plain, &format!("Going on with session {id}."))?;
+            template.session_id = id;
+        }
+    }
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut conversation = Conversation::new(&runner, view, template);
     let exit = match is_chat {
@@ -94,8 +115,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(exit.into())
 }
 
-fn piped_text() -> anyhow::Result<Option<String>> {
-    let text = input::read_text(std::io::stdin().lock())
-        .map_err(|error| Exit::BadInput.because(format!("cannot read the message: {error}")))?;
-    Ok(Some(text.trim_end().to_owned()).filter(|text| !text.is_empty()))
+/// A message goes to exactly the session named, since any name may be meant as a new one.
+async fn warn_of_lookalike(
+    runner: &Runner,
+    store: Option<&Store>,
+    given: &str,
+) -> anyhow::Result<()> {
+    let Ok(Some(id)) = runner.session_meant(store, given).await else { return Ok(()) };
+    let warning =
+        format!("Starting a new session {given}. A message for {id} needs that whole id.");
+    Screen::Err.line(Tone::Warning, &warning)
 }

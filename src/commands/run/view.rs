@@ -3,15 +3,11 @@
 //! If standard output is a file or pipe of its own, it gets only the final answer, and the
 //! conversation goes to standard error: text that a new attempt voids cannot be taken back from a file.
 
-use std::time::Duration;
-
 use fermata_proto::{self as pb, watch_session_response::Response};
 
 use crate::display::{Look, Narrator, Tone, Voice, escape, json};
-use crate::terminal::{Keyboard, Screen, outputs_are_joined};
+use crate::terminal::{Keyboard, Screen, Typed, outputs_are_joined};
 
-/// Nobody types two lines this quickly.
-const PASTE_GAP: Duration = Duration::from_millis(30);
 const ERASE_LINE: &str = "\r\x1b[K";
 
 pub struct View {
@@ -111,13 +107,14 @@ impl View {
         Some(line)
     }
 
-    /// As `typed`, but lines that were pasted together make one message.
-    pub async fn message(&mut self) -> Option<String> {
-        let mut message = self.typed().await?;
-        while let Ok(Some(line)) = tokio::time::timeout(PASTE_GAP, self.typed()).await {
-            message = message + "\n" + &line;
-        }
-        Some(message)
+    /// Asks for a text of any length. No output is shown until it is entered.
+    pub async fn text(&mut self, prompt: &str) -> anyhow::Result<Typed> {
+        let Some(keyboard) = &mut self.keyboard else { return Ok(Typed::End) };
+        // Still so if Ctrl-C drops this future.
+        self.cursor = Cursor::AfterPrompt;
+        let typed = keyboard.text(prompt).await;
+        self.cursor = Cursor::Free;
+        typed
     }
 
     /// The result, for whoever reads standard output.

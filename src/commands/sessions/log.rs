@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Target;
 use crate::display::{Narrator, Voice, event, json, session};
-use crate::remote::{Store, StoreArgs};
+use crate::remote::{Reach, Store, StoreArgs, on_session};
 use crate::terminal::Screen;
 
 /// The store pushes nothing to ops tools, so following means asking again.
@@ -59,16 +59,20 @@ impl Show {
                 out.show(&session::summary(out.look(), &found))?;
                 let voice = if self.full { Voice::Full } else { Voice::Transcript };
                 let mut narrator = Narrator::new(out.look(), voice);
-                log.read(&store, 0, 0, |event| out.show(&narrator.event(&event))).await?;
+                log.read(&store, &found.id, 0, 0, |event| out.show(&narrator.event(&event)))
+                    .await?;
             }
             (true, true) => {
                 out.show(&json::line(&json!({ "session": json::of(&found)? })))?;
                 let print = |event| out.show(&json::line(&json!({ "event": json::of(&event)? })));
-                log.read(&store, 0, 0, print).await?;
+                log.read(&store, &found.id, 0, 0, print).await?;
             }
             (true, false) => {
                 let mut events = Vec::new();
-                log.read(&store, 0, 0, |event| json::of(&event).map(|it| events.push(it))).await?;
+                log.read(&store, &found.id, 0, 0, |event| {
+                    json::of(&event).map(|it| events.push(it))
+                })
+                .await?;
                 let whole = json!({ "session": json::of(&found)?, "events": events });
                 out.show(&json::document(&whole))?;
             }
@@ -81,9 +85,8 @@ impl Events {
     pub async fn run(self) -> anyhow::Result<()> {
         let (log, out, store) = (&self.log, Screen::Out, self.log.store.remote()?);
         let (mut events, look) = (Vec::new(), out.look());
+        let found = log.session(&store).await?;
         if !log.target.format.json {
-            // An unknown session gets an error, and no headings.
-            log.session(&store).await?;
             out.show(&event::headings(look))?;
         }
         let each = |event: pb::Event| match (log.target.format.json, log.follow) {
@@ -94,7 +97,7 @@ impl Events {
                 Ok(())
             }
         };
-        let last_seq = log.read(&store, self.after_seq, self.limit, each).await?;
+        let last_seq = log.read(&store, &found.id, self.after_seq, self.limit, each).await?;
         if log.target.format.json && !log.follow {
             out.show(&json::document(&json::of(&pb::ListEventsResponse { events, last_seq })?))?;
         }
@@ -104,22 +107,27 @@ impl Events {
 
 impl Log {
     async fn session(&self, store: &Store) -> anyhow::Result<pb::Session> {
-        let request = pb::GetSessionRequest { session_id: self.target.id.clone() };
-        let found =
-            store.read(async |mut client| client.get_session(request.clone()).await).await?;
-        Ok(found.session.unwrap_or_default())
+        let find = async |id: &str| {
+            let request = pb::GetSessionRequest { session_id: id.into() };
+            let found = store.read(async |mut client| client.get_session(request.clone()).await);
+            Ok(found.await?.session.unwrap_or_default())
+        };
+        // A program that asks for one name must not be handed another.
+        let reach = if self.target.format.json { Reach::Minted(1) } else { Reach::Any };
+        on_session(Some(store), &self.target.id, reach, find).await
     }
 
     /// Hands over events up to `limit` (0: none), and gives the log's end.
     async fn read(
         &self,
         store: &Store,
+        session_id: &str,
         after_seq: u64,
         limit: usize,
         mut each: impl FnMut(pb::Event) -> anyhow::Result<()>,
     ) -> anyhow::Result<u64> {
         let mut left = if limit == 0 { usize::MAX } else { limit };
-        let session_id = self.target.id.clone();
+        let session_id = session_id.to_owned();
         let mut request = pb::ListEventsRequest { session_id, after_seq, page_size: 0 };
         loop {
             request.page_size = left.min(1000) as i32;

@@ -9,7 +9,7 @@ use fermata_proto as pb;
 
 use crate::display::{Tone, escape};
 use crate::input::Format;
-use crate::remote::{RunnerArgs, StoreArgs, request_id};
+use crate::remote::{Lookup, Reach, RunnerArgs, StoreArgs, on_session, request_id};
 use crate::terminal::report;
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Target {
-    /// The session's id.
+    /// The session's id, or its start or end.
     id: String,
 
     #[command(flatten)]
@@ -69,6 +69,9 @@ struct Cancel {
 
     #[command(flatten)]
     runner: RunnerArgs,
+
+    #[command(flatten)]
+    lookup: Lookup,
 }
 
 #[derive(clap::Args)]
@@ -78,6 +81,9 @@ struct Retry {
 
     #[command(flatten)]
     runner: RunnerArgs,
+
+    #[command(flatten)]
+    lookup: Lookup,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -96,26 +102,33 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 impl Delete {
     async fn run(self) -> anyhow::Result<()> {
         let Target { id, format } = self.target;
-        let request = pb::DeleteSessionRequest { request_id: request_id(), session_id: id.clone() };
         let store = self.store.remote()?;
-        let done = store.write(async |mut client| client.delete_session(request.clone()).await);
-        report(format.json, &done.await?, |look| {
-            look.line(Tone::Plain, &format!("Deleted session {id}."))
-        })
+        let delete = async |id: &str| {
+            let request =
+                pb::DeleteSessionRequest { request_id: request_id(), session_id: id.into() };
+            let done = store.write(async |mut client| client.delete_session(request.clone()).await);
+            Ok((id.to_owned(), done.await?))
+        };
+        let (id, done) = on_session(Some(&store), &id, Reach::DELETE, delete).await?;
+        report(format.json, &done, |look| look.line(Tone::Plain, &format!("Deleted session {id}.")))
     }
 }
 
 impl Cancel {
     async fn run(self) -> anyhow::Result<()> {
         let Target { id, format } = self.target;
-        let runner = self.runner.remote()?;
-        let request = pb::CancelRunRequest {
-            session_id: id.clone(),
-            run_id: self.run.unwrap_or_default(),
-            clear_queue: self.clear_queue,
-            ..Default::default()
+        let (runner, store) = (self.runner.remote()?, self.lookup.store(&self.runner));
+        let cancel = async |id: &str| {
+            let request = pb::CancelRunRequest {
+                session_id: id.into(),
+                run_id: runner.whole_run_id(id, self.run.as_deref().unwrap_or_default()).await?,
+                clear_queue: self.clear_queue,
+                ..Default::default()
+            };
+            Ok((id.to_owned(), runner.cancel(request).await?))
         };
-        report(format.json, &runner.cancel(request).await?, |look| {
+        let (id, done) = on_session(store.as_ref(), &id, Reach::CHANGE, cancel).await?;
+        report(format.json, &done, |look| {
             look.line(
                 Tone::Plain,
                 &format!("Cancelled the run of session {id}, unless it had ended."),
@@ -127,9 +140,13 @@ impl Cancel {
 impl Retry {
     async fn run(self) -> anyhow::Result<()> {
         let Target { id, format } = self.target;
-        let request = pb::RetryRunRequest { request_id: request_id(), session_id: id.clone() };
-        let runner = self.runner.remote()?;
-        let done = runner.write(async |mut client| client.retry_run(request.clone()).await).await?;
+        let (runner, store) = (self.runner.remote()?, self.lookup.store(&self.runner));
+        let retry = async |id: &str| {
+            let request = pb::RetryRunRequest { request_id: request_id(), session_id: id.into() };
+            let done = runner.write(async |mut client| client.retry_run(request.clone()).await);
+            Ok((id.to_owned(), done.await?))
+        };
+        let (id, done) = on_session(store.as_ref(), &id, Reach::CHANGE, retry).await?;
         report(format.json, &done, |look| {
             let follow = format!("fermata run --session {}{}", escape::shell(&id), runner.flags());
             look.line(Tone::Plain, &format!("Started run {}. To follow it:", done.run_id))

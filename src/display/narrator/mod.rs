@@ -4,6 +4,8 @@ mod draft;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use fermata_common::SYSTEM_ACTOR;
 use fermata_proto::{self as pb, Outcome, RunStatus, StopReason, event::Kind};
 
@@ -28,11 +30,20 @@ pub struct Narrator {
     draft: Draft,
     /// The quotation that deltas are being added to.
     open: Option<(Strand, Flow)>,
+    /// The cures told so far. Each turn repeats those that still apply.
+    cures: HashSet<String>,
 }
 
 impl Narrator {
     pub fn new(look: Look, voice: Voice) -> Self {
-        Self { look, voice, agent: "agent".into(), draft: Draft::default(), open: None }
+        Self {
+            look,
+            voice,
+            agent: "agent".into(),
+            draft: Draft::default(),
+            open: None,
+            cures: HashSet::new(),
+        }
     }
 
     pub fn delta(&mut self, delta: &pb::Delta) -> String {
@@ -151,15 +162,38 @@ impl Narrator {
                 }
             }
         }
+        out + &self.new_cures(turn) + &self.shortcomings(turn)
+    }
+
+    fn new_cures(&mut self, turn: &pb::ModelResponded) -> String {
+        let mut out = String::new();
+        for cure in &turn.cures {
+            let change = format!("! The provider refused the prompt, so {}.", words::cure(cure));
+            if self.cures.insert(change.clone()) {
+                out += &self.look.line(Tone::Warning, &change);
+                out += &self
+                    .look
+                    .quote(Tone::Faint, &words::start_of(&cure.reason, self.most_chars()));
+            }
+        }
+        out
+    }
+
+    fn shortcomings(&self, turn: &pb::ModelResponded) -> String {
         let remark = match turn.stop_reason() {
-            StopReason::OutputLimit => "The model reached its output limit.",
-            StopReason::Refusal => "The model declined.",
-            StopReason::Cancelled
-            | StopReason::End
-            | StopReason::Unspecified
-            | StopReason::MalformedCall => return out,
+            StopReason::OutputLimit => Some("The model reached its output limit."),
+            StopReason::Refusal => Some("The model declined."),
+            StopReason::MalformedCall => Some("The model's tool call could not be read."),
+            StopReason::Cancelled | StopReason::End | StopReason::Unspecified => None,
         };
-        out + &self.look.line(Tone::Warning, remark)
+        let mut out = remark.map(|it| self.look.line(Tone::Warning, it)).unwrap_or_default();
+        if !turn.asked_again.is_empty() {
+            out += &self
+                .look
+                .line(Tone::Warning, "↻ That turn was no answer. The model is asked again:");
+            out += &self.look.quote(Tone::Faint, &turn.asked_again);
+        }
+        out
     }
 
     fn speaker(&self, strand: Strand) -> (String, Tone, Tone) {
@@ -225,13 +259,18 @@ impl Narrator {
 
     fn run_finished(&self, event: &pb::Event, run: &pb::RunFinished) -> String {
         let completed = run.status() == RunStatus::Completed;
-        if completed && self.voice == Voice::Live {
-            return String::new();
-        }
+        let (flaw, is_estimated) =
+            (words::flaw(run), run.usage.is_some_and(|it| it.estimated_tokens > 0));
+        let tone = match (completed, &flaw) {
+            (true, None) if self.voice == Voice::Live && !is_estimated => return String::new(),
+            (true, None) => Tone::Faint,
+            (true, Some(_)) => Tone::Warning,
+            (false, _) => Tone::Bad,
+        };
         let status = format!("Run ended: {}", words::name(run.status()));
-        let line = words::list([status, words::count(run.steps, "step"), words::usage(run.usage)]);
+        let (steps, usage) = (words::count(run.steps, "step"), words::usage(run.usage));
         let error = run.error.as_ref().map(words::error).unwrap_or_default();
-        self.heading(event, if completed { Tone::Faint } else { Tone::Bad }, &line)
+        self.heading(event, tone, &words::list([status, flaw.unwrap_or_default(), steps, usage]))
             + &self.look.quote(Tone::Bad, &error)
     }
 

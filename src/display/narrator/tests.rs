@@ -101,3 +101,42 @@ fn no_field_of_any_event_can_forge_a_line_or_reach_the_terminal_raw() {
         }
     }
 }
+
+#[test]
+fn a_cure_is_told_once_and_a_turn_that_is_no_answer_says_so() {
+    let cure = pb::Cure {
+        kind: pb::CureKind::NoImages.into(),
+        reason: "Text only".into(),
+        ..Default::default()
+    };
+    let turn = pb::ModelResponded {
+        cures: vec![cure],
+        asked_again: "Go on.".into(),
+        ..Default::default()
+    };
+    let turn = event(Kind::ModelResponded(turn));
+    let cured = "! The provider refused the prompt, so images are left out.\n  │ Text only\n";
+    let again = "↻ That turn was no answer. The model is asked again:\n  │ Go on.\n";
+    for voice in [Voice::Live, Voice::Transcript] {
+        let mut narrator = Narrator::new(Look::default(), voice);
+        assert_eq!(narrator.event(&turn), format!("{cured}{again}"));
+        assert_eq!(narrator.event(&turn), again);
+    }
+    let row = crate::display::event::row(Look::default(), &turn);
+    assert!(row.ends_with("[asked again] [no images]\n"), "{row}");
+}
+
+#[test]
+fn a_completed_run_tells_of_a_refusal_and_of_estimated_tokens() {
+    let run = pb::RunFinished {
+        status: RunStatus::Completed.into(),
+        stop_reason: StopReason::Refusal.into(),
+        steps: 1,
+        usage: Some(pb::Usage { estimated_tokens: 40, ..Default::default() }),
+        ..Default::default()
+    };
+    assert_eq!(
+        Narrator::new(Look::default(), Voice::Live).event(&event(Kind::RunFinished(run))),
+        "Run ended: completed, answer refused by the model, 1 step, about 40 tokens (estimated)\n"
+    );
+}

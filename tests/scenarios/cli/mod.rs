@@ -1,7 +1,11 @@
 //! The client commands, as a person or a script uses them.
 
+mod chat;
+mod ids;
 mod ops;
+mod pipes;
 mod run;
+mod wrong_port;
 
 use std::process::Command;
 

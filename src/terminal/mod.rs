@@ -1,18 +1,20 @@
 //! The screen, the keyboard and signals.
 
-use std::io::{self, BufRead, ErrorKind, IsTerminal, Write};
+mod keyboard;
+mod line_editor;
+mod text_editor;
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::Context;
 use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 
+pub use self::keyboard::{Keyboard, Typed};
+pub use self::text_editor::TextEditor;
 use crate::display::{Look, Tone, json};
 use crate::exit::Exit;
-
-/// The longest line that Linux's terminal driver passes on.
-const LINE_BYTES: usize = 4095;
 
 /// Where text goes. Unlike `println!`, a write to a closed pipe is an error and no panic.
 #[derive(Clone, Copy, PartialEq)]
@@ -92,46 +94,4 @@ pub async fn unless_stopped<T>(work: impl Future<Output = anyhow::Result<T>>) ->
         _ = terminate.recv() => {}
     }
     Err(Exit::Interrupted.because("interrupted").into())
-}
-
-/// Lines typed at a terminal.
-pub struct Keyboard {
-    lines: mpsc::Receiver<String>,
-}
-
-impl Keyboard {
-    /// `None` unless a person can both see `screen` and type.
-    pub fn facing(screen: Screen) -> Option<Self> {
-        if !io::stdin().is_terminal() || !screen.is_terminal() {
-            return None;
-        }
-        let (sender, lines) = mpsc::channel(1024);
-        std::thread::spawn(move || {
-            for line in io::stdin().lock().split(b'\n').map_while(Result::ok) {
-                if sender.blocking_send(String::from_utf8_lossy(&line).into_owned()).is_err() {
-                    break;
-                }
-            }
-        });
-        Some(Self { lines })
-    }
-
-    /// Refuses text with a line so long that the terminal will have dropped its end.
-    pub fn check_whole(text: &str) -> Result<(), String> {
-        match text.lines().any(|line| line.len() >= LINE_BYTES) {
-            true => Err(format!("Nothing was sent: a terminal cuts lines at {LINE_BYTES} bytes.")),
-            false => Ok(()),
-        }
-    }
-
-    /// `None` after Ctrl-D. Dropping the future loses nothing.
-    pub async fn line(&mut self) -> Option<String> {
-        self.lines.recv().await
-    }
-
-    /// Forgets what was typed so far: it cannot be the answer to a question not yet shown.
-    pub fn forget(&mut self) {
-        let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
-        while self.lines.try_recv().is_ok() {}
-    }
 }
