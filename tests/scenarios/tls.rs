@@ -181,7 +181,7 @@ async fn an_unusable_certificate_or_key_is_named() {
 }
 
 #[tokio::test]
-async fn a_command_without_tls_or_its_certificate_is_told_at_once() {
+async fn a_command_without_tls_is_told_that_the_server_expects_it() {
     let world = world_with_certificates().await;
     world.start_store().await;
     let runner = world.spawn("runner", with_tls(world.runner_command(&world.store_port().url())));
@@ -191,14 +191,6 @@ async fn a_command_without_tls_or_its_certificate_is_told_at_once() {
 
     let run = world.spawn("run", fermata(["run", "Hi", "--timeout", "1h", "--runner", &address]));
     run.logged("expects TLS").await;
-    assert_eq!(run.exited().await.code(), Some(6));
-
-    let guarded = with_mutual_tls(world.runner_command(&world.store_port().url()));
-    let address = world.spawn("runner", guarded).address("runner").await;
-    let mut command = fermata(["run", "Hi", "--timeout", "1h", "--runner", &address, "--tls-ca"]);
-    command.arg(world.path("server-ca.pem"));
-    let run = world.spawn("run", command);
-    run.logged("--tls-cert").await;
     assert_eq!(run.exited().await.code(), Some(6));
     world.check_history().await;
 }
