@@ -93,3 +93,15 @@ async fn a_cut_answer_is_marked_wherever_it_is_shown() {
     }
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn a_turn_that_is_no_answer_is_marked_and_kept_from_standard_output() {
+    let world = World::start([says("Found.")]).await;
+    world.provider.interject([calls("lookup", "{}"), thinks("Hm."), says("Found.")]);
+    let ended = ask(&world, &["run", "--session", "s", "Look"]).await.with(0);
+    assert_eq!(ended.out, "Found.\n");
+    for told in [ended.err, ask(&world, &["sessions", "show", "s"]).await.out] {
+        assert_contains(&told, "That turn was no answer. The model is asked again");
+    }
+    world.check_history().await;
+}
