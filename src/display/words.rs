@@ -64,14 +64,21 @@ pub fn flaw(run: &pb::RunFinished) -> Option<String> {
 
 /// How a prompt was changed so that the provider would take it.
 pub fn cure(cure: &pb::Cure) -> String {
-    let tools = if cure.subjects.is_empty() { "all".into() } else { cure.subjects.join(", ") };
+    let which = |some: String| match (cure.subjects.is_empty(), cure.limit) {
+        (false, _) => format!(" ({some})"),
+        (true, 0) => String::new(),
+        (true, limit) => format!(" (all but {limit})"),
+    };
+    let (named, counted) =
+        (which(cure.subjects.join(", ")), which(cure.subjects.len().to_string()));
     match cure.kind() {
-        pb::CureKind::NoImages => "images are left out".into(),
+        pb::CureKind::NoImages => format!("images are left out{counted}"),
+        pb::CureKind::TextsLeftOut => format!("filtered texts are left out{counted}"),
         pb::CureKind::NoStaleReasoning => "outdated reasoning is left out".into(),
         pb::CureKind::NoReasoning => "earlier reasoning is left out".into(),
-        pb::CureKind::PlainSchemas => format!("tools' schemas are given as text ({tools})"),
-        pb::CureKind::ToolsLeftOut => format!("tools are left out ({tools})"),
-        pb::CureKind::SmallerWindow => format!("history is cut to {} characters", cure.max_chars),
+        pb::CureKind::PlainSchemas => format!("tools' schemas are given as text{named}"),
+        pb::CureKind::ToolsLeftOut => format!("tools are left out{named}"),
+        pb::CureKind::SmallerWindow => format!("history is cut to {} characters", cure.limit),
         pb::CureKind::TextHistory => "history is sent as text".into(),
         pb::CureKind::Unspecified => "it was changed".into(),
     }
