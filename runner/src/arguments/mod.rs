@@ -3,23 +3,50 @@
 //! Repairs splice the text. Nothing passes through `serde_json::Value`, which rounds long numbers.
 
 mod key;
+mod repair;
+mod scalar;
 mod schema;
 mod strict;
 #[cfg(test)]
 mod tests;
 
-use std::{borrow::Cow, rc::Rc};
+use std::collections::BTreeMap;
 
 use fermata_common::limits;
 use serde_json::Value;
 
 pub use key::approval_key;
-use schema::{Kinds, Schema, Siblings, Step};
+use repair::Repair;
+pub use strict::{elements, members};
 
 /// The model's arguments as the text of a JSON object, or what to tell the model. Arguments that need
 /// no repair come back byte for byte.
 pub fn read(raw: &str, schema: Option<&Value>) -> Result<String, String> {
-    repair(raw, schema).map_err(|why| format!("the arguments cannot be read: {why}"))
+    repair(raw, schema).map_err(unreadable)
+}
+
+/// Gives properties that the model knows by another name their real one. `json` is from [`read`].
+pub fn restore_keys(
+    json: String,
+    schema: &Value,
+    real_keys: &BTreeMap<String, String>,
+) -> Result<String, String> {
+    if real_keys.is_empty() {
+        return Ok(json);
+    }
+    let json = Repair::new(schema).with_real_keys(real_keys).apply(&json).map_err(unreadable)?;
+    check_size(&json).map_err(unreadable)?;
+    Ok(json)
+}
+
+/// Unquotes numbers and booleans where the schema allows no string, and leaves out properties that
+/// are null where it allows no null. `None` if there are none. `json` is from [`read`].
+pub fn coerce(json: &str, schema: &Value) -> Option<String> {
+    Repair::new(schema).with_scalars().apply(json).ok().filter(|coerced| coerced != json)
+}
+
+fn unreadable(why: String) -> String {
+    format!("the arguments cannot be read: {why}")
 }
 
 /// Refuses what [`read`] would refuse or repair. The error leaves it to the caller to name the field.
@@ -35,9 +62,7 @@ fn repair(raw: &str, schema: Option<&Value>) -> Result<String, String> {
     let found = strict::check(&json, 0)?;
     require_object(&json)?;
     match schema {
-        Some(schema) if found.may_hold_json => {
-            unwrap_strings(&json, &mut Schema::new(schema), &mut Vec::new())
-        }
+        Some(schema) if found.may_hold_json => Repair::new(schema).apply(&json),
         _ => Ok(json.into_owned()),
     }
 }
@@ -50,62 +75,5 @@ fn require_object(json: &str) -> Result<(), String> {
     match strict::opener(json) {
         Some('{') => Ok(()),
         _ => Err("expected a JSON object".to_owned()),
-    }
-}
-
-/// Copies the checked value at `path`, with strings unwrapped where the schema has no use for one.
-fn unwrap_strings(json: &str, schema: &mut Schema, path: &mut Vec<Step>) -> Result<String, String> {
-    let children: Vec<(Step, &str)> = match strict::opener(json) {
-        Some('{') => {
-            let members = strict::members(json)?;
-            let siblings = Rc::new(Siblings::new(&members));
-            let step = |key| Step::Key(key, Rc::clone(&siblings));
-            members.into_iter().map(|(key, value)| (step(key), value)).collect()
-        }
-        Some('[') => (0..).map(Step::Index).zip(strict::elements(json)?).collect(),
-        Some('"') => return unwrap_string(json, schema, path).map(Cow::into_owned),
-        _ => Vec::new(),
-    };
-    let mut repaired = String::with_capacity(json.len());
-    let mut copied = 0;
-    for (step, child) in children {
-        let start = strict::offset_in(json, child);
-        repaired.push_str(&json[copied..start]);
-        path.push(step);
-        repaired.push_str(&unwrap_strings(child, schema, path)?);
-        path.pop();
-        copied = start + child.len();
-    }
-    repaired.push_str(&json[copied..]);
-    Ok(repaired)
-}
-
-fn unwrap_string<'a>(
-    literal: &'a str,
-    schema: &mut Schema,
-    path: &mut Vec<Step>,
-) -> Result<Cow<'a, str>, String> {
-    let text = strict::unquote(literal)?;
-    if !strict::may_hold_json(&text) {
-        return Ok(literal.into());
-    }
-    let allowed = schema.allows_at(path);
-    if allowed.includes(Kinds::STRING) {
-        return Ok(literal.into());
-    }
-    let wanted = |json: &str| match strict::opener(json) {
-        Some('{') => allowed.includes(Kinds::OBJECT),
-        Some('[') => allowed.includes(Kinds::ARRAY),
-        _ => false,
-    };
-    let within = |why| format!("in the string at {}: {why}", schema::pointer(path));
-    match strict::peel(&text) {
-        Ok(json) if wanted(&json) => {
-            strict::check(&json, path.len()).map_err(within)?;
-            unwrap_strings(json.trim(), schema, path).map(Cow::Owned)
-        }
-        Err(why) if wanted(&text) => Err(within(why)),
-        // The schema check that follows will say what belongs here.
-        _ => Ok(literal.into()),
     }
 }

@@ -7,7 +7,7 @@ use std::{collections::HashMap, rc::Rc};
 use fermata_common::limits;
 use serde_json::Value;
 
-use super::strict;
+use super::{scalar, strict};
 
 /// Bounds on following a schema, whose references may form cycles.
 const VISITS: usize = 500_000;
@@ -23,7 +23,7 @@ pub struct Siblings(HashMap<String, Option<Value>>);
 
 impl Siblings {
     pub fn new(members: &[(String, &str)]) -> Self {
-        let tag = |json| strict::unquote(json).ok().filter(|text| !strict::may_hold_json(text));
+        let tag = |json| strict::unquote(json).ok().filter(|text| !may_be_repaired(text));
         Self(members.iter().map(|(key, json)| (key.clone(), tag(json).map(Value::from))).collect())
     }
 
@@ -45,6 +45,10 @@ impl Siblings {
     }
 }
 
+fn may_be_repaired(text: &str) -> bool {
+    strict::may_hold_json(text) || scalar::read(text).is_some()
+}
+
 /// Names a place in a message.
 pub fn pointer(path: &[Step]) -> String {
     let steps = path.iter().map(|step| match step {
@@ -62,8 +66,14 @@ impl Kinds {
     pub const STRING: Self = Self(1);
     pub const OBJECT: Self = Self(2);
     pub const ARRAY: Self = Self(4);
+    pub const NULL: Self = Self(8);
+    pub const BOOLEAN: Self = Self(16);
+    pub const INTEGER: Self = Self(32);
+    /// A number that is written with a fraction or an exponent.
+    pub const FRACTION: Self = Self(64);
+    const NUMBER: Self = Self(32 | 64);
     const NONE: Self = Self(0);
-    const ANY: Self = Self(7);
+    const ANY: Self = Self(127);
 
     pub fn includes(self, kind: Self) -> bool {
         self.0 & kind.0 != 0
@@ -82,7 +92,10 @@ impl Kinds {
             Some("string") => Self::STRING,
             Some("object") => Self::OBJECT,
             Some("array") => Self::ARRAY,
-            Some("null" | "boolean" | "integer" | "number") => Self::NONE,
+            Some("null") => Self::NULL,
+            Some("boolean") => Self::BOOLEAN,
+            Some("integer") => Self::INTEGER,
+            Some("number") => Self::NUMBER,
             _ => Self::ANY,
         }
     }
@@ -92,7 +105,9 @@ impl Kinds {
             Value::String(_) => Self::STRING,
             Value::Object(_) => Self::OBJECT,
             Value::Array(_) => Self::ARRAY,
-            _ => Self::NONE,
+            Value::Null => Self::NULL,
+            Value::Bool(_) => Self::BOOLEAN,
+            Value::Number(_) => Self::NUMBER,
         }
     }
 
@@ -121,6 +136,35 @@ impl<'a> Schema<'a> {
 
     pub fn allows_at(&mut self, path: &[Step]) -> Kinds {
         self.allows(self.root, path, 0)
+    }
+
+    /// Whether some part of the schema lists `key` as a property of the object at `path`.
+    pub fn declares(&mut self, path: &[Step], key: &str) -> bool {
+        self.lists(self.root, path, key, 0)
+    }
+
+    fn lists(&mut self, schema: &Value, path: &[Step], key: &str, nesting: usize) -> bool {
+        if !schema.is_object() || self.visits_left == 0 || nesting > NESTING {
+            return false;
+        }
+        self.visits_left -= 1;
+        let nesting = nesting + 1;
+        let here = match path {
+            [] => schema["properties"].get(key).is_some(),
+            [Step::Key(name, _), rest @ ..] => {
+                let patterned = schema["patternProperties"].as_object().into_iter().flatten();
+                let named =
+                    schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+                (patterned.map(|(_, inner)| inner).chain([named]))
+                    .any(|inner| self.lists(inner, rest, key, nesting))
+            }
+            [Step::Index(index), rest @ ..] => self.lists(item(schema, *index), rest, key, nesting),
+        };
+        let branches = ["allOf", "anyOf", "oneOf"].map(|keyword| schema[keyword].as_array());
+        let conditional = [&schema["then"], &schema["else"]];
+        here || (branches.into_iter().flatten().flatten().chain(conditional))
+            .chain(self.referred(schema))
+            .any(|branch| self.lists(branch, path, key, nesting))
     }
 
     fn allows(&mut self, schema: &Value, path: &[Step], nesting: usize) -> Kinds {

@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use fermata_proto as pb;
 
-use self::schema::Schema;
+use self::schema::{Offer, Schema};
 pub(crate) use self::trace::in_trace;
 pub use self::{
     alias::alias,
@@ -84,12 +84,13 @@ impl Tool {
         runs: Runs,
     ) -> Result<Self, String> {
         let name = name.into();
-        let (schema, parameters) = Schema::compile(parameters_json.as_ref())?;
+        let (schema, Offer { parameters, notes }) = Schema::compile(parameters_json.as_ref())?;
+        let description = [vec![description.into()], notes].concat().join("\n");
         let alias = alias(&name).into_owned();
         Ok(Self {
             rule_name: name.clone(),
             name,
-            spec: Arc::new(ToolSpec { alias, description: description.into(), parameters }),
+            spec: Arc::new(ToolSpec { alias, description, parameters }),
             target_digest: target_digest.into(),
             if_unknown,
             runs,
@@ -131,8 +132,14 @@ impl Tool {
         self.schema.check(arguments_json)
     }
 
+    /// What arguments are checked against, in the 2020-12 dialect. Models get `spec.parameters`.
     pub fn schema(&self) -> &serde_json::Value {
         self.schema.value()
+    }
+
+    /// The real name of each property that models know by another.
+    pub(crate) fn real_keys(&self) -> &std::collections::BTreeMap<String, String> {
+        self.schema.real_keys()
     }
 }
 

@@ -19,7 +19,7 @@ const DEPTH: usize = 200;
 /// Pairs of a subschema and a value in one check.
 const STEPS: usize = 2_000_000;
 
-const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
+pub(super) const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 
 /// A schema reduced to which subschemas apply where. The root is first.
 pub(super) struct Cost {
@@ -61,9 +61,6 @@ impl Cost {
         }
         if reader.patterns > PATTERNS {
             return Err(format!("the schema has more than {PATTERNS} patterns"));
-        }
-        if reader.has_references && has_inner_id(schema) {
-            return Err("a schema with references can have an `$id` only at its top".into());
         }
         let cost = Self { nodes, patterns: reader.patterns, has_references: reader.has_references };
         // Without a value to descend into, only references can make a walk long.
@@ -191,18 +188,4 @@ fn pattern_weight(pattern: &str) -> usize {
     let refers_back =
         pattern.as_bytes().windows(2).any(|pair| matches!(pair, [b'\\', b'1'..=b'9']));
     if refers_back || groups.iter().any(|group| pattern.contains(group)) { 1000 } else { 1 }
-}
-
-/// An inner id changes what the references below it mean.
-fn has_inner_id(schema: &Value) -> bool {
-    let is_draft_4 = schema["$schema"].as_str().is_some_and(|draft| draft.contains("draft-04"));
-    let mut inner: Vec<&Value> = schema.as_object().into_iter().flat_map(Map::values).collect();
-    while let Some(value) = inner.pop() {
-        if value["$id"].is_string() || (is_draft_4 && value["id"].is_string()) {
-            return true;
-        }
-        inner.extend(value.as_object().into_iter().flat_map(Map::values));
-        inner.extend(value.as_array().into_iter().flatten());
-    }
-    false
 }

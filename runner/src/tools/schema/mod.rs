@@ -1,13 +1,20 @@
 //! A tool's JSON Schema, and the check of arguments against it.
 
 mod cost;
+mod dialects;
+mod json;
+mod patterns;
+mod references;
+mod soften;
+
+use std::collections::BTreeMap;
 
 use fermata_common::limits::{self, clip};
 use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::{Value, value::RawValue};
 
-use self::cost::Cost;
 pub(super) use self::cost::PATTERNS;
+use self::{cost::Cost, json::Json, patterns::Patterns};
 
 const SCHEMA_BYTES: usize = 256 * 1024;
 const ANY_OBJECT: &str = r#"{"type":"object","properties":{}}"#;
@@ -20,60 +27,61 @@ const FAULT_BYTES: usize = 400;
 const QUOTED_VALUE_BYTES: usize = 80;
 
 pub(super) struct Schema {
+    /// In the 2020-12 dialect.
     value: Value,
     validator: Validator,
     cost: Cost,
+    patterns: Patterns,
+    real_keys: BTreeMap<String, String>,
+}
+
+/// What a model is given in place of the schema.
+pub(super) struct Offer {
+    /// With its properties in the author's order, and byte for byte if it needed no change.
+    pub parameters: Box<RawValue>,
+    /// Lines for the tool's description.
+    pub notes: Vec<String>,
 }
 
 impl Schema {
-    /// Also gives the text for the model, with its properties in the author's order.
-    pub fn compile(json: &str) -> Result<(Self, Box<RawValue>), String> {
+    pub fn compile(json: &str) -> Result<(Self, Offer), String> {
         let json = match json.trim() {
             "" => ANY_OBJECT,
             json => json,
         };
-        if json.len() > SCHEMA_BYTES {
-            return Err(format!("the schema is {} bytes; the limit is {SCHEMA_BYTES}", json.len()));
-        }
-        let not_json = |error| format!("the schema is not JSON: {error}");
-        let value: Value = serde_json::from_str(json).map_err(not_json)?;
-        let Some(keywords) = value.as_object() else {
-            return Err("the schema must be a JSON object".into());
-        };
-        match keywords.get("type") {
-            Some(kind) if kind == "object" => {}
-            Some(_) => return Err(r#"the schema's type must be "object""#.into()),
-            // Providers refuse a schema that does not say so.
-            None if keywords.is_empty() => return Self::compile(ANY_OBJECT),
-            None => return Self::compile(&format!(r#"{{"type":"object",{}"#, &json[1..])),
-        }
-        // OpenAI refuses an object schema without this key.
-        if !keywords.contains_key("properties") {
-            return Self::compile(&format!(r#"{},"properties":{{}}}}"#, &json[..json.len() - 1]));
-        }
-        let depth = depth(&value);
-        if depth > limits::JSON_DEPTH {
-            return Err(format!(
-                "the schema is {depth} levels deep; the limit is {}",
-                limits::JSON_DEPTH
-            ));
-        }
-        let cost = Cost::of(&value)?;
-        let validator = if cost.has_references || depth > SHALLOW {
-            on_large_stack(|| validator(&value))?
+        let written = read(json)?;
+        let mut schema = written.clone();
+        dialects::upgrade(&mut schema)?;
+
+        let mut checked = schema.clone();
+        let patterns = Patterns::rewrite(&mut checked)?;
+        let checked = parse(&checked.to_string())?;
+        let cost = Cost::of(&checked)?;
+        let compile = || validator(&checked, patterns::LARGEST_BYTES);
+        let validator = if cost.has_references || depth(&checked) > SHALLOW {
+            on_large_stack(compile)?
         } else {
-            validator(&value)?
+            compile()?
         };
-        let text = RawValue::from_string(json.to_owned()).map_err(not_json)?;
-        Ok((Self { value, validator, cost }, text))
+        let value = parse(&schema.to_string())?;
+
+        let soften::Softened { notes, real_keys } = soften::soften(&mut schema);
+        let offered = if schema == written { json.to_owned() } else { schema.to_string() };
+        let parameters = RawValue::from_string(offered).map_err(|error| error.to_string())?;
+        Ok((Self { value, validator, cost, patterns, real_keys }, Offer { parameters, notes }))
     }
 
     pub fn value(&self) -> &Value {
         &self.value
     }
 
+    /// How many of the [`PATTERNS`] it uses up.
     pub fn patterns(&self) -> usize {
-        self.cost.patterns
+        self.cost.patterns.max(self.patterns.weight)
+    }
+
+    pub fn real_keys(&self) -> &BTreeMap<String, String> {
+        &self.real_keys
     }
 
     pub fn check(&self, arguments_json: &str) -> Result<(), String> {
@@ -91,24 +99,45 @@ impl Schema {
             self.validator
                 .iter_errors(&arguments)
                 .take(FAULTS_SHOWN)
-                .map(|e| describe(&e))
+                .map(|e| describe(&e, &self.patterns))
                 .collect()
         } else {
-            vec![describe(&first)]
+            vec![describe(&first, &self.patterns)]
         };
         let message = format!("the arguments do not fit the tool's schema: {}", faults.join("; "));
         Err(clip(&message, limits::ERROR_MESSAGE_BYTES).to_owned())
     }
 }
 
-fn validator(schema: &Value) -> Result<Validator, String> {
-    let patterns = PatternOptions::fancy_regex().backtrack_limit(100_000).size_limit(1 << 21);
+fn read(json: &str) -> Result<Json, String> {
+    if json.len() > SCHEMA_BYTES {
+        return Err(format!("the schema is {} bytes; the limit is {SCHEMA_BYTES}", json.len()));
+    }
+    let value = parse(json)?;
+    if !value.is_object() {
+        return Err("the schema must be a JSON object".into());
+    }
+    let (depth, limit) = (depth(&value), limits::JSON_DEPTH);
+    if depth > limit {
+        return Err(format!("the schema is {depth} levels deep; the limit is {limit}"));
+    }
+    Json::parse(json)
+}
+
+fn parse(json: &str) -> Result<Value, String> {
+    serde_json::from_str(json).map_err(|error| format!("the schema is not JSON: {error}"))
+}
+
+fn validator(schema: &Value, pattern_bytes: usize) -> Result<Validator, String> {
+    let patterns = PatternOptions::fancy_regex().backtrack_limit(100_000).size_limit(pattern_bytes);
     jsonschema::options()
         .offline()
         .should_validate_formats(false)
         .with_pattern_options(patterns)
         .build(schema)
-        .map_err(|error| format!("the schema is not valid: {}", describe(&error)))
+        .map_err(|error| {
+            format!("the schema is not valid: {}", describe(&error, &Patterns::default()))
+        })
 }
 
 /// The compiler recurses through every level, and through several references in a row.
@@ -131,7 +160,7 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-fn describe(error: &ValidationError<'_>) -> String {
+fn describe(error: &ValidationError<'_>, patterns: &Patterns) -> String {
     let mut fault = if error.instance().to_string().len() > QUOTED_VALUE_BYTES {
         error.masked_with("the value").to_string()
     } else {
@@ -141,6 +170,9 @@ fn describe(error: &ValidationError<'_>) -> String {
         // The library names only the first few choices.
         ValidationErrorKind::Enum { options } => {
             fault = format!("the value must be one of {options}")
+        }
+        ValidationErrorKind::Pattern { pattern } => {
+            fault = fault.replace(pattern, patterns.written(pattern))
         }
         ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
             let firsts = context.iter().filter_map(|faults| faults.first()).take(3);
