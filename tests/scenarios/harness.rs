@@ -97,7 +97,13 @@ async fn the_provider_refuses_each_broken_history() {
     let client = reqwest::Client::builder().no_proxy().build().unwrap();
     let status = async |messages: Value| {
         let request = client.post(format!("{}/v1/messages", provider.url));
-        request.json(&json!({ "messages": messages })).send().await.unwrap().status().as_u16()
+        request
+            .json(&json!({ "max_tokens": 100, "messages": messages }))
+            .send()
+            .await
+            .unwrap()
+            .status()
+            .as_u16()
     };
     let user = json!({ "role": "user", "content": "Hello" });
     let model = |block: Value| json!({ "role": "assistant", "content": [block] });

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::support::*;
 
-fn tool(schema: Value) -> Result<Tool, String> {
+pub fn tool(schema: impl ToString) -> Result<Tool, String> {
     Tool::new("t", "", schema.to_string(), "", IfUnknown::Report, Runs::AtClient { timeout: None })
 }
 

@@ -51,6 +51,8 @@ async fn a_start_is_accepted_at_each_limit_and_refused_just_past_it() {
         assert_contains(&why, what);
     }
     assert_eq!(world.stored_logs().await.len(), 0);
+    // With the agent's own tools, a full list of client tools is more than OpenAI takes.
+    world.provider.expect_refusal("array too long");
     for (what, limit, build) in cases {
         assert_eq!(world.start_run(build(limit)).await.answer().await, "Done.", "{what}");
     }

@@ -1,6 +1,8 @@
-//! One strict fake provider for all three APIs. Like a real one, it answers 400 to a broken history.
+//! One strict fake provider for all three APIs. Like a real one, it answers 400 to a broken request.
 
 mod request;
+mod rules;
+mod schemas;
 mod turn;
 mod wire;
 
@@ -14,6 +16,7 @@ use axum::{
 };
 use parking_lot::Mutex;
 pub use request::*;
+use rules::Refusal;
 pub use turn::*;
 use wire::Frame;
 
@@ -81,12 +84,22 @@ struct State {
     interjections: VecDeque<Turn>,
     requests: Vec<Arc<Request>>,
     faults: Vec<String>,
+    /// Words of the refusals that are no faults.
+    expected: Vec<String>,
+    refusals: Vec<String>,
 }
 
 impl Provider {
     pub async fn start(script: Script) -> Self {
-        let (interjections, requests, faults) = Default::default();
-        let state = Arc::new(Mutex::new(State { script, interjections, requests, faults }));
+        let (interjections, requests, faults, expected, refusals) = Default::default();
+        let state = Arc::new(Mutex::new(State {
+            script,
+            interjections,
+            requests,
+            faults,
+            expected,
+            refusals,
+        }));
         let router = Api::ALL.into_iter().fold(Router::new(), |router, api| {
             let state = state.clone();
             let answer = async move |headers: HeaderMap, body: String| {
@@ -115,7 +128,17 @@ impl Provider {
         self.requests().pop().expect("the model was never called")
     }
 
-    /// Why it answered 400, each time that no script told it to.
+    /// From now on, a refusal with these words in it is no fault.
+    pub fn expect_refusal(&self, words: &str) {
+        self.state.lock().expected.push(words.to_owned());
+    }
+
+    /// The message of each expected refusal so far.
+    pub fn refusals(&self) -> Vec<String> {
+        self.state.lock().refusals.clone()
+    }
+
+    /// Why it answered 400, each time that no script told it to and no scenario expected it.
     pub fn faults(&self) -> Vec<String> {
         self.state.lock().faults.clone()
     }
@@ -124,16 +147,20 @@ impl Provider {
 impl State {
     fn answer(&mut self, request: Request) -> Response<Body> {
         let number = self.requests.len() + 1;
-        let turn = request.check().and_then(|()| {
+        let checked = request.check().and_then(|()| rules::check(&request)).map_err(Refusal::from);
+        let turn = checked.and_then(|()| schemas::check(&request)).and_then(|()| {
             let turn = self.interjections.pop_front().or_else(|| (self.script.0)(&request));
-            turn.ok_or_else(|| format!("the script has no turn {}", request.turns()))
+            turn.ok_or_else(|| format!("the script has no turn {}", request.turns()).into())
         });
-        let turn = turn.unwrap_or_else(|why| {
-            self.faults.push(format!(
-                "the provider refused request {number}: {why}: {:.2000}",
-                request.raw
-            ));
-            fails(400, &why)
+        let turn = turn.unwrap_or_else(|refusal| {
+            let (why, raw) = (&refusal.message, &request.raw);
+            if self.expected.iter().any(|words| why.contains(words)) {
+                self.refusals.push(why.clone());
+            } else {
+                self.faults
+                    .push(format!("the provider refused request {number}: {why}: {raw:.2000}"));
+            }
+            refusal.turn(request.api)
         });
         let frames = wire::frames(request.api, &turn, number);
         self.requests.push(Arc::new(request));

@@ -161,7 +161,7 @@ fn is_object(json: &str) -> bool {
     serde_json::from_str::<Value>(json).is_ok_and(|value| value.is_object())
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 

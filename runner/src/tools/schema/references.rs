@@ -13,7 +13,8 @@ use super::{
 use crate::tools::endpoint::percent_decoded;
 
 /// Keywords that name a schema, and what a reference puts before the name.
-const NAMES: [(&str, &str); 4] = [("$id", ""), ("id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")];
+const NAMES: [(&str, &str); 4] =
+    [("$id", ""), ("id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")];
 
 /// A reference that leads nowhere stays as it is, to be refused later.
 pub(super) fn gather(root: &mut Json) -> Result<(), String> {

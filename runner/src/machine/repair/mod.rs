@@ -101,3 +101,6 @@ fn read_arguments(raw: &str, tool: Option<&Tool>) -> Result<String, String> {
     let coerced = arguments::coerce(&json, tool.schema());
     Ok(coerced.filter(|coerced| tool.check(coerced).is_ok()).unwrap_or(json))
 }
+
+#[cfg(test)]
+mod tests;
