@@ -20,11 +20,23 @@ use crate::{
 struct Presence {
     store: Store,
     heartbeat: pb::Heartbeat,
+    /// The latest heartbeat could not be stored.
+    failed: bool,
+}
+
+impl Presence {
+    fn note(&mut self, answer: &pb::HeartbeatAnswer) {
+        self.failed = !answer.failure.is_empty();
+    }
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
         self.store.switchboard.disconnect(&self.heartbeat);
+        // A live runner leaves a store that fails it, so this is no sign of death.
+        if self.failed {
+            self.store.switchboard.forget_closed(|runner_id| runner_id != self.heartbeat.runner_id);
+        }
     }
 }
 
@@ -37,25 +49,28 @@ impl Store {
         Box::pin(async_stream::try_stream! {
             let heartbeat = checked(requests.next().await.and_then(|first| first.heartbeat))?;
             let mut inbox = store.switchboard.connect(&heartbeat);
-            let presence = Presence { store: store.clone(), heartbeat };
+            let mut presence = Presence { store: store.clone(), heartbeat: heartbeat.clone(), failed: false };
             // If this runner's last store died, it may have taken others' hints with it.
-            if presence.heartbeat.link_number > 1 {
-                store.switchboard.send(pb::Hint { from: presence.heartbeat.runner_id.clone(), ..resync() });
+            if heartbeat.link_number > 1 {
+                store.switchboard.send(pb::Hint { from: heartbeat.runner_id.clone(), ..resync() });
             }
             // Hints go on flowing while a heartbeat is being stored.
-            let mut beating: Fuse<BoxFuture<pb::HeartbeatAnswer>> = store.answer(&presence.heartbeat).boxed().fuse();
+            let mut beating: Fuse<BoxFuture<pb::HeartbeatAnswer>> = store.answer(&heartbeat).boxed().fuse();
             loop {
                 let response = tokio::select! {
                     biased;
                     () = store.stopping.cancelled() => break,
-                    answer = &mut beating => pb::LinkResponse { answer: Some(answer), hints: Vec::new() },
+                    answer = &mut beating => {
+                        presence.note(&answer);
+                        pb::LinkResponse { answer: Some(answer), hints: Vec::new() }
+                    }
                     request = requests.next() => {
                         let Some(request) = request else { break };
                         if request.heartbeat.is_some() && beating.is_terminated() {
-                            beating = store.answer(&presence.heartbeat).boxed().fuse();
+                            beating = store.answer(&heartbeat).boxed().fuse();
                         }
                         for hint in request.hints {
-                            store.switchboard.send(pb::Hint { from: presence.heartbeat.runner_id.clone(), ..hint });
+                            store.switchboard.send(pb::Hint { from: heartbeat.runner_id.clone(), ..hint });
                         }
                         continue;
                     }

@@ -23,8 +23,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// How long a runner whose link closed has to open another.
 const GRACE: Duration = Duration::from_millis(400);
-/// However long its lease, a runner leaves a store that cannot write after 12 s. The store must know of
-/// its own trouble by then, or it would take the closed link for a death.
+/// However long its lease, a runner leaves a store that cannot write after 12 s. The store learns of its
+/// own trouble before that.
 const LATEST_PROBE: Duration = Duration::from_secs(5);
 /// Leases whose runner has no record at all are rare, so they are looked for less often.
 const TICKS_PER_ORPHAN_SCAN: u64 = 20;
@@ -95,24 +95,27 @@ impl Store {
         }
         self.switchboard.forget_closed(|runner_id| watches.contains_key(runner_id));
 
-        if watches.values().any(Watch::is_overdue) {
-            self.probe_writes().await?;
-        }
-
         let linked = watches.iter().filter(|(runner_id, _)| self.switchboard.is_linked(runner_id));
         let taken_seats: Vec<_> = linked
             .map(|(_, watch)| watch.heartbeat.seat.clone())
             .filter(|seat| !seat.is_empty())
             .collect();
-        let mut lost = Vec::new();
         for (runner_id, watch) in watches.iter_mut() {
             // With other stores about, a runner that is not linked here may well be linked there.
             let replaced = !self.records.engine.is_shared()
                 && !self.switchboard.is_linked(runner_id)
                 && taken_seats.contains(&watch.heartbeat.seat);
             let closed = replaced || self.switchboard.has_closed(&watch.heartbeat);
+            // One tick for each look, however long it took: a slow database delays the new link too.
             watch.closed_for =
-                closed.then(|| watch.closed_for.map_or(Duration::ZERO, |so_far| so_far + watched));
+                closed.then(|| watch.closed_for.map_or(Duration::ZERO, |so_far| so_far + TICK));
+        }
+        if watches.values().any(|watch| watch.is_overdue() || watch.closed_for.is_some()) {
+            self.probe_writes().await?;
+        }
+
+        let mut lost = Vec::new();
+        for (runner_id, watch) in watches.iter() {
             if watch.is_lost() && self.strike_off(runner_id, watch.stamp).await? {
                 lost.push(runner_id.clone());
             }
@@ -126,8 +129,8 @@ impl Store {
         if scan_orphans { self.free_orphans().await } else { Ok(()) }
     }
 
-    /// A database that only reads, as on a full disk, silences every runner. Writing a record as it is
-    /// fails or stalls with their heartbeats, which stops the count.
+    /// A database that only reads, as on a full disk, silences every runner and hides their new links.
+    /// Writing a record as it is fails or stalls with their heartbeats, which stops the count.
     async fn probe_writes(&self) -> Result<()> {
         let path = keys::format();
         let Some(format) = self.records.get::<u32>(&path).await? else { return Ok(()) };

@@ -66,6 +66,45 @@ fn a_long_database_outage_costs_no_lease_and_no_result() {
     }
 }
 
+/// The new link is stored only after the outage, while the old store sees the closed one.
+#[test]
+fn a_runner_that_changes_stores_while_the_database_only_reads_keeps_its_leases() {
+    for (seed, millis) in (0..).zip((300..560).step_by(10)) {
+        for leaves_at_once in [false, true] {
+            tell(seed, layout(2, 1), Losses::None, async |world| {
+                let read_only_for = |time| {
+                    world.sim.faults.lock().outage =
+                        Some((Outage::ReadOnly, Instant::now() + time));
+                };
+                world.begin_slow_call("s", SECOND).await;
+                read_only_for(MINUTE);
+                if leaves_at_once {
+                    world.runners.get(0).unwrap().service.network.fail_over();
+                }
+                world.until("it fails over", || world.sim.count("failovers") > 0).await;
+                read_only_for(Duration::from_millis(millis));
+                sleep(LEASE).await;
+                assert_eq!(world.sim.count("takeovers"), 0, "seed {seed}, {leaves_at_once}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_runner_that_leaves_a_failing_store_for_a_frozen_one_keeps_its_leases() {
+    for seed in 0..8 {
+        tell(seed, layout(2, 1), Losses::None, async |world| {
+            world.begin_slow_call("s", SECOND).await;
+            world.sim.faults.lock().outage = Some((Outage::ReadOnly, Instant::now() + MINUTE));
+            world.until("it fails over", || world.sim.count("failovers") > 0).await;
+            world.sim.faults.lock().outage = None;
+            world.stores.get(1).unwrap().process.freeze("freezes", SECOND);
+            sleep(LEASE).await;
+            assert_eq!(world.sim.count("takeovers"), 0, "seed {seed}");
+        });
+    }
+}
+
 #[test]
 fn a_runner_stays_with_a_slow_store_that_answers_and_with_its_only_store() {
     for (seed, stores) in (0..8).zip([1, 2].into_iter().cycle()) {
