@@ -22,7 +22,7 @@ pub use error::{Error, Reason, Result};
 pub use host::{Host, SystemHost};
 pub use principal::{DEFAULT_TENANT, Principal, Role};
 pub use store_api::StoreApi;
-pub use time::{Time, duration_from_proto, duration_to_proto};
+pub use time::{Time, duration_from_proto, duration_to_proto, parse_duration};
 
 /// The actor of the steps that the services take by themselves.
 pub const SYSTEM_ACTOR: &str = "fermata";

@@ -61,3 +61,15 @@ pub fn duration_to_proto(duration: Duration) -> pb::Duration {
 pub fn duration_from_proto(duration: pb::Duration) -> Duration {
     duration.try_into().unwrap_or_default()
 }
+
+/// Reads a length of time such as `90s` or `1h 30m`, for every config key and flag.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).map_err(|_| {
+        format!(r#"{text:?} is not a duration with its unit, such as "90s", "15m", "24h" or "7d""#)
+    })?;
+    // The library reads "5M" as five months, which nobody who types it means.
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("write m for minutes, or months in full".to_owned());
+    }
+    Ok(duration)
+}

@@ -64,7 +64,7 @@ impl RetentionArgs {
 
 /// Zero often means "off" elsewhere, and here it would delete everything.
 fn retention_period(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+    match fermata_common::parse_duration(text)? {
         period if period < Duration::from_secs(1) => {
             Err("it must be at least 1s; leave the flag out to keep every session".to_owned())
         }

@@ -83,7 +83,7 @@ struct Access {
 }
 
 fn timeout(text: &str) -> anyhow::Result<Duration> {
-    let timeout = humantime::parse_duration(text)?;
+    let timeout = fermata_common::parse_duration(text).map_err(anyhow::Error::msg)?;
     anyhow::ensure!(!timeout.is_zero(), "it must be above zero");
     Ok(timeout)
 }

@@ -62,12 +62,12 @@ impl Paging {
 pub struct Age {
     /// Only those at least this old, such as 30m or 7d.
     #[arg(long, env = "FERMATA_FILTER_OLDER_THAN", value_name = "AGE")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = fermata_common::parse_duration)]
     older_than: Option<Duration>,
 
     /// Only those less old than this.
     #[arg(long, env = "FERMATA_FILTER_NEWER_THAN", value_name = "AGE")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = fermata_common::parse_duration)]
     newer_than: Option<Duration>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fermata_common::limits;
+use fermata_common::{limits, parse_duration};
 use serde::{Deserialize, Deserializer, de};
 
 /// A length of time such as `"90s"` or `"1h 30m"`, neither zero nor absurd.
@@ -18,13 +18,10 @@ impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let example = r#"write a duration with its unit, such as "90s", "15m", "24h" or "7d""#;
         let text = String::deserialize(deserializer).map_err(|_| de::Error::custom(example))?;
-        // The library reads "5M" as five months, which nobody who types it means.
-        let ambiguous = text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M");
-        match humantime::parse_duration(&text) {
-            Ok(_) if ambiguous => Err(de::Error::custom("write m for minutes, or months in full")),
+        match parse_duration(&text) {
             Ok(span) if (Self::SHORTEST..=Self::LONGEST).contains(&span) => Ok(Self(span)),
             Ok(_) => Err(de::Error::custom("must be between 1ms and 10 years")),
-            Err(_) => Err(de::Error::custom(example)),
+            Err(why) => Err(de::Error::custom(why)),
         }
     }
 }

@@ -305,11 +305,9 @@ fn to_json(value: &toml::Value) -> Result<Value, String> {
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let text = String::deserialize(deserializer)?;
-    match humantime::parse_duration(&text) {
+    match fermata_common::parse_duration(&text) {
         Ok(duration) if duration <= LONGEST_DURATION => Ok(Some(duration)),
         Ok(_) => Err(D::Error::custom(format!("{text:?} is longer than a year"))),
-        Err(error) => Err(D::Error::custom(format!(
-            "{text:?} is not a duration such as \"30s\" or \"5m\": {error}"
-        ))),
+        Err(error) => Err(D::Error::custom(error)),
     }
 }

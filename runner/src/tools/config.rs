@@ -143,7 +143,8 @@ impl Mistake {
 
 fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let value = toml::Value::deserialize(deserializer)?;
-    match value.as_str().and_then(|text| humantime::parse_duration(text).ok()) {
+    let parsed = value.as_str().map(fermata_common::parse_duration).transpose();
+    match parsed.map_err(D::Error::custom)? {
         Some(timeout) if !timeout.is_zero() && timeout <= LONGEST_TIMEOUT => Ok(Some(timeout)),
         Some(_) => Err(D::Error::custom("a timeout is above zero and at most ten years")),
         None => {
