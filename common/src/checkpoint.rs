@@ -177,9 +177,12 @@ pub fn approval_in(event: &pb::Event) -> Option<&pb::Approval> {
     }
 }
 
-/// The decisions that still count: those about the current revision.
+/// The decisions that still count: each person's latest, if it is about the current revision.
 pub fn standing_decisions(approval: &pb::Approval) -> impl Iterator<Item = &pb::Decision> {
-    approval.decisions.iter().filter(|decision| decision.revision == approval.revision)
+    approval.decisions.iter().enumerate().filter_map(|(index, decision)| {
+        let replaced = approval.decisions[index + 1..].iter().any(|later| later.by == decision.by);
+        (decision.revision == approval.revision && !replaced).then_some(decision)
+    })
 }
 
 pub fn add_usage(total: &mut Option<pb::Usage>, more: &pb::Usage) {

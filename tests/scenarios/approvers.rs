@@ -1,7 +1,7 @@
 //! Who decided: `by`, `via`, `approvers` and `quorum`.
 
 use pb::ApprovalState::{Approved, Denied, Pending};
-use pb::Verdict::{Approve, Deny};
+use pb::Verdict::{Approve, Deny, Respond};
 use tonic::{Code, Status};
 
 use crate::support::*;
@@ -70,6 +70,24 @@ async fn a_quorum_counts_distinct_listed_people() {
     let voters: Vec<_> = settled.decisions.iter().map(|vote| (&*vote.by, &*vote.via)).collect();
     assert_eq!(voters, [("lead", ""), ("sre", "chat")]);
     assert_eq!(run.answer().await, "Done.");
+    assert_eq!(world.times_called("deploy"), 1);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_vote_that_its_voter_replaced_does_not_count() {
+    let world = deploying_to("prod").await;
+    let run = world.send("Ship it").await;
+    let approval = run.next_approval().await;
+    let response = pb::DecideRequest { result: "Done by hand".into(), ..approval.verdict(Respond) };
+
+    decide(&world, "lead", approval.verdict(Approve)).await.unwrap();
+    decide(&world, "lead", response).await.unwrap();
+    assert_eq!(decide(&world, "sre", approval.verdict(Approve)).await.unwrap().state(), Pending);
+    assert_eq!(world.times_called("deploy"), 0);
+
+    assert_eq!(decide(&world, "lead", approval.verdict(Approve)).await.unwrap().state(), Approved);
+    run.answer().await;
     assert_eq!(world.times_called("deploy"), 1);
     world.check_history().await;
 }

@@ -192,14 +192,16 @@ impl Session {
         if approval.state() != ApprovalState::Approved {
             return Ok(());
         }
-        let votes = approval.decisions.iter().filter(|decision| {
-            decision.verdict() == pb::Verdict::Approve && decision.revision == approval.revision
+        let latest: BTreeMap<_, _> =
+            approval.decisions.iter().map(|vote| (&vote.by, vote)).collect();
+        let votes = latest.values().filter(|vote| {
+            vote.verdict() == pb::Verdict::Approve && vote.revision == approval.revision
         });
-        if approval.rememberable && votes.clone().any(|vote| vote.remember) {
+        let quorum = approval.quorum.max(1) as usize;
+        if approval.rememberable && votes.clone().filter(|vote| vote.remember).count() >= quorum {
             self.remembered.insert(approval.rule.clone());
         }
-        let people: BTreeSet<_> = votes.map(|vote| &vote.by).collect();
-        require(people.len() >= approval.quorum.max(1) as usize, "approved without its quorum")
+        require(votes.count() >= quorum, "approved without its quorum")
     }
 
     fn start(&mut self, started: &pb::ToolCallStarted, policy: &Policy) -> Checked {

@@ -7,8 +7,8 @@ use fermata_common::{
 };
 use fermata_proto::{self as pb, ApprovalState, CallState, Outcome, Verdict, event::Kind};
 
-/// Counts a vote, and gives the approval as it then stands. One that only repeats or agrees with what
-/// is recorded changes nothing.
+/// Counts a vote in place of the voter's earlier one, and gives the approval as it then stands. A vote
+/// that only repeats or agrees with what is recorded changes nothing.
 pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result<pb::Approval> {
     let mut decision = vote.decision.clone().ok_or_else(|| Error::missing("decision"))?;
     let verdict = decision.verdict();
@@ -38,13 +38,14 @@ pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result
     if verdict != Verdict::Deny {
         check_consent(stored, &decision, vote.checked_revision)?;
         if is_edit(stored, &decision) {
-            approval.revision += 1;
-            approval.arguments_json.clone_from(&decision.arguments_json);
+            edit(&mut approval, &decision.arguments_json);
         } else {
             decision.arguments_json.clear();
-            if standing_decisions(stored)
-                .any(|earlier| earlier.by == decision.by && same_answer(earlier, &decision))
-            {
+            if standing_decisions(stored).any(|earlier| {
+                earlier.by == decision.by
+                    && same_answer(earlier, &decision)
+                    && earlier.remember == decision.remember
+            }) {
                 return Ok(approval);
             }
         }
@@ -66,15 +67,7 @@ pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result
         Verdict::Respond => ApprovalState::Responded,
         _ => ApprovalState::Approved,
     });
-    // Voided votes stay in the log; here they shed their bulk, so that a denial always fits.
-    let revision = approval.revision;
-    for earlier in approval.decisions.iter_mut().filter(|earlier| earlier.revision < revision) {
-        for text in [&mut earlier.arguments_json, &mut earlier.result] {
-            if text.len() > limits::REASON_BYTES {
-                text.clear();
-            }
-        }
-    }
+    shed_bulk(&mut approval);
     if approval.state() == ApprovalState::Pending {
         limits::check_size(
             "the approval with this vote",
@@ -84,6 +77,39 @@ pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result
     }
     draft.record(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval.clone()) }));
     Ok(approval)
+}
+
+fn edit(approval: &mut pb::Approval, arguments_json: &str) {
+    let before = std::mem::replace(&mut approval.arguments_json, arguments_json.to_owned());
+    if approval.revision == 1 {
+        // A call that is asked about again may have been edited under its earlier approval.
+        if approval.proposed_arguments_json.is_empty() {
+            approval.proposed_arguments_json = before;
+        }
+        if !approval.doubt.is_empty() {
+            approval.doubt.insert_str(0, "before the edit, ");
+        }
+    }
+    approval.revision += 1;
+}
+
+/// Drops long texts that the log or the approval holds anyway, so that a denial always fits.
+fn shed_bulk(approval: &mut pb::Approval) {
+    let shed = |text: &mut String| {
+        if text.len() > limits::REASON_BYTES {
+            text.clear();
+        }
+    };
+    let Some((latest, earlier)) = approval.decisions.split_last_mut() else { return };
+    for vote in earlier {
+        if vote.revision < latest.revision || vote.by == latest.by {
+            shed(&mut vote.arguments_json);
+            shed(&mut vote.result);
+        }
+    }
+    if prost::Message::encoded_len(approval) > limits::REQUEST_BYTES {
+        approval.decisions.iter_mut().for_each(|vote| shed(&mut vote.arguments_json));
+    }
 }
 
 pub fn client_result(draft: &mut Draft, result: &pb::ToolCallFinished) -> Result<()> {
@@ -224,6 +250,64 @@ mod tests {
             cast(&once, by("lead", Verdict::Deny)).unwrap().0.state(),
             ApprovalState::Denied
         );
+    }
+
+    fn after(approval: pb::Approval, votes: &[&pb::Decision]) -> pb::Approval {
+        votes.iter().fold(approval, |approval, &vote| cast(&approval, vote.clone()).unwrap().0)
+    }
+
+    #[test]
+    fn only_each_persons_latest_vote_counts() {
+        use ApprovalState::*;
+        let (a_yes, a_text) = (&by("a", Verdict::Approve), &by("a", Verdict::Respond));
+        let (b_yes, b_text) = (&by("b", Verdict::Approve), &by("b", Verdict::Respond));
+        for (votes, state) in [
+            (&[a_yes, a_text, b_yes][..], Pending),
+            (&[a_text, a_yes, b_text], Pending),
+            (&[a_yes, a_text, a_yes], Pending),
+            (&[a_yes, a_text, b_text], Responded),
+            (&[a_yes, a_text, a_yes, b_yes], Approved),
+            (&[a_yes, a_text, b_yes, a_yes], Approved),
+        ] {
+            assert_eq!(after(pending(2), votes).state(), state, "{votes:?}");
+        }
+        let done = after(pending(2), &[a_yes, a_text, b_yes, &by("c", Verdict::Approve)]);
+        let late = cast(&done, by("d", Verdict::Deny)).unwrap_err();
+        assert!(late.message.ends_with("approved by b and c"), "{late}");
+    }
+
+    #[test]
+    fn a_voter_may_change_their_mind_about_remembering() {
+        let once = by("a", Verdict::Approve);
+        let always = pb::Decision { remember: true, ..once.clone() };
+        for (first, second) in [(&once, &always), (&always, &once)] {
+            let approval = pb::Approval { rememberable: true, ..pending(2) };
+            let approval = after(approval, &[first, second]);
+            let standing: Vec<_> =
+                standing_decisions(&approval).map(|vote| vote.remember).collect();
+            assert_eq!(approval.state(), ApprovalState::Pending);
+            assert_eq!(standing, [second.remember]);
+        }
+    }
+
+    #[test]
+    fn the_proposed_arguments_outlast_edits_of_any_size_and_a_denial_still_fits() {
+        let largest = |letter: &str| letter.repeat(limits::ARGUMENTS_BYTES);
+        let edit = |revision, letter| pb::Decision {
+            revision,
+            arguments_json: largest(letter),
+            ..by("a", Verdict::Approve)
+        };
+        let reason = "x".repeat(limits::REASON_BYTES);
+        let denial = pb::Decision { reason, ..by("b", Verdict::Deny) };
+        let asked =
+            pb::Approval { arguments_json: largest("p"), doubt: "why".into(), ..pending(2) };
+        let denied = after(asked, &[&edit(1, "q"), &edit(2, "r"), &denial]);
+        assert!(
+            denied.proposed_arguments_json == largest("p") && denied.arguments_json == largest("r")
+        );
+        assert_eq!(denied.doubt, "before the edit, why");
+        assert!(prost::Message::encoded_len(&denied) < limits::EVENT_BYTES);
     }
 
     #[test]
