@@ -143,3 +143,93 @@ fn check_names_the_file_line_and_key_of_a_mistake() {
     folder.save(format!("{good}quorum = 2"));
     assert!(folder.fermata(&["check"], &key).unwrap().contains("needs a runner with --auth"));
 }
+
+const SHOP: &str = r#"[models.main]
+api = "openai"
+base_url = "http://127.0.0.1:8080/v1"
+model = "small"
+[mcp.files]
+command = ["sh"]
+[tools.refund]
+command = ["cat"]
+parameters = { type = "object", properties = { amount = { type = "number" } } }
+[agents.shop]
+model = "main"
+tools = ["refund", "files.*"]
+rules = [
+  { tool = "refund", when = "args.amount > 50", action = "deny" },
+  { tool = "*", when = "args.path == '/'", action = "deny" },
+]
+"#;
+
+#[test]
+fn check_warns_of_likely_mistakes_and_still_succeeds() {
+    let folder = Folder::new();
+    let warnings = |config: &str| {
+        folder.save(config);
+        let said = folder.fermata(&["check"], &[]).unwrap();
+        said.lines().filter(|line| line.starts_with("warning: ")).collect::<Vec<_>>().join("\n")
+    };
+    assert_eq!(warnings(SHOP), "");
+    for (right, wrong, line, warning) in [
+        ("args.amount", "args.amout", 14, "did you mean `amount`?"),
+        ("> 50", "> '50'", 14, "do not go together"),
+        ("\"cat\"", "\"no-such-program\"", 8, "no program \"no-such-program\""),
+        ("\"cat\"", "\"./fermata.toml\"", 8, "not executable"),
+        ("[\"sh\"]", "[\"sh\"]\nenv.PATH = 'bin'", 6, "no program \"sh\""),
+        ("[\"sh\"]", "[\"sh\"]\ncwd = 'nowhere'", 7, "no such folder"),
+    ] {
+        let said = warnings(&SHOP.replace(right, wrong));
+        assert!(
+            said.contains(&format!("fermata.toml:{line}: ")) && said.contains(warning),
+            "{said}"
+        );
+        assert_eq!(said.lines().count(), 1, "{said}");
+    }
+}
+
+#[test]
+fn the_conditions_of_the_shipped_configs_draw_no_warning() {
+    for dir in ["examples/git-assistant", "examples/refund-desk", "deploy/config"] {
+        let dir = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(dir);
+        let file = fermata_common::toml_file::TomlFile::read(&dir.join("fermata.toml")).unwrap();
+        let config =
+            fermata_runner::config::Config::from_file(&file, &dir, &|_| Some("1000".into()));
+        for warning in config.unwrap().warnings() {
+            assert!(warning.message.contains("on the PATH"), "{warning}");
+        }
+    }
+}
+
+#[test]
+fn a_capital_m_is_refused_in_every_duration() {
+    let folder = Folder::new();
+    for (table, key) in [
+        ("[models.main]", "retry_for"),
+        ("[mcp.files]", "timeout"),
+        ("[mcp.files]", "start_timeout"),
+        ("[mcp.files]", "tools.read.timeout"),
+        ("[tools.refund]", "timeout"),
+        ("[agents.shop]", "max_working_time"),
+    ] {
+        folder.save(SHOP.replace(table, &format!("{table}\n{key} = '1h 5M'")));
+        let refusal = folder.fermata(&["check"], &[]).unwrap_err();
+        assert!(refusal.contains(key) && refusal.contains("m for minutes"), "{refusal}");
+    }
+    for flag in [
+        "runner --lease-ttl",
+        "runner --drain-timeout",
+        "store --retain-idle",
+        "sessions list --older-than",
+        "sessions list --newer-than",
+        "approvals list --timeout",
+    ] {
+        let mut fermata = Command::new(env!("CARGO_BIN_EXE_fermata"));
+        // With --help, nothing starts if the value is taken.
+        let output = fermata.args(flag.split(' ')).args(["5M", "--help"]).output().unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains("m for minutes"),
+            "{flag}: {output:?}"
+        );
+    }
+}

@@ -9,6 +9,7 @@ mod tests;
 
 use std::{fmt, fs::File, io, io::Read, path::Path};
 
+pub use explain::nearest;
 use serde::de::DeserializeOwned;
 use toml::{
     Spanned,

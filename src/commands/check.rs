@@ -15,6 +15,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(&args.config)?;
     let mut out = std::io::stdout().lock();
     write!(out, "{} is valid.\n\n{}", args.config.display(), config.summary())?;
+    for warning in config.warnings() {
+        writeln!(out, "\nwarning: {warning}")?;
+    }
     if let Err(need) = config.require_auth_free() {
         writeln!(out, "\nnote: {need}")?;
     }

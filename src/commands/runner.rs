@@ -83,7 +83,7 @@ pub struct RunnerArgs {
 }
 
 fn wait(text: &str) -> Result<Duration, String> {
-    let wait = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let wait = fermata_common::parse_duration(text)?;
     if wait > MAX_WAIT { Err("it must be at most a day".to_owned()) } else { Ok(wait) }
 }
 
@@ -126,6 +126,7 @@ pub struct Bound {
 impl RunnerArgs {
     pub async fn bind(self, door: &Door) -> anyhow::Result<Bound> {
         let config = Config::load(&self.config)?;
+        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         if door.auth.is_open() {
             config.require_auth_free()?;
         }

@@ -1,6 +1,6 @@
 //! Approvals: what is asked, and who answered.
 
-use fermata_common::Time;
+use fermata_common::{Time, checkpoint::standing_decisions};
 use fermata_proto::{self as pb, ApprovalState, Verdict};
 
 use super::{Look, Table, Tone, arguments, escape, words};
@@ -21,6 +21,11 @@ pub fn record(look: Look, approval: &pb::Approval) -> String {
     out += &particulars(look, approval);
     for answer in &approval.decisions {
         out += &decision(look, approval, answer);
+        if !standing_decisions(approval).any(|standing| std::ptr::eq(standing, answer)) {
+            let cause =
+                if answer.revision < approval.revision { "an edit" } else { "a later vote" };
+            out += &look.line(Tone::Warning, &format!("  This no longer counts, after {cause}."));
+        }
     }
     out
 }
@@ -31,15 +36,38 @@ pub(super) fn particulars(look: Look, approval: &pb::Approval) -> String {
     out += &look.field("rule", &approval.rule);
     out += &look.field("approvers", &approval.approvers.join(", "));
     if approval.quorum > 1 {
-        out += &look.field("quorum", &format!("{} people must agree", approval.quorum));
+        out += &look.field("quorum", &quorum(approval));
     }
     out += &look.field("expires", &words::time(approval.expires_at));
     if approval.may_have_run || approval.kind() == pb::ApprovalKind::UnknownOutcome {
         let warning = "  This call may already have run. Approving it sends it again.";
         out += &look.line(Tone::Warning, warning);
     }
+    if !approval.doubt.is_empty() {
+        out += &look.line(Tone::Warning, &format!("  In doubt: {}.", approval.doubt));
+    }
+    if !approval.proposed_arguments_json.is_empty() {
+        out += &look.line(Tone::Plain, "  proposed, before the edit");
+        out += &json(look, &approval.proposed_arguments_json);
+    }
     out += &look.line(Tone::Plain, "  arguments");
     out + &json(look, &approval.arguments_json)
+}
+
+/// How many must agree and, while some are missing, the size of the largest group that does.
+fn quorum(approval: &pb::Approval) -> String {
+    let needed = format!("{} people must agree", approval.quorum);
+    let agreeing = |vote: &pb::Decision| {
+        standing_decisions(approval)
+            .filter(|other| other.verdict == vote.verdict && other.result == vote.result)
+            .count()
+    };
+    match standing_decisions(approval).map(agreeing).max() {
+        Some(most) if approval.state() == ApprovalState::Pending => {
+            format!("{needed} ({most} so far)")
+        }
+        _ => needed,
+    }
 }
 
 fn json(look: Look, json: &str) -> String {
@@ -54,7 +82,7 @@ pub fn change(look: Look, approval: &pb::Approval) -> String {
             look.line(Tone::Bad, &format!("✗ {tool}: approval {}", words::name(state)))
         }
         (ApprovalState::Pending, Some(last)) => {
-            let still = format!("  Still pending: {} people must agree.", approval.quorum);
+            let still = format!("  Still pending: {}.", quorum(approval));
             decision(look, approval, last) + &look.line(Tone::Warning, &still)
         }
         (_, Some(last)) => decision(look, approval, last),
@@ -100,6 +128,7 @@ pub fn table(look: Look, approvals: &[pb::Approval], now: Time) -> String {
     let mut table = Table::new(&headings, &["SESSION", "AGENT", "STATE"]);
     for approval in approvals {
         let repeat = if approval.may_have_run { " (may have run)" } else { "" };
+        let doubt = if approval.doubt.is_empty() { "" } else { " (in doubt)" };
         table.add(&[
             &approval.id,
             &approval.revision.to_string(),
@@ -107,11 +136,15 @@ pub fn table(look: Look, approvals: &[pb::Approval], now: Time) -> String {
             &words::age(approval.requested_at, now),
             &approval.session_id,
             &approval.agent,
-            &format!("{}{repeat}", approval.tool),
+            &format!("{}{repeat}{doubt}", approval.tool),
             &words::start_of(&arguments::compact(&approval.arguments_json), 200),
         ]);
     }
-    table.render(look)
+    let doubted = approvals.iter().filter(|approval| !approval.doubt.is_empty());
+    doubted.fold(table.render(look), |out, approval| {
+        out + &look
+            .line(Tone::Warning, &format!("{} is in doubt: {}.", approval.id, approval.doubt))
+    })
 }
 
 #[cfg(test)]
@@ -155,5 +188,29 @@ mod tests {
         );
         approval.set_state(ApprovalState::Expired);
         assert_eq!(change(Look::default(), &approval), "✗ pay: approval expired\n");
+    }
+
+    #[test]
+    fn a_replaced_vote_is_marked_and_not_counted() {
+        let vote = |by: &str, verdict: Verdict| pb::Decision {
+            by: by.into(),
+            verdict: verdict.into(),
+            revision: 1,
+            ..Default::default()
+        };
+        let approval = pb::Approval {
+            state: ApprovalState::Pending.into(),
+            revision: 1,
+            quorum: 2,
+            decisions: vec![
+                vote("a", Verdict::Approve),
+                vote("a", Verdict::Respond),
+                vote("b", Verdict::Approve),
+            ],
+            ..Default::default()
+        };
+        let shown = record(Look::default(), &approval);
+        assert!(shown.contains("2 people must agree (1 so far)"), "{shown}");
+        assert_eq!(shown.matches("no longer counts, after a later vote").count(), 1, "{shown}");
     }
 }

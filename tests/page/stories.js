@@ -152,6 +152,18 @@ async function quorum() {
   assert.equal(await lead.evaluate(() => sessionStorage.length), 0);
 }
 
+async function doubted() {
+  const page = await visit(await person());
+  await signIn(page, "lead");
+  await see(page, "#rows", "in doubt");
+  await see(page, ".approval header .note", 'the deny rule "frozen" cannot be evaluated');
+  await see(page, ".quorum", "1 of 2");
+  await see(page, ".void", "replaced");
+  await see(page, "[aria-label='Before the edit'] pre", "900");
+  await see(page, ARGUMENTS, "400");
+  await screenshot(page, "doubted");
+}
+
 async function streaming() {
   const page = await visit(await person(), "#/sessions/live");
   await see(page, ".streaming", "First try");
@@ -239,5 +251,5 @@ async function restored() {
 }
 
 /** @type {Record<string, () => Promise<void>>} */
-const stories = { verdicts, quorum, streaming, restored, crowd, looks };
+const stories = { verdicts, quorum, doubted, streaming, restored, crowd, looks };
 await play(stories[process.argv[2]]);

@@ -106,6 +106,27 @@ async fn in_chromium_people_sign_in_and_nobody_approves_an_edit_unseen() {
 
 #[tokio::test]
 #[ignore = "needs Chromium, and npm ci in tests/page"]
+async fn in_chromium_a_doubt_an_edit_and_a_changed_vote_are_shown() {
+    let rules = r#"rules = [
+        { name = "frozen", tool = "refund", when = "args.frozen", action = "deny" },
+        { tool = "refund", action = "ask", quorum = 2 },
+    ]"#;
+    let setup = with_page([calls("refund", json!({ "amount": 900 }))]).agent(rules);
+    let world = setup.token("lead", "default", &["approver"]).start().await;
+    let run = start(&world, "ticket", "Refund").await;
+    let approval = run.next_approval().await;
+    approval.edit(r#"{"amount":400,"frozen":false}"#).await.unwrap();
+    let vote = |verdict| pb::DecideRequest { revision: 2, ..approval.verdict(verdict) };
+    let response = pb::DecideRequest { result: "Paid".into(), ..vote(pb::Verdict::Respond) };
+    approval.decide(response).await.unwrap();
+    let mut lead = world.runner().with(Credentials::of("lead")).client();
+    lead.decide(vote(pb::Verdict::Approve)).await.unwrap();
+    Browser::plays("doubted", &world).await.ends().await;
+    world.check_history().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, and npm ci in tests/page"]
 async fn in_chromium_text_streams_and_a_takeover_voids_it() {
     let (lost, rest, port) = (Gate::default(), Gate::default(), Port::reserve());
     let setup = World::with([says("Second try é").waits(&rest).says(", finished.")]);

@@ -31,6 +31,35 @@ async fn the_first_matching_rule_wins_and_one_that_cannot_be_evaluated_asks() {
 }
 
 #[tokio::test]
+async fn a_rule_that_does_not_fit_a_servers_tools_is_warned_of_once() {
+    let server = concat!(env!("CARGO_MANIFEST_DIR"), "/runner/tests/tools/mcp_server.sh");
+    let config = format!("mcp.files = {{ command = ['sh', {server:?}], cwd = '$DIR' }}");
+    let agent = r#"tools = ["files.*"]
+    rules = [
+        { tool = "files.{write,wirte}", action = "deny" },
+        { tool = "files.*", when = "args.size > 5", action = "deny" },
+        { tool = "files.write", when = "args.pth == '/'", action = "deny" },
+    ]"#;
+    let world = World::with([says("Done.")]).config(&config).agent(agent).prepare().await;
+    let schema = json!({ "type": "object", "properties": { "path": { "type": "string" } } });
+    let tool = json!({ "name": "write", "inputSchema": schema });
+    std::fs::write(world.path("tools"), tool.to_string()).unwrap();
+    world.start_store().await;
+    world.start_runner().await;
+    for _ in 0..2 {
+        world.send("Write").await.answer().await;
+    }
+
+    world
+        .runner()
+        .logged("`files.wirte` matches no tool that was listed; did you mean `files.write`?")
+        .await;
+    world.runner().logged("`args.pth` is not in the tool's schema; did you mean `path`?").await;
+    assert_eq!(world.runner().log().matches("the rule for").count(), 2);
+    world.check_history().await;
+}
+
+#[tokio::test]
 async fn an_approval_expires_also_if_nothing_was_running_at_the_time() {
     let rule = "rules = [{ tool = 'refund', action = 'ask', expires_after = '2s' }]";
     let world =

@@ -84,7 +84,7 @@ fn plain(kind: &str) -> String {
 }
 
 /// The known key that `typed` is a slip or two away from.
-fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = limits::clip(typed, 64).to_ascii_lowercase();
     let scored = known.map(|key| (edit_distance(typed.as_bytes(), key.as_bytes()), key));
     scored.min().filter(|&(distance, key)| distance <= 2 && distance * 2 < key.len()).map(|s| s.1)

@@ -6,7 +6,7 @@ use fermata_common::{duration_to_proto, limits};
 use fermata_proto as pb;
 use serde::Deserialize;
 
-use super::{Env, Mistake, Span, Tables, check_name, reach::Reach};
+use super::{Env, Mistake, Span, Tables, check_name, listed::CheckedSource, reach::Reach};
 use crate::{
     agent::{Agent, HistoryMode, Resume},
     model::Model,
@@ -75,6 +75,8 @@ impl AgentConfig {
             (reach.check(&rule.tool))
                 .map_err(|why| Mistake::at(&["rules", &index.to_string(), "tool"], why))?;
         }
+        let rules = Arc::new(rules);
+        let tools = CheckedSource::wrap(tools, name, &rules, &self.rules, &reach);
         let history_max_chars = self.history_max_chars(parts.env)?;
         Ok(Agent {
             name: name.into(),
@@ -97,7 +99,7 @@ impl AgentConfig {
             model: model.clone(),
             tool_patterns: self.tools.clone(),
             tools,
-            rules: Arc::new(rules),
+            rules,
         })
     }
 

@@ -1,11 +1,13 @@
 //! The config file, read once at start-up.
 
 mod agent;
+mod listed;
 mod reach;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod values;
+mod warnings;
 mod webhook;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
@@ -31,6 +33,7 @@ pub struct Config {
     summary: String,
     /// Points at the first rule that has to tell people apart.
     needs_auth: Option<FileError>,
+    warnings: Vec<FileError>,
 }
 
 /// The file as written.
@@ -96,7 +99,14 @@ impl Config {
         config.needs_auth = tables.agents.iter().find_map(|(name, agent)| {
             Some(agent.need_of_auth()?.within(&["agents", name]).locate(file))
         });
+        let warnings = warnings::find(&tables, &config.agents, base_dir, env);
+        config.warnings = warnings.into_iter().map(|warning| warning.locate(file)).collect();
         Ok(config)
+    }
+
+    /// What is valid, but probably a mistake.
+    pub fn warnings(&self) -> &[FileError] {
+        &self.warnings
     }
 
     /// Fails if a rule names approvers or sets a quorum, which a runner without `--auth` cannot honour.
@@ -131,6 +141,6 @@ impl Tables {
         let webhook = self.webhook.as_ref().map(|webhook| webhook.build(env)).transpose();
         let webhook = webhook.map_err(|mistake| mistake.within(&["webhook"]))?;
         let summary = summary::write(self, &agents);
-        Ok(Config { agents, catalog, webhook, summary, needs_auth: None })
+        Ok(Config { agents, catalog, webhook, summary, needs_auth: None, warnings: Vec::new() })
     }
 }

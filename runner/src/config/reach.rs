@@ -66,12 +66,19 @@ impl<'a> Reach<'a> {
         ))
     }
 
+    /// The MCP servers whose tools a rule may match.
+    pub fn servers_of(&self, rule_glob: &str) -> Vec<String> {
+        let rules = alternatives(rule_glob);
+        let met = self.servers.iter().filter(|(server, chosen)| {
+            rules.iter().any(|rule| rule.may_match_among(server, chosen))
+        });
+        met.map(|&(server, _)| server.to_owned()).collect()
+    }
+
     fn meets(&self, rule: &Pattern) -> bool {
         self.tools.iter().any(|tool| rule.glob.is_match(tool))
             || rule.may_start_with(CLIENT_PREFIX)
-            || self.servers.iter().any(|(server, chosen)| {
-                rule.may_start_with(&format!("{server}.")) && rule.may_overlap(chosen)
-            })
+            || self.servers.iter().any(|(server, chosen)| rule.may_match_among(server, chosen))
     }
 }
 
@@ -89,6 +96,11 @@ impl Pattern {
         }
     }
 
+    /// Whether it may match one of the tools that `chosen` picks from `server`.
+    fn may_match_among(&self, server: &str, chosen: &Self) -> bool {
+        self.may_start_with(&format!("{server}.")) && self.may_overlap(chosen)
+    }
+
     fn may_overlap(&self, other: &Self) -> bool {
         match (self.stem(), other.stem()) {
             (None, _) => other.glob.is_match(&self.text),
@@ -96,6 +108,14 @@ impl Pattern {
             (_, Some(stem)) => self.may_start_with(stem),
         }
     }
+}
+
+/// The alternatives of a rule's glob that match none of `tools`, and can match no client tool.
+pub(super) fn unmatched(rule_glob: &str, tools: &[&str]) -> Vec<String> {
+    let idle = alternatives(rule_glob).into_iter().filter(|rule| {
+        !rule.may_start_with(CLIENT_PREFIX) && !tools.iter().any(|tool| rule.glob.is_match(tool))
+    });
+    idle.map(|rule| rule.text).collect()
 }
 
 /// `a.{b,c}` as `a.b` and `a.c`. A glob with more elaborate braces stays whole. Invalid globs are

@@ -246,7 +246,13 @@ impl Planner<'_> {
             }
             (Judgement::Allow { rule }, None) => rule,
             (Judgement::Allow { .. }, Some(approval)) if moved => {
-                return self.ask(tool, call, record.arguments_json.clone(), terms_of(approval));
+                return self.ask(
+                    agent,
+                    tool,
+                    call,
+                    record.arguments_json.clone(),
+                    terms_of(approval),
+                );
             }
             (Judgement::Allow { .. }, Some(approval)) => approval.rule.clone(),
             (Judgement::Ask(question), Some(approval))
@@ -255,7 +261,7 @@ impl Planner<'_> {
                 approval.rule.clone()
             }
             (Judgement::Ask(question), _) => {
-                return self.ask(tool, call, record.arguments_json, question);
+                return self.ask(agent, tool, call, record.arguments_json, question);
             }
         };
         if !self.is_queued(tool, call) {
@@ -280,10 +286,11 @@ impl Planner<'_> {
             }
             (IfUnknown::Retry, _) => self.gate(agent, tool, call, record),
             (IfUnknown::Ask, Judgement::Ask(question)) => {
-                self.ask(tool, call, record.arguments_json, question)
+                self.ask(agent, tool, call, record.arguments_json, question)
             }
             (IfUnknown::Ask, Judgement::Allow { .. }) => {
                 self.ask(
+                    agent,
                     tool,
                     call,
                     record.arguments_json,
@@ -304,6 +311,7 @@ impl Planner<'_> {
 
     fn ask(
         &mut self,
+        agent: &Agent,
         tool: &Tool,
         call: &pb::OpenCall,
         arguments_json: String,
@@ -317,7 +325,11 @@ impl Planner<'_> {
             let why = format!("people have denied it {MAX_DENIALS} times.{DO_NOT_REPEAT}");
             return self.draft.drop_call(call, Outcome::Denied, &why);
         }
+        let context_json = &self.at.journal.run.context_json;
+        let earlier = self.record_of(&call.call_id).approval.unwrap_or_default();
         let approval = pb::Approval {
+            doubt: agent.rules.doubt(&tool.rule_name, &arguments_json, context_json),
+            proposed_arguments_json: earlier.proposed_arguments_json,
             id: self.at.host.mint("apr"),
             session_id: self.at.session.session_id.clone(),
             run_id: self.run().id.clone(),
@@ -340,7 +352,6 @@ impl Planner<'_> {
             rememberable: question.rememberable && !may_have_run,
             rule_digest: question.rule_digest,
             target_digest: tool.target(),
-            ..Default::default()
         };
         self.draft
             .record(Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) }));

@@ -28,7 +28,10 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     Arc::new(env)
 });
 
-pub(super) struct Condition(IdedExpr);
+pub(super) struct Condition {
+    pub source: String,
+    pub expr: IdedExpr,
+}
 
 /// What conditions see of one call. The JSON is read when the first of them needs it.
 pub(super) struct Facts<'a> {
@@ -70,7 +73,7 @@ impl Condition {
             let parsed = ENV.parser().max_recursion_depth(DEPTH).parse(source);
             let mut expr = parsed.map_err(|errors| describe_syntax(&errors, source))?;
             prepare(&mut expr, &mut VARIABLES.map(String::from).to_vec(), 0)?;
-            Ok(Self(expr))
+            Ok(Self { source: source.into(), expr })
         };
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
@@ -79,12 +82,15 @@ impl Condition {
         })
     }
 
-    /// The error is for the log, so it holds no value from the call.
+    /// The error goes to the log too, so it holds no value from the call.
     pub fn holds(&self, facts: &Facts) -> Result<bool, String> {
         operators::refuel();
-        match panic::catch_unwind(AssertUnwindSafe(|| facts.variables().resolve(&self.0))) {
+        match panic::catch_unwind(AssertUnwindSafe(|| facts.variables().resolve(&self.expr))) {
             Ok(Ok(Value::Bool(holds))) => Ok(holds),
             Ok(Ok(_)) => Err("the result is neither true nor false".into()),
+            Ok(Err(ExecutionError::NoSuchKey(key))) if self.source.contains(key.as_str()) => {
+                Err(format!("the key {key:?} is missing"))
+            }
             Ok(Err(ExecutionError::NoSuchKey(_))) => Err("a key is missing".into()),
             Ok(Err(ExecutionError::InternalError(why))) => Err(why),
             Ok(Err(error @ ExecutionError::NoSuchOverload(_))) => Err(error.to_string()),

@@ -1,7 +1,9 @@
 //! Rules that say whether a call may run, must be asked about, or is denied.
 
 mod condition;
+mod declared;
 mod json;
+mod lint;
 mod number;
 mod operators;
 mod rule;
@@ -11,6 +13,7 @@ mod tests;
 use std::time::Duration;
 
 use condition::Facts;
+use fermata_common::limits;
 use rule::Rule;
 pub(crate) use rule::{Action, RuleConfig};
 
@@ -106,6 +109,34 @@ impl Rules {
             Action::Ask if !lifted => Judgement::Ask(question.clone()),
             Action::Ask | Action::Allow => Judgement::Allow { rule: question.rule.clone() },
         }
+    }
+
+    /// Says which rules cannot be evaluated for a call, and why. Empty if its judgement is certain.
+    pub fn doubt(&self, tool: &str, arguments_json: &str, context_json: &str) -> String {
+        let facts = Facts::new(tool, arguments_json, context_json);
+        let mut doubts = Vec::new();
+        for rule in &self.rules {
+            match rule.applies(tool, &facts) {
+                Ok(true) => break,
+                Ok(false) => {}
+                Err(why) => doubts.push(format!(
+                    "the {} rule {:?} cannot be evaluated: {}",
+                    rule.action,
+                    rule.question.rule,
+                    limits::clip(&why, limits::ERROR_MESSAGE_BYTES)
+                )),
+            }
+        }
+        limits::clip(&doubts.join("; "), limits::REASON_BYTES).to_owned()
+    }
+
+    /// Holds the condition of the rule at `index` against the schemas of those `tools` that it
+    /// matches, and says what looks wrong.
+    pub(crate) fn lint(&self, index: usize, tools: &[(&str, &serde_json::Value)]) -> Vec<String> {
+        let rule = &self.rules[index];
+        let schemas = tools.iter().filter(|(name, _)| rule.tool.is_match(name));
+        let schemas: Vec<_> = schemas.map(|&(_, schema)| schema).collect();
+        rule.condition.iter().flat_map(|condition| lint::warnings(condition, &schemas)).collect()
     }
 }
 

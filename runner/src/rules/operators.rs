@@ -36,7 +36,7 @@ const OPERATORS: [(&str, Function); 11] = [
 ];
 
 /// No condition can spell a name that starts with `@`.
-const METER: &str = "@meter";
+pub(super) const METER: &str = "@meter";
 
 /// Bounds one evaluation, since nested loops over a long list could hold a thread for hours.
 /// Comparing two values costs 1.

@@ -54,8 +54,8 @@ pub struct RuleConfig {
 }
 
 pub(super) struct Rule {
-    tool: GlobMatcher,
-    condition: Option<Condition>,
+    pub tool: GlobMatcher,
+    pub condition: Option<Condition>,
     pub action: Action,
     /// An allow or deny rule has the least terms: it asks only if its condition cannot be evaluated.
     pub question: Question,

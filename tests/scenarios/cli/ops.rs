@@ -81,6 +81,35 @@ async fn a_denial_and_a_response_reach_the_model_and_run_nothing() {
 }
 
 #[tokio::test]
+async fn an_approval_shows_its_doubt_and_the_arguments_before_an_edit() {
+    let rules = r#"rules = [
+        { name = "frozen", tool = "refund", when = "args.frozen", action = "deny" },
+        { tool = "refund", action = "ask" },
+        { name = "unreached", tool = "refund", when = "args.other", action = "deny" },
+    ]"#;
+    let script = [calls("refund", json!({ "amount": 900 })), says("Refunded.")];
+    let world = World::with(script).agent(rules).start().await;
+    let run = world.send("Refund").await;
+    let approval = run.next_approval().await;
+    let doubt = r#"the deny rule "frozen" cannot be evaluated: the key "frozen" is missing"#;
+    assert_eq!(approval.doubt, doubt);
+    let show = ["approvals", "show", &approval.id];
+    for view in [&show[..], &["approvals", "list"], &["run", "--session", &run.session_id]] {
+        let Ended { out, err, .. } = ask(&world, view).await;
+        assert_contains(&(out + &err), doubt);
+    }
+
+    let edited = approval.edit(r#"{"amount":400,"frozen":false}"#).await.unwrap();
+    assert_eq!(edited.proposed_arguments_json, r#"{"amount":900}"#);
+    let shown = ask(&world, &show).await.with(0).out;
+    for part in [r#""amount": 900"#, r#""amount": 400"#, &format!("before the edit, {doubt}")] {
+        assert_contains(&shown, part);
+    }
+    assert_eq!(run.answer().await, "Refunded.");
+    world.check_history().await;
+}
+
+#[tokio::test]
 async fn listings_filter_and_page() {
     let world = World::start(refund()).await;
     for (session, team) in [("a", "team=x"), ("b", "team=y"), ("c", "team=x")] {

@@ -5,11 +5,12 @@ import { argumentsBlock } from "./arguments.js";
 import { Controls } from "./decision.js";
 import { badge, button, fill, folded, h, linkTo, withKey } from "./dom.js";
 import { Feed } from "./session.js";
-import { clock, decided, isLater, isPending, stateBadge, votes, word } from "./words.js";
+import { clock, decided, isLater, isPending, standingVotes, stateBadge, votes, word } from "./words.js";
 
 export class ApprovalView {
   element = h("article", { class: "approval" });
   #head = h("header");
+  #proposed = h("section", { "aria-label": "Before the edit", hidden: "" });
   #arguments = h("section", { "aria-label": "Arguments" });
   #actions = h("div", { class: "actions" });
   #notice = h("div", { role: "status", tabindex: "-1", "data-swallows-keys": "" });
@@ -74,7 +75,7 @@ export class ApprovalView {
     const session = withKey(h("a", { href: linkTo("sessions", approval.session_id) }, "Open the session"), "s");
     fill(
       this.element,
-      h("div", { class: "card" }, this.#head, this.#arguments, this.#notice, this.#actions, this.#votes),
+      h("div", { class: "card" }, this.#head, this.#proposed, this.#arguments, this.#notice, this.#actions, this.#votes),
       h("div", { class: "section-head" }, h("h2", {}, "Conversation"), session),
       feed.element,
     );
@@ -86,6 +87,9 @@ export class ApprovalView {
     const edited = approval.revision > 1 && badge(`edited · revision ${approval.revision}`, "warn");
     fill(this.#arguments, h("h2", { class: "label" }, "Arguments", edited), argumentsBlock(approval.arguments_json));
     this.#arguments.classList.remove("stale");
+    const proposed = approval.proposed_arguments_json;
+    this.#proposed.hidden = !proposed;
+    fill(this.#proposed, h("h2", { class: "label" }, "Proposed, before the edit"), proposed && argumentsBlock(proposed));
     if (!isPending(approval) || this.#whyNot(approval)) return fill(this.#actions);
     const controls = new Controls(approval, this.#drafts, (after, answer) => {
       this.learn(after);
@@ -173,6 +177,7 @@ function drawHead(head, approval) {
       fact("Expiry", isPending(approval) && approval.expires_at && clock(approval.expires_at, "expiry")),
     ),
     approval.may_have_run && h("p", { class: "note warn" }, warning),
+    approval.doubt && h("p", { class: "note warn" }, h("span", {}, h("b", {}, "In doubt: "), `${approval.doubt}.`)),
   );
 }
 
@@ -188,15 +193,16 @@ function drawVotes(section, approval) {
     h("b", {}, `${agreed} of ${quorum} agreed`),
     approvers.length > 0 && h("span", { class: "hint" }, `Approvers: ${approvers.join(", ")}`),
   );
+  const standing = standingVotes(approval);
   const cast = decisions.map((decision) =>
     h(
       "li",
-      { class: decision.revision < revision ? "void" : "" },
+      { class: standing.includes(decision) ? "" : "void" },
       h(
         "p",
         { class: "line" },
         h("span", {}, ...decided(decision)),
-        decision.revision < revision && badge("voided by an edit"),
+        !standing.includes(decision) && badge(decision.revision < revision ? "voided by an edit" : "replaced"),
         clock(decision.time, "age"),
       ),
       decision.reason && folded(decision.reason, "quote"),

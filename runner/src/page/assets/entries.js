@@ -60,6 +60,7 @@ export class CallCard {
   asked(approval) {
     const told = this.#told.get(approval.id);
     if (told === undefined && approval.kind === "APPROVAL_KIND_UNKNOWN_OUTCOME") this.#tell("Sent, with no reply");
+    if (told === undefined && approval.doubt) this.#tell(`In doubt: ${approval.doubt}.`);
     for (const decision of approval.decisions.slice(told)) {
       const original = decision.arguments_json && folded(this.#json, "quote output");
       this.#tell(...decided(decision), original && ". Before the edit:");

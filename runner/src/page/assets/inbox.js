@@ -143,6 +143,7 @@ function newRow(approval) {
       { class: "line" },
       h("b", { class: "clip" }, approval.tool),
       approval.may_have_run && badge("may have run", "warn"),
+      approval.doubt && badge("in doubt", "warn"),
       approval.quorum > 1 && badge(`${votes(approval)} of ${approval.quorum}`, "live"),
       clock(approval.requested_at, "age"),
     ),

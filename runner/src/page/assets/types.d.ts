@@ -27,8 +27,10 @@ interface Approval {
   kind: string;
   tool: string;
   arguments_json: string;
+  proposed_arguments_json: string;
   revision: number;
   rule: string;
+  doubt: string;
   state: string;
   may_have_run: boolean;
   requested_at: string;

@@ -90,9 +90,13 @@ export function isLater(approval, known) {
   return isPending(known) && (!isPending(approval) || approval.decisions.length > known.decisions.length);
 }
 
+/** The votes that count: each person's latest, if it is about the current arguments. @param {Approval} approval */
+export const standingVotes = ({ decisions, revision }) =>
+  [...new Map(decisions.map((vote) => [vote.by, vote])).values()].filter((vote) => vote.revision === revision);
+
 /** The size of the largest group that agrees about the current arguments. @param {Approval} approval */
-export function votes({ decisions, revision }) {
-  const standing = decisions.filter((vote) => vote.revision === revision && vote.verdict !== "VERDICT_DENY");
+export function votes(approval) {
+  const standing = standingVotes(approval).filter((vote) => vote.verdict !== "VERDICT_DENY");
   const agreeing = standing.map((vote) =>
     standing.filter((it) => it.verdict === vote.verdict && it.result === vote.result),
   );
