@@ -12,7 +12,7 @@ use crate::{back_office::*, support::*};
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const PRIVATE: &str = "private-words";
 
-async fn scrape(server: &Server, service: &str) -> BTreeMap<String, f64> {
+pub async fn scrape(server: &Server, service: &str) -> BTreeMap<String, f64> {
     fermata_common::tls::install_provider();
     let url = format!("http://{}/metrics", server.address(service).await);
     let client = reqwest::Client::builder().no_proxy().build().unwrap();

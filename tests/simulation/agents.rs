@@ -98,6 +98,7 @@ impl Executor for LedgerTool {
         self.process.unless_dead().await;
         let (sim, faults) = (&self.process.sim, self.process.sim.faults());
         if sim.chance(faults.tool_timeout / 2.0) {
+            sim.note("tools out of reach", &call.call_id);
             return Output::NotSent { why: "the tool refused the connection.".to_owned() };
         }
         let execution = Execution {

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fermata_common::checkpoint::calls_in;
 use fermata_proto::{self as pb, ApprovalState, IfBusy, Outcome, RunStatus, event::Kind};
 
 use crate::{
@@ -31,6 +32,7 @@ pub fn check(sim: &Sim, losses: Losses) {
         check_consent(sim, &witness, session);
         check_calls(sim, &witness, session, losses);
         check_runs(sim, session);
+        check_order(sim, session);
         check_queue(sim, session);
         check_reading(sim, session);
         session.kinds().filter_map(exercised).for_each(|what| sim.note(what, ""));
@@ -126,7 +128,7 @@ fn check_runs(sim: &Sim, session: &Session) {
                 (steps, used, total) =
                     (steps + 1, used + tokens(turn.usage), total + tokens(turn.usage));
                 let how = "a run went past its budget";
-                sim.require(steps <= MAX_STEPS + steered, Promise::DurableAcrossPauses, how);
+                sim.require(steps <= MAX_STEPS + steered.min(1), Promise::DurableAcrossPauses, how);
             }
             Kind::RunFinished(end) if event.run_id == current => {
                 let how = format_args!("{end:?} ends {steps} steps and {used} tokens");
@@ -136,6 +138,7 @@ fn check_runs(sim: &Sim, session: &Session) {
                     Some("TOO_MANY_TAKEOVERS") => sim.count("takeovers") > 10,
                     _ if cancelled => end.status() == RunStatus::Cancelled,
                     Some("MAX_STEPS") => steps >= MAX_STEPS,
+                    Some("NO_ANSWER") => end.stop_reason() == pb::StopReason::MalformedCall,
                     Some("MODEL_REFUSED") => sim.count("model failures") > 0,
                     _ => end.status() == RunStatus::Completed && steps > 0,
                 };
@@ -153,6 +156,25 @@ fn check_runs(sim: &Sim, session: &Session) {
             Promise::DurableAcrossPauses,
             "the checkpoint is not the log's sum",
         );
+    }
+}
+
+/// Calls of a tool with `parallel = false` go one at a time, in the model's order.
+fn check_order(sim: &Sim, session: &Session) {
+    let mut open = Vec::new();
+    for kind in session.kinds() {
+        match kind {
+            Kind::ModelResponded(turn) => {
+                let new = calls_in(turn).filter(|call| call.tool == "pay" && !call.reissued);
+                open.extend(new.map(|call| &call.call_id));
+            }
+            Kind::ToolCallStarted(started) if started.tool == "pay" => {
+                let how = format_args!("{} started out of turn, among {open:?}", started.call_id);
+                sim.require(open.first() == Some(&&started.call_id), Promise::CallsInOrder, how);
+            }
+            Kind::ToolCallFinished(end) => open.retain(|id| **id != end.call_id),
+            _ => {}
+        }
     }
 }
 
@@ -219,6 +241,10 @@ fn exercised(kind: &Kind) -> Option<&'static str> {
             IfBusy::Interrupt => "messages that interrupt",
             _ => "messages queued",
         },
+        Kind::ModelResponded(turn) if !turn.asked_again.is_empty() => "turns asked again",
+        Kind::ModelResponded(turn) if turn.cures.iter().any(|cure| cure.reason.is_empty()) => {
+            "cures remembered"
+        }
         Kind::ModelResponded(turn) => {
             let reissued = |part: &pb::Part| matches!(&part.kind, Some(pb::part::Kind::ToolCall(call)) if call.reissued);
             turn.parts.iter().any(reissued).then_some("calls reissued")?

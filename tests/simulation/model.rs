@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use fermata_proto::{self as pb, part::Kind};
 use fermata_runner::{
-    model::{Channel, Failure, Model, ModelError, OnDelta, Turn},
+    model::{Channel, Culprit, Failure, Model, ModelError, OnDelta, Turn},
     prompt::{Message, Prompt},
 };
 use tokio::time::Instant;
@@ -76,7 +76,14 @@ impl Model for StrictModel {
                 passing(Some(Duration::from_millis(2100))),
                 Failure::BadRequest,
                 Failure::Permanent,
+                Failure::Refused { culprit: Culprit::Structure, may_pass: false },
+                Failure::Refused { culprit: Culprit::Unknown, may_pass: true },
             ]));
+        }
+        if sim.chance(faults.model_failure) {
+            let parts = vec![pb::Part { kind: Some(Kind::Text(text)), ..Default::default() }];
+            let stop_reason = pb::StopReason::MalformedCall;
+            return Ok(Turn { parts, stop_reason, ..Default::default() });
         }
         let calls = match first.strip_prefix("do ") {
             Some(script) => {

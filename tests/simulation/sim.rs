@@ -29,6 +29,7 @@ pub enum Promise {
     LinearCost,
     OneEffectPerRequest,
     MessagesAreRead,
+    CallsInOrder,
     WatchersKeepUp,
     NoNeedlessUnknown,
     NoStrangeError,

@@ -1,5 +1,6 @@
 //! One strict fake provider for all three APIs. Like a real one, it answers 400 to a broken request.
 
+mod binding;
 mod request;
 mod rules;
 mod schemas;
@@ -36,7 +37,9 @@ impl Api {
     pub fn config(self) -> &'static str {
         match self {
             Self::Chat => "models.main = { api = 'openai', base_url = '$MODEL/v1' }",
-            Self::Anthropic => "models.main = { api = 'anthropic', base_url = '$MODEL' }",
+            Self::Anthropic => {
+                "models.main = { api = 'anthropic', base_url = '$MODEL', model = 'claude-fake-5' }"
+            }
             Self::Responses => "models.main = { api = 'openai-responses', base_url = '$MODEL/v1' }",
         }
     }
@@ -87,11 +90,12 @@ struct State {
     /// Words of the refusals that are no faults.
     expected: Vec<String>,
     refusals: Vec<String>,
+    bindings: binding::Bindings,
 }
 
 impl Provider {
     pub async fn start(script: Script) -> Self {
-        let (interjections, requests, faults, expected, refusals) = Default::default();
+        let (interjections, requests, faults, expected, refusals, bindings) = Default::default();
         let state = Arc::new(Mutex::new(State {
             script,
             interjections,
@@ -99,6 +103,7 @@ impl Provider {
             faults,
             expected,
             refusals,
+            bindings,
         }));
         let router = Api::ALL.into_iter().fold(Router::new(), |router, api| {
             let state = state.clone();
@@ -128,6 +133,11 @@ impl Provider {
         self.requests().pop().expect("the model was never called")
     }
 
+    /// From now on, thinking is bound to its prompt whatever the model's name.
+    pub fn bind_thinking(&self) {
+        self.state.lock().bindings.always = true;
+    }
+
     /// From now on, a refusal with these words in it is no fault.
     pub fn expect_refusal(&self, words: &str) {
         self.state.lock().expected.push(words.to_owned());
@@ -147,7 +157,8 @@ impl Provider {
 impl State {
     fn answer(&mut self, request: Request) -> Response<Body> {
         let number = self.requests.len() + 1;
-        let checked = request.check().and_then(|()| rules::check(&request)).map_err(Refusal::from);
+        let checked = request.check().and_then(|()| rules::check(&request));
+        let checked = checked.and_then(|()| self.bindings.check(&request)).map_err(Refusal::from);
         let turn = checked.and_then(|()| schemas::check(&request)).and_then(|()| {
             let turn = self.interjections.pop_front().or_else(|| (self.script.0)(&request));
             turn.ok_or_else(|| format!("the script has no turn {}", request.turns()).into())

@@ -5,12 +5,17 @@ use fermata_common::limits;
 
 use super::*;
 use crate::model::{
-    Failure::{self, BadRequest, ContextOverflow, Permanent, Unauthorized},
+    Culprit::{self, *},
+    Failure::{self, BadRequest, ContextOverflow, MalformedCall, Permanent, Unauthorized},
     failure::from_response,
     stream::EVENT_BYTES,
 };
 
 const TRANSIENT: Failure = Failure::Transient { retry_after: None };
+
+const fn refused(culprit: Culprit, may_pass: bool) -> Failure {
+    Failure::Refused { culprit, may_pass }
+}
 
 fn refusal(status: u16, headers: &[(&'static str, &str)], body: &str) -> Failure {
     let mut map = HeaderMap::new();
@@ -39,7 +44,28 @@ fn statuses_and_words_are_classified() {
         (400, "invalid_request_error", "messages.1: unexpected role", BadRequest),
         (422, "", "", BadRequest),
         (402, "", "", Permanent),
-        (404, "", "", Permanent),
+        (404, "model_not_found", "The model `m` does not exist", Permanent),
+        (404, "", "No endpoints found that support tool use", Permanent),
+        (404, "", "", refused(Unknown, false)),
+        (500, "", "", refused(Unknown, true)),
+        (500, "", "kimi-k2-thinking is overloaded", TRANSIENT),
+        (503, "", "llama3.2-vision is loading", TRANSIENT),
+        (429, "project_spend_limit_exceeded", "", Permanent),
+        (500, "", "no user query found in messages", ContextOverflow),
+        (400, "tool_use_failed", "tried to call read_context_window", MalformedCall),
+        (500, "", "error parsing tool call: raw='{ image input'", MalformedCall),
+        (404, "", "No endpoints found that support image input", refused(AnyImage, false)),
+        (500, "", "image input is not supported", refused(AnyImage, true)),
+        (400, "", "messages[2].content must be a string", refused(AnyImage, false)),
+        (400, "", "At most 0 image(s) may be provided", refused(AnyImage, false)),
+        (400, "", "At most 2 image(s) may be provided", refused(ImageCount, false)),
+        (413, "", "image exceeds 5 MB maximum", refused(OneImage, false)),
+        (400, "", "The block is bound to a different conversation", refused(Reasoning, false)),
+        (404, "", "Item with id 'rs_1' not found", refused(Reasoning, false)),
+        (400, "", "Invalid schema for function 'invalid_image'", refused(Schema, false)),
+        (400, "", "Invalid 'tools': array too long.", refused(ToolCount, false)),
+        (500, "", "Conversation roles must alternate", refused(Structure, true)),
+        (403, "", "Your input was flagged", refused(Content, false)),
         (408, "", "", TRANSIENT),
         (529, "overloaded_error", "", TRANSIENT),
     ] {
@@ -48,7 +74,8 @@ fn statuses_and_words_are_classified() {
         assert_eq!(refusal(status, &[], &format!("[{body}]")), kind, "{status} [{body}]");
     }
     assert_eq!(refusal(502, &[], "<html>Bad Gateway</html>"), TRANSIENT);
-    assert_eq!(refusal(500, &[("x-should-retry", "false")], ""), Permanent);
+    assert_eq!(refusal(503, &[("x-should-retry", "false")], ""), Permanent);
+    assert_eq!(refusal(500, &[("x-should-retry", "false")], ""), refused(Unknown, false));
 }
 
 #[test]
@@ -64,6 +91,12 @@ fn retry_after_is_read_in_each_form() {
         let retry_after = millis.map(Duration::from_millis);
         assert_eq!(refusal(429, headers, ""), Failure::Transient { retry_after }, "{headers:?}");
     }
+    let gemini = json!({ "error": { "details": [
+        { "violations": [{ "quotaId": "GenerateRequestsPerMinutePerProjectPerModel" }] },
+        { "retryDelay": "14s" },
+    ]}});
+    let retry_after = Some(Duration::from_secs(14));
+    assert_eq!(refusal(429, &[], &gemini.to_string()), Failure::Transient { retry_after });
 }
 
 #[tokio::test]
@@ -76,7 +109,8 @@ async fn an_error_after_status_200_is_classified_and_keeps_its_words() {
             (json!({ "code": "context_length_exceeded", "message": "Words" }), ContextOverflow),
             (json!({ "type": "invalid_request_error", "message": "Words" }), BadRequest),
             (json!({ "code": "insufficient_quota", "message": "Words" }), Permanent),
-            (json!({ "code": "invalid_prompt", "message": "Words" }), Permanent),
+            (json!({ "code": "invalid_prompt", "message": "Words" }), refused(Content, false)),
+            (json!({ "code": "something_else", "message": "Words" }), Permanent),
         ] {
             let event = json!({ "error": error });
             let mut bodies = vec![
