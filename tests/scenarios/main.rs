@@ -22,6 +22,7 @@ mod endings;
 mod exposure;
 mod fixtures;
 mod fleet;
+mod gateways;
 mod harness;
 mod history;
 mod lifecycle;

@@ -1,6 +1,9 @@
 //! One attempt at a model call, for any of the APIs.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use fermata_proto as pb;
@@ -12,6 +15,7 @@ use super::{
     config::Api,
     draft::Draft,
     failure::{self, Secrets},
+    quirks,
     request::Settings,
     responses,
     stream::{self, Body},
@@ -25,9 +29,23 @@ pub(super) struct HttpModel {
     pub api: Api,
     pub name: String,
     pub settings: Settings,
+    pub lower_limit: Option<LowerLimit>,
     pub transport: Transport,
     pub deadlines: Deadlines,
     pub secrets: Secrets,
+}
+
+/// For a server that refuses the output limit which the runner chose.
+pub(super) struct LowerLimit {
+    settings: Settings,
+    /// Set once it has helped, so that only one request is refused.
+    needed: AtomicBool,
+}
+
+impl LowerLimit {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, needed: AtomicBool::new(false) }
+    }
 }
 
 pub(super) struct Deadlines {
@@ -57,15 +75,32 @@ impl Model for HttpModel {
 
 impl HttpModel {
     async fn attempt(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError> {
-        let body = self.send(write_request(self.api, &self.settings, prompt)).await?;
+        let (body, settings) = self.begin(prompt).await?;
         let mut turn = read_answer(self.api, body, on_delta).await?;
         // Some servers call an answer complete although they cut it at the limit.
         if turn.stop_reason == pb::StopReason::End
-            && self.settings.output_limit == Some(turn.usage.output_tokens)
+            && settings.output_limit == Some(turn.usage.output_tokens)
         {
             turn.stop_reason = pb::StopReason::OutputLimit;
         }
         Ok(turn)
+    }
+
+    /// Sends the prompt, and says with which settings it was accepted.
+    async fn begin(&self, prompt: &Prompt) -> Result<(Body, &Settings), ModelError> {
+        let send = |settings| self.send(write_request(self.api, settings, prompt));
+        let Some((lower, limit)) = self.lower_limit.as_ref().zip(self.settings.output_limit) else {
+            return Ok((send(&self.settings).await?, &self.settings));
+        };
+        if !lower.needed.load(Relaxed) {
+            match send(&self.settings).await {
+                Err(error) if quirks::refuses_output_limit(&error, limit) => {}
+                outcome => return Ok((outcome?, &self.settings)),
+            }
+        }
+        let body = send(&lower.settings).await?;
+        lower.needed.store(true, Relaxed);
+        Ok((body, &lower.settings))
     }
 
     async fn send(&self, request: Vec<u8>) -> Result<Body, ModelError> {

@@ -9,9 +9,10 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Model,
-    client::{Deadlines, HttpModel},
+    client::{Deadlines, HttpModel, LowerLimit},
     failure::Secrets,
-    request::{Settings, Vendor},
+    quirks::{self, Quirks},
+    request::Settings,
     transport::{Transport, is_loopback},
 };
 
@@ -19,8 +20,6 @@ use super::{
 type Fault = (&'static str, String);
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// Anthropic requires a limit.
-const ANTHROPIC_OUTPUT_TOKENS: u32 = 8192;
 /// Longer deadlines could overflow the clock.
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Request fields that come from the run.
@@ -93,15 +92,24 @@ impl ModelConfig {
         self.check_values()?;
         let url = self.endpoint().map_err(|message| ("base_url", message))?;
         let (headers, secrets) = self.request_headers(env)?;
-        let vendor = Vendor::at(url.host_str().unwrap_or_default());
-        let fields = self.body_fields(vendor)?;
-        let settings = Settings {
+        let quirks = Quirks::of(url.host_str().unwrap_or_default(), &self.model);
+        let mut fields = self.body_fields(quirks)?;
+        let settings = |fields| Settings {
             source: self.source(&url),
-            vendor,
+            quirks,
             send_reasoning: self.send_reasoning.unwrap_or(true),
             prompt_caching: self.prompt_caching.unwrap_or(true),
             ..Settings::with_fields(fields)
         };
+        let mut lower_limit = None;
+        if self.api == Api::Anthropic && !fields.contains_key("max_tokens") {
+            let budget = fields.get("thinking").and_then(|it| it["budget_tokens"].as_u64());
+            let [roomy, lower] = quirks::anthropic_output_limits(budget.unwrap_or(0));
+            fields.insert("max_tokens".into(), json!(lower));
+            lower_limit = Some(LowerLimit::new(settings(fields.clone())));
+            fields.insert("max_tokens".into(), json!(roomy));
+        }
+        let settings = settings(fields);
         let connect_timeout = self.connect_timeout.unwrap_or(Duration::from_secs(10));
         Ok(Arc::new(HttpModel {
             api: self.api,
@@ -112,6 +120,7 @@ impl ModelConfig {
                 attempt: self.timeout.unwrap_or(Duration::from_secs(30 * 60)),
             },
             settings,
+            lower_limit,
             secrets,
         }))
     }
@@ -209,7 +218,7 @@ impl ModelConfig {
     }
 
     /// The fields that are the same in every request.
-    fn body_fields(&self, vendor: Vendor) -> Result<Map<String, Value>, Fault> {
+    pub(super) fn body_fields(&self, quirks: Quirks) -> Result<Map<String, Value>, Fault> {
         let mut fields = Map::new();
         let mut set = |key: &str, value| fields.insert(key.to_owned(), value);
         set("model", json!(self.model));
@@ -217,17 +226,17 @@ impl ModelConfig {
         if let Some(temperature) = self.temperature {
             set("temperature", json!(temperature));
         }
-        let limit_field = match (self.api, self.max_tokens_field, vendor) {
+        let limit_field = match (self.api, self.max_tokens_field, quirks.max_completion_tokens) {
             (Api::Responses, ..) => "max_output_tokens",
-            (Api::Chat, Some(MaxTokensField::MaxCompletionTokens), _)
-            | (Api::Chat, None, Vendor::OpenAi) => "max_completion_tokens",
+            (Api::Chat, Some(MaxTokensField::MaxCompletionTokens), _) | (Api::Chat, None, true) => {
+                "max_completion_tokens"
+            }
             _ => "max_tokens",
         };
-        let required = (self.api == Api::Anthropic).then_some(ANTHROPIC_OUTPUT_TOKENS);
-        if let Some(limit) = self.max_output_tokens.or(required) {
+        if let Some(limit) = self.max_output_tokens {
             set(limit_field, json!(limit));
         }
-        if self.api == Api::Chat && self.stream_usage.unwrap_or(true) {
+        if self.api == Api::Chat && self.stream_usage.unwrap_or(!quirks.no_stream_options) {
             set("stream_options", json!({ "include_usage": true }));
         }
         if self.api == Api::Responses {

@@ -1,20 +1,31 @@
 //! A turn as it arrives, kept within the limits.
 
 use fermata_common::limits;
-use fermata_proto::{self as pb, part::Kind};
+use fermata_proto::{self as pb, StopReason, part::Kind};
 use serde::Serialize;
 
-use super::{Channel, ModelError, OnDelta, Turn};
+use super::{
+    Channel, ModelError, OnDelta, Turn, arguments,
+    json::Text,
+    quirks::{self, Ending},
+    think,
+};
 
 /// What a part costs beyond its text, so that empty parts cannot pile up without bound.
 const PART_BYTES: usize = 64;
 
 pub(super) struct Draft<'a> {
     parts: Vec<pb::Part>,
+    /// For each part, the first half of a surrogate pair that its last delta ended in.
+    halves: Vec<Option<u16>>,
     bytes: usize,
     calls: usize,
     on_delta: OnDelta<'a>,
-    stop_reason: Option<pb::StopReason>,
+    /// Sorts the deltas only. The parts keep their text as it came until the turn is whole.
+    splitter: think::Splitter,
+    stop_reason: Option<StopReason>,
+    /// The provider said that the turn ends in calls.
+    calls_due: bool,
     pub usage: pb::Usage,
 }
 
@@ -24,8 +35,17 @@ pub(super) struct Slot(usize);
 
 impl<'a> Draft<'a> {
     pub fn new(on_delta: OnDelta<'a>) -> Self {
-        let usage = pb::Usage::default();
-        Self { parts: Vec::new(), bytes: 0, calls: 0, on_delta, stop_reason: None, usage }
+        Self {
+            parts: Vec::new(),
+            halves: Vec::new(),
+            bytes: 0,
+            calls: 0,
+            on_delta,
+            splitter: think::Splitter::default(),
+            stop_reason: None,
+            calls_due: false,
+            usage: pb::Usage::default(),
+        }
     }
 
     pub fn open(&mut self, channel: Channel) -> Result<Slot, ModelError> {
@@ -74,18 +94,26 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Adds to a part's content, and passes text and reasoning on.
+    /// Adds a delta to a part's content, and passes text and reasoning on.
+    pub fn extend(&mut self, slot: Slot, delta: &Text<'_>) -> Result<(), ModelError> {
+        let piece = delta.after(&mut self.halves[slot.0]);
+        self.append(slot, &piece)
+    }
+
+    /// As `extend`, for whole characters.
     pub fn append(&mut self, slot: Slot, piece: &str) -> Result<(), ModelError> {
         self.charge(piece.len())?;
-        let (content, channel) = match &mut self.parts[slot.0].kind {
-            Some(Kind::Text(text)) => (text, Some(Channel::Text)),
-            Some(Kind::Reasoning(text)) => (text, Some(Channel::Reasoning)),
-            Some(Kind::ToolCall(call)) => (&mut call.raw_arguments, None),
-            None => return Ok(()),
-        };
-        content.push_str(piece);
-        if let Some(channel) = channel.filter(|_| !piece.is_empty()) {
-            (self.on_delta)(channel, piece);
+        match &mut self.parts[slot.0].kind {
+            Some(Kind::Text(text)) => {
+                text.push_str(piece);
+                self.splitter.push(piece, &mut self.on_delta);
+            }
+            Some(Kind::Reasoning(text)) if !piece.is_empty() => {
+                text.push_str(piece);
+                (self.on_delta)(Channel::Reasoning, piece);
+            }
+            Some(Kind::ToolCall(call)) => call.raw_arguments.push_str(piece),
+            _ => {}
         }
         Ok(())
     }
@@ -93,16 +121,23 @@ impl<'a> Draft<'a> {
     /// Takes the provider's last word on a part's content. Text that was passed on already stands.
     pub fn settle(&mut self, slot: Slot, whole: &str) -> Result<(), ModelError> {
         if let Some(rest) = whole.strip_prefix(self.content(slot)) {
+            self.halves[slot.0].take_if(|_| !rest.is_empty());
             return self.append(slot, rest);
         }
-        match &mut self.parts[slot.0].kind {
-            Some(Kind::ToolCall(call)) if !whole.is_empty() => {
-                let streamed = std::mem::take(&mut call.raw_arguments);
-                self.refund(streamed.len());
-                self.append(slot, whole)
-            }
-            _ => Ok(()),
+        let Some(Kind::ToolCall(call)) = &mut self.parts[slot.0].kind else { return Ok(()) };
+        if arguments::is_placeholder(whole) {
+            return Ok(());
         }
+        // It replaces deltas that were garbled, but not other arguments that are whole too.
+        let streamed = std::mem::take(&mut call.raw_arguments);
+        self.refund(streamed.len());
+        let kept = if arguments::is_complete(&streamed) { streamed.as_str() } else { "" };
+        self.append(slot, arguments::unpadded(&format!("{kept}{whole}")))
+    }
+
+    /// Takes back a call that turned out to be padding.
+    pub fn discard(&mut self, slot: Slot) {
+        self.parts[slot.0].kind = None;
     }
 
     pub fn has_provider_data(&self, slot: Slot) -> bool {
@@ -139,10 +174,24 @@ impl<'a> Draft<'a> {
         self.bytes = self.bytes.saturating_sub(bytes);
     }
 
-    /// A later label never hides that the turn was cut, nor does a plain end hide a refusal.
-    pub fn stop(&mut self, reason: pb::StopReason) {
-        use pb::StopReason::{End, OutputLimit};
-        if reason == OutputLimit || matches!(self.stop_reason, None | Some(End)) {
+    /// Takes the provider's label for the end of the turn, if there is one.
+    pub fn stop_as(&mut self, label: &str) -> Result<(), ModelError> {
+        match quirks::ending(label)? {
+            _ if label.is_empty() => {}
+            Ending::Stop(reason) => self.stop(reason),
+            Ending::Calls => {
+                self.calls_due = true;
+                self.stop(StopReason::End);
+            }
+        }
+        Ok(())
+    }
+
+    /// Of several reasons, the gravest holds, in whatever order they come.
+    pub fn stop(&mut self, reason: StopReason) {
+        use StopReason::{End, MalformedCall, OutputLimit, Refusal};
+        let rank = |it| [End, MalformedCall, OutputLimit, Refusal].iter().position(|r| *r == it);
+        if rank(reason) > self.stop_reason.and_then(rank) {
             self.stop_reason = Some(reason);
         }
     }
@@ -155,20 +204,35 @@ impl<'a> Draft<'a> {
         self.stop_reason.is_some()
     }
 
-    pub fn into_turn(mut self) -> Turn {
-        self.parts.retain(|part| match &part.kind {
+    pub fn into_turn(mut self) -> Result<Turn, ModelError> {
+        for (position, half) in std::mem::take(&mut self.halves).into_iter().enumerate() {
+            if half.is_some() {
+                self.append(Slot(position), "\u{fffd}")?;
+            }
+        }
+        self.splitter.finish(&mut self.on_delta);
+        if self.calls_due && self.calls == 0 {
+            self.stop(StopReason::MalformedCall);
+        }
+        let stop_reason = self.stop_reason.unwrap_or(StopReason::End);
+        think::separate(&mut self.parts, stop_reason == StopReason::End && self.calls == 0);
+        self.parts.retain_mut(|part| match &mut part.kind {
             Some(Kind::Text(text) | Kind::Reasoning(text)) => {
                 !text.is_empty() || !part.provider_data_json.is_empty()
             }
-            _ => true,
+            Some(Kind::ToolCall(call)) => {
+                call.raw_arguments = arguments::unpadded(&call.raw_arguments).to_owned();
+                true
+            }
+            None => false,
         });
-        let stop_reason = self.stop_reason.unwrap_or(pb::StopReason::End);
-        Turn { parts: self.parts, usage: self.usage, stop_reason }
+        Ok(Turn { parts: self.parts, usage: self.usage, stop_reason })
     }
 
     fn push(&mut self, kind: Kind) -> Result<Slot, ModelError> {
         self.charge(PART_BYTES)?;
         self.parts.push(pb::Part { kind: Some(kind), provider_data_json: String::new() });
+        self.halves.push(None);
         Ok(Slot(self.parts.len() - 1))
     }
 }

@@ -119,40 +119,84 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, ModelErr
 pub(super) fn arguments(raw: Option<&RawValue>) -> Result<Text<'_>, ModelError> {
     match raw.map(RawValue::get) {
         Some(string) if string.starts_with('"') => parse(string),
-        json => Ok(Text(json.unwrap_or_default().into())),
+        json => Ok(Text::of(json.unwrap_or_default())),
     }
 }
 
 /// A string as providers send it: absent or null for empty, now and then with half of a surrogate
 /// pair, or as a list of `{"text": ...}` pieces.
 #[derive(Default)]
-pub(super) struct Text<'a>(Cow<'a, str>);
+pub(super) struct Text<'a> {
+    text: Cow<'a, str>,
+    /// Halves of surrogate pairs before and after `text`, whose other halves are in other deltas.
+    low: Option<u16>,
+    high: Option<u16>,
+}
+
+impl<'a> Text<'a> {
+    fn of(text: impl Into<Cow<'a, str>>) -> Self {
+        Self { text: text.into(), low: None, high: None }
+    }
+
+    /// Reads UTF-8 in which a lone surrogate is written like any other character.
+    fn from_bytes(bytes: &'a [u8]) -> Self {
+        let unit = |second: u8, third: u8| {
+            Some(0xd000 | (u16::from(second & 0x3f) << 6) | u16::from(third & 0x3f))
+        };
+        let (low, bytes) = match bytes {
+            [0xed, second @ 0xb0..=0xbf, third, rest @ ..] => (unit(*second, *third), rest),
+            _ => (None, bytes),
+        };
+        let (bytes, high) = match bytes {
+            [rest @ .., 0xed, second @ 0xa0..=0xaf, third] => (rest, unit(*second, *third)),
+            _ => (bytes, None),
+        };
+        Self { text: String::from_utf8_lossy(bytes), low, high }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty() && self.low.is_none() && self.high.is_none()
+    }
+
+    /// The text as a delta. `half` carries the first half of a surrogate pair from one to the next.
+    pub fn after(&self, half: &mut Option<u16>) -> Cow<'_, str> {
+        if self.is_empty() {
+            return "".into();
+        }
+        let pair: Vec<u16> =
+            std::mem::replace(half, self.high).into_iter().chain(self.low).collect();
+        if pair.is_empty() {
+            return (*self.text).into();
+        }
+        (String::from_utf16_lossy(&pair) + &*self.text).into()
+    }
+}
 
 impl std::ops::Deref for Text<'_> {
     type Target = str;
 
     fn deref(&self) -> &str {
-        &self.0
+        &self.text
     }
 }
 
 impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_option(TextVisitor).map(Text)
+        deserializer.deserialize_option(TextVisitor)
     }
 }
 
 struct TextVisitor;
 
 impl<'de> Visitor<'de> for TextVisitor {
-    type Value = Cow<'de, str>;
+    type Value = Text<'de>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a string")
     }
 
     fn visit_none<E>(self) -> Result<Self::Value, E> {
-        Ok(Cow::Borrowed(""))
+        Ok(Text::default())
     }
 
     fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
@@ -161,11 +205,12 @@ impl<'de> Visitor<'de> for TextVisitor {
     }
 
     fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
-        Ok(String::from_utf8_lossy(bytes))
+        Ok(Text::from_bytes(bytes))
     }
 
     fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-        Ok(String::from_utf8_lossy(bytes).into_owned().into())
+        let Text { text, low, high } = Text::from_bytes(bytes);
+        Ok(Text { text: text.into_owned().into(), low, high })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut pieces: A) -> Result<Self::Value, A::Error> {
@@ -179,6 +224,6 @@ impl<'de> Visitor<'de> for TextVisitor {
         while let Some(piece) = pieces.next_element::<Piece<'_>>()? {
             text.extend([&*piece.text, &*piece.refusal]);
         }
-        Ok(text.into())
+        Ok(Text::of(text))
     }
 }

@@ -1,6 +1,7 @@
 //! Streaming clients for model providers, behind one small trait.
 
 mod anthropic;
+mod arguments;
 mod cause;
 mod chat;
 mod client;
@@ -8,12 +9,15 @@ mod config;
 mod draft;
 mod failure;
 mod json;
+mod quirks;
 mod request;
 mod responses;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod think;
 mod transport;
+mod usage;
 
 use std::time::Duration;
 

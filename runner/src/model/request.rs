@@ -6,7 +6,7 @@ use fermata_proto::{self as pb, attachment::Source, part::Kind};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::json::Writer;
+use super::{json::Writer, quirks::Quirks};
 use crate::{
     image::{IMAGE_TYPES, image_type},
     prompt::{CallResult, Message, Prompt, ToolSpec},
@@ -21,7 +21,7 @@ const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_out
 #[derive(Default)]
 pub(super) struct Settings {
     pub source: String,
-    pub vendor: Vendor,
+    pub quirks: Quirks,
     pub send_reasoning: bool,
     pub prompt_caching: bool,
     pub output_limit: Option<u64>,
@@ -29,31 +29,6 @@ pub(super) struct Settings {
     pub fields: String,
     /// More of them, each after a comma, for requests with tools.
     pub tool_fields: String,
-}
-
-/// Hosts whose Chat Completions differ from the common form.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Vendor {
-    OpenAi,
-    Gemini,
-    DeepSeek,
-    #[default]
-    Other,
-}
-
-impl Vendor {
-    pub fn at(host: &str) -> Self {
-        let within = |domain| host.strip_suffix(domain).is_some_and(|sub| sub.ends_with('.'));
-        if within("openai.com") || within("azure.com") || within("azure.us") {
-            Self::OpenAi
-        } else if host == "generativelanguage.googleapis.com" {
-            Self::Gemini
-        } else if within("deepseek.com") {
-            Self::DeepSeek
-        } else {
-            Self::Other
-        }
-    }
 }
 
 impl Settings {
@@ -204,6 +179,8 @@ pub(super) struct CallIds<'a> {
     used: HashSet<Cow<'a, str>>,
     /// What this API allows in an id besides letters and digits.
     punctuation: &'static [u8],
+    /// See `Quirks::nine_character_ids`.
+    pub nine_characters: bool,
 }
 
 impl<'a> CallIds<'a> {
@@ -212,7 +189,8 @@ impl<'a> CallIds<'a> {
     const PROVIDER_BYTES: usize = 128;
 
     pub fn new(prompt: &Prompt, punctuation: &'static [u8]) -> Self {
-        Self { used: HashSet::with_capacity(prompt.messages.len()), punctuation }
+        let used = HashSet::with_capacity(prompt.messages.len());
+        Self { used, punctuation, nine_characters: false }
     }
 
     /// A turn's calls, in order. `own` says that the model now addressed wrote the turn.
@@ -238,18 +216,24 @@ impl<'a> CallIds<'a> {
 
     fn choose(&mut self, call: &'a pb::ToolCall, own: bool) -> Cow<'a, str> {
         let (theirs, ours) = (call.provider_call_id.as_str(), call.call_id.as_str());
+        let nine = self.nine_characters;
+        let fits = |id: &str| !nine || (id.len() == 9 && well_formed(id, 9, b""));
         if own
+            && fits(theirs)
             && well_formed(theirs, Self::PROVIDER_BYTES, self.punctuation)
             && self.used.insert(theirs.into())
         {
             return theirs.into();
         }
-        if well_formed(ours, Self::PORTABLE_BYTES, b"_-") && self.used.insert(ours.into()) {
+        if fits(ours)
+            && well_formed(ours, Self::PORTABLE_BYTES, b"_-")
+            && self.used.insert(ours.into())
+        {
             return ours.into();
         }
         let mut number = self.used.len();
         loop {
-            let id = format!("call_{number}");
+            let id = if nine { format!("c{number:08}") } else { format!("call_{number}") };
             if self.used.insert(id.clone().into()) {
                 return id.into();
             }

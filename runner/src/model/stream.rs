@@ -136,7 +136,7 @@ pub(super) async fn read(
         _ => read_events(body.events(first), &mut decoder, &mut draft).await?,
     }
     decoder.finish(&mut draft)?;
-    Ok(draft.into_turn())
+    draft.into_turn()
 }
 
 async fn read_events(

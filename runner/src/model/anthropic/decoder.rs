@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fermata_proto::{self as pb, StopReason};
+use fermata_proto as pb;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -13,24 +13,28 @@ use crate::model::{
     failure,
     json::{self, Text, parse},
     stream::{Decode, Flow, wrong_format},
+    usage,
 };
 
 #[derive(Default)]
 pub(in crate::model) struct Decoder {
-    /// The blocks that have begun and not ended, by index.
-    open: BTreeMap<u64, Open>,
+    /// The latest block at each index. None is closed, since gateways send deltas after a stop.
+    blocks: BTreeMap<u64, Open>,
+    /// The index of the latest block, which is meant by a delta that names no other.
+    latest: u64,
+    /// Text that came outside any text block.
+    stray_text: Option<Slot>,
     /// Input tokens that were neither read from the cache nor written to it.
     uncached_tokens: u64,
 }
 
+#[derive(Clone, Copy)]
 enum Open {
     Text(Slot),
     Thinking(Slot),
-    /// `input` came with the block's start, and holds unless deltas follow.
-    Call {
-        slot: Slot,
-        input: String,
-    },
+    Call(Slot),
+    /// A block whose deltas are not ours to read, such as a call that the provider runs.
+    Other,
 }
 
 #[derive(Deserialize)]
@@ -78,7 +82,6 @@ struct Delta<'a> {
     stop_reason: Text<'a>,
 }
 
-/// Each figure is a running total, and may be left out of a later report.
 #[derive(Deserialize)]
 struct Usage {
     input_tokens: Option<u64>,
@@ -100,7 +103,7 @@ impl Decode for Decoder {
             return Ok(Flow::Done);
         }
         let event = checked_event(data)?;
-        let index = event.index.unwrap_or(0);
+        let index = event.index.unwrap_or(self.latest);
         match &*event.kind {
             "message_start" if let Some(message) = event.message => {
                 self.message(parse(message.get())?, draft)?;
@@ -111,12 +114,14 @@ impl Decode for Decoder {
             "content_block_delta" if let Some(delta) = &event.delta => {
                 self.extend(index, delta, draft)?;
             }
-            "content_block_stop" => self.end(index, draft)?,
             "message_delta" => {
                 self.count(event.usage, &mut draft.usage);
-                stop(event.delta.as_ref().map_or("", |delta| &delta.stop_reason), draft)?;
+                draft.stop_as(event.delta.as_ref().map_or("", |delta| &delta.stop_reason))?;
             }
-            "message_stop" => return Ok(Flow::Done),
+            "message_stop" => {
+                self.count(event.usage, &mut draft.usage);
+                return Ok(Flow::Done);
+            }
             _ => {}
         }
         Ok(Flow::More)
@@ -129,13 +134,6 @@ impl Decode for Decoder {
             return Err(wrong_format("JSON that is no message"));
         }
         self.message(message, draft)
-    }
-
-    fn finish(&mut self, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        while let Some(&index) = self.open.keys().next() {
-            self.end(index, draft)?;
-        }
-        Ok(())
     }
 }
 
@@ -154,10 +152,10 @@ impl Decoder {
     fn message(&mut self, message: Message<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
         for block in message.content.into_iter().flatten() {
             self.start(0, parse(block.get())?, draft)?;
-            self.end(0, draft)?;
+            self.blocks.clear();
         }
         self.count(message.usage, &mut draft.usage);
-        stop(&message.stop_reason, draft)
+        draft.stop_as(&message.stop_reason)
     }
 
     fn start(
@@ -166,31 +164,39 @@ impl Decoder {
         block: Block<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<(), ModelError> {
-        self.end(index, draft)?;
         let open = match &*block.kind {
             "text" => {
                 let slot = draft.open(Channel::Text)?;
-                draft.append(slot, &block.text)?;
+                draft.extend(slot, &block.text)?;
                 Open::Text(slot)
             }
             "thinking" => {
                 let slot = draft.open(Channel::Reasoning)?;
-                draft.append(slot, &block.thinking)?;
+                draft.extend(slot, &block.thinking)?;
                 sign(slot, &block.signature, draft)?;
                 Open::Thinking(slot)
             }
             "redacted_thinking" => {
                 let slot = draft.open(Channel::Reasoning)?;
-                return draft.set_provider_data(slot, &Seal::Redacted((*block.data).into()));
+                draft.set_provider_data(slot, &Seal::Redacted((*block.data).into()))?;
+                Open::Other
             }
             "tool_use" => {
-                let input = json::arguments(block.input)?.to_owned();
-                draft.charge(input.len())?;
-                Open::Call { slot: draft.open_call(&block.id, &block.name)?, input }
+                let slot = match self.blocks.get(&index) {
+                    Some(Open::Call(slot)) if block.repeats(draft.call(*slot)) => *slot,
+                    _ => draft.open_call(&block.id, &block.name)?,
+                };
+                // Usually the placeholder `{}`, but some gateways put the whole input here.
+                draft.extend(slot, &json::arguments(block.input)?)?;
+                Open::Call(slot)
             }
-            _ => return Ok(()),
+            _ => {
+                draft.charge(size_of::<(u64, Open)>())?;
+                Open::Other
+            }
         };
-        self.open.insert(index, open);
+        self.blocks.insert(index, open);
+        self.latest = index;
         Ok(())
     }
 
@@ -200,30 +206,21 @@ impl Decoder {
         delta: &Delta<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<(), ModelError> {
-        match (self.open.get(&index), &*delta.kind) {
-            (Some(Open::Text(slot)), "text_delta") => draft.append(*slot, &delta.text),
-            (Some(Open::Thinking(slot)), "thinking_delta") => draft.append(*slot, &delta.thinking),
-            (Some(Open::Thinking(slot)), "signature_delta") => sign(*slot, &delta.signature, draft),
-            (Some(Open::Call { slot, .. }), "input_json_delta") => {
-                draft.append(*slot, &delta.partial_json)
-            }
-            (None, "text_delta") => {
-                let slot = draft.open(Channel::Text)?;
-                self.open.insert(index, Open::Text(slot));
-                draft.append(slot, &delta.text)
+        let block = self.blocks.get(&index).or_else(|| self.blocks.get(&self.latest));
+        match (block.copied(), &*delta.kind) {
+            (Some(Open::Text(slot)), "text_delta") => draft.extend(slot, &delta.text),
+            (Some(Open::Thinking(slot)), "thinking_delta") => draft.extend(slot, &delta.thinking),
+            (Some(Open::Thinking(slot)), "signature_delta") => sign(slot, &delta.signature, draft),
+            (Some(Open::Call(slot)), "input_json_delta") => draft.extend(slot, &delta.partial_json),
+            (_, "text_delta") => {
+                let slot = match self.stray_text {
+                    Some(slot) => slot,
+                    None => *self.stray_text.insert(draft.open(Channel::Text)?),
+                };
+                draft.extend(slot, &delta.text)
             }
             _ => Ok(()),
         }
-    }
-
-    fn end(&mut self, index: u64, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        if let Some(Open::Call { slot, input }) = self.open.remove(&index) {
-            draft.refund(input.len());
-            if draft.content(slot).is_empty() {
-                draft.append(slot, &input)?;
-            }
-        }
-        Ok(())
     }
 
     fn count(&mut self, report: Option<Usage>, usage: &mut pb::Usage) {
@@ -236,25 +233,22 @@ impl Decoder {
             (&mut usage.cache_write_tokens, report.cache_creation_input_tokens),
             (&mut usage.reasoning_tokens, thinking),
         ] {
-            *total = figure.unwrap_or(*total);
+            usage::update(total, figure);
         }
         let cached = usage.cached_input_tokens.saturating_add(usage.cache_write_tokens);
         usage.input_tokens = self.uncached_tokens.saturating_add(cached);
     }
 }
 
-fn sign(slot: Slot, signature: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-    draft.set_provider_data(slot, &Seal::Signature(signature.into()))
+impl Block<'_> {
+    /// Whether this start is that of `call` once more.
+    fn repeats(&self, call: Option<&pb::ToolCall>) -> bool {
+        call.is_some_and(|call| {
+            !self.id.is_empty() && call.provider_call_id == *self.id && call.tool == *self.name
+        })
+    }
 }
 
-fn stop(label: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-    match label {
-        "" => {}
-        "max_tokens" | "model_context_window_exceeded" => draft.stop(StopReason::OutputLimit),
-        "refusal" => draft.stop(StopReason::Refusal),
-        // Anthropic says to discard such an answer and to run none of its calls.
-        "schema_enforcement_failed" => return Err(failure::gave_up(label)),
-        _ => draft.stop(StopReason::End),
-    }
-    Ok(())
+fn sign(slot: Slot, signature: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    draft.set_provider_data(slot, &Seal::Signature(signature.into()))
 }

@@ -97,7 +97,9 @@ impl Request {
                     CONTENT.write_text(self.speak(Role::Assistant), text);
                 }
                 Some(Kind::Reasoning(text)) if replay => match provider_data(part) {
-                    Some(Seal::Signature(seal)) if !seal.is_empty() || !calls.is_empty() => {
+                    Some(Seal::Signature(seal))
+                        if !seal.is_empty() || !(calls.is_empty() || is_blank(text)) =>
+                    {
                         let out = self.speak(Role::Assistant);
                         out.item(r#"{"type":"thinking","thinking":"#).string(text);
                         out.item(r#""signature":"#).string(&seal).raw("}");

@@ -3,12 +3,13 @@
 //! OpenAI numbers its calls and gives each id and name once. Others leave out the index or the id,
 //! number every call 0, or repeat the id and name in each fragment.
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Data;
 use crate::model::{
     ModelError,
+    arguments::{is_complete, is_placeholder, same, unpadded},
     draft::{Draft, Slot},
     json::{self, Text},
 };
@@ -37,6 +38,8 @@ struct Call {
     index: Option<i64>,
     /// The name came again since the arguments last grew, which may announce another call.
     named_again: bool,
+    /// It began under the id and name of an earlier call, so it may only pad or repeat that one.
+    may_repeat: bool,
 }
 
 struct Piece<'a> {
@@ -61,36 +64,69 @@ impl Calls {
         let slot = match self.continued(&piece, draft).filter(|_| !whole) {
             Some(position) => self.extend(position, &piece, draft)?,
             None if id.is_empty() && name.is_empty() && arguments.is_empty() => return Ok(()),
-            None => self.open(&piece, draft)?,
+            None => self.open(&piece, false, draft)?,
         };
-        draft.append(slot, &arguments)?;
+        draft.extend(slot, &arguments)?;
         if extra_content.is_some() {
             draft.set_provider_data(slot, &Data { extra_content, ..Data::default() })?;
         }
         Ok(())
     }
 
+    /// Drops the calls that only pad or repeat an earlier one, so that none runs twice.
+    pub fn finish(&self, draft: &mut Draft<'_>) {
+        for (position, open) in self.0.iter().enumerate().filter(|(_, call)| call.may_repeat) {
+            let Some(call) = draft.call(open.slot) else { continue };
+            let arguments = unpadded(&call.raw_arguments);
+            let mut earlier = self.0[..position].iter().filter_map(|it| draft.call(it.slot));
+            if is_placeholder(arguments)
+                || earlier.any(|it| {
+                    (&it.provider_call_id, &it.tool) == (&call.provider_call_id, &call.tool)
+                        && same(unpadded(&it.raw_arguments), arguments)
+                })
+            {
+                draft.discard(open.slot);
+            }
+        }
+    }
+
     /// The position of the call that `piece` belongs to, unless it starts one.
     fn continued(&self, piece: &Piece<'_>, draft: &Draft<'_>) -> Option<usize> {
         let same_index = |call: &Call| piece.index.is_none() || call.index == piece.index;
-        let id_of = |call: &Call| draft.call(call.slot).map_or("", |c| c.provider_call_id.as_str());
+        let has_id = |call: &Call, id: &str| {
+            (same_index(call) || call.index.is_none())
+                && draft.call(call.slot).is_some_and(|call| call.provider_call_id == id)
+        };
         let last = |wanted: &dyn Fn(&Call) -> bool| self.0.iter().rposition(wanted);
+        let unfinished = |position: &usize| !has_arguments(draft.content(self.0[*position].slot));
         let position = match (piece.id, piece.name) {
             ("", "") => last(&same_index).or(self.0.len().checked_sub(1)),
             ("", _) => last(&same_index),
-            (id, "") => last(&|call| same_index(call) && id_of(call) == id)
-                .or_else(|| last(&|call| same_index(call) && id_of(call).is_empty())),
-            (id, _) => last(&|call| same_index(call) && id_of(call) == id),
+            (id, "") => last(&|call| has_id(call, id))
+                .or_else(|| last(&|call| has_id(call, "")))
+                // Some gateways give each fragment a new id.
+                .or_else(|| {
+                    last(&same_index).filter(|it| !piece.arguments.is_empty() && unfinished(it))
+                }),
+            (id, _) => last(&|call| has_id(call, id)),
         }?;
         let call = draft.call(self.0[position].slot)?;
         let other_tool = !piece.name.is_empty() && !call.tool.is_empty() && piece.name != call.tool;
-        // Before any arguments, another name is the rest of the first.
-        (!other_tool || call.raw_arguments.is_empty()).then_some(position)
+        // Another name is the rest of the first if it comes before any arguments, or before their
+        // end and without the id that this server gives a call.
+        let lacks_id = piece.id.is_empty() && !call.provider_call_id.is_empty();
+        (!other_tool || call.raw_arguments.is_empty() || (lacks_id && unfinished(&position)))
+            .then_some(position)
     }
 
-    fn open(&mut self, piece: &Piece<'_>, draft: &mut Draft<'_>) -> Result<Slot, ModelError> {
+    fn open(
+        &mut self,
+        piece: &Piece<'_>,
+        may_repeat: bool,
+        draft: &mut Draft<'_>,
+    ) -> Result<Slot, ModelError> {
         let slot = draft.open_call(piece.id, piece.name)?;
-        self.0.push(Call { slot, index: piece.index, named_again: false });
+        self.0.push(Call { slot, index: piece.index, named_again: false, may_repeat });
         Ok(slot)
     }
 
@@ -106,7 +142,10 @@ impl Calls {
         open.named_again = named_again && piece.arguments.is_empty();
         if named_again && piece.arguments.starts_with('{') && is_complete(&call.raw_arguments) {
             let (id, name) = (call.provider_call_id.clone(), call.tool.clone());
-            return self.open(&Piece { id: &id, name: &name, ..*piece }, draft);
+            // Where each fragment has the id and name, `{}` is a placeholder and not a call.
+            if id.is_empty() || piece.name.is_empty() || has_arguments(&call.raw_arguments) {
+                return self.open(&Piece { id: &id, name: &name, ..*piece }, !id.is_empty(), draft);
+            }
         }
         let id = if call.provider_call_id.is_empty() { piece.id } else { "" };
         let name = if piece.name == call.tool { "" } else { piece.name };
@@ -115,6 +154,7 @@ impl Calls {
     }
 }
 
-fn is_complete(arguments: &str) -> bool {
-    arguments.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(arguments).is_ok()
+/// Whether the arguments are whole, and more than a placeholder.
+fn has_arguments(joined: &str) -> bool {
+    is_complete(joined) && !is_placeholder(unpadded(joined))
 }

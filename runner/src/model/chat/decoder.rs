@@ -1,6 +1,6 @@
 //! Reads a Chat Completions answer.
 
-use fermata_proto::{self as pb, StopReason};
+use fermata_proto::StopReason;
 use serde::Deserialize;
 use serde_json::{
     Map, Value,
@@ -8,15 +8,18 @@ use serde_json::{
 };
 
 use super::{
-    Data, ReasoningField, TokenDetails,
+    Data, ReasoningField,
     calls::{Calls, Fragment},
+    content::{self, Content},
 };
 use crate::model::{
     Channel, ModelError,
     draft::{Draft, Slot},
     failure,
     json::{Text, parse},
+    quirks::{self, Ending},
     stream::{Decode, Flow, wrong_format},
+    usage,
 };
 
 #[derive(Default)]
@@ -28,6 +31,7 @@ pub(in crate::model) struct Decoder {
     /// What the draft was charged for `details`.
     details_bytes: usize,
     extra_content: Option<Box<RawValue>>,
+    signature: Option<String>,
     refused: bool,
     calls: Calls,
 }
@@ -36,11 +40,22 @@ pub(in crate::model) struct Decoder {
 struct Chunk<'a> {
     #[serde(borrow)]
     choices: Option<Vec<Choice<'a>>>,
-    usage: Option<Usage>,
+    usage: Option<&'a RawValue>,
+    /// llama.cpp sends these even when it is not asked for usage.
+    timings: Option<&'a RawValue>,
+    x_groq: Option<Groq<'a>>,
     error: Option<&'a RawValue>,
     object: Text<'a>,
     #[serde(rename = "type")]
     kind: Text<'a>,
+}
+
+#[derive(Deserialize)]
+struct Groq<'a> {
+    #[serde(borrow)]
+    usage: Option<&'a RawValue>,
+    /// Why the stream was stopped early.
+    error: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -50,30 +65,23 @@ struct Choice<'a> {
     delta: Option<Delta<'a>>,
     message: Option<Delta<'a>>,
     finish_reason: Text<'a>,
+    /// OpenRouter's copy of the provider's own label.
+    native_finish_reason: Text<'a>,
+    /// Moonshot puts it here.
+    usage: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
 struct Delta<'a> {
     #[serde(borrow)]
-    content: Text<'a>,
+    content: Option<&'a RawValue>,
     refusal: Text<'a>,
-    reasoning_content: Option<Text<'a>>,
+    reasoning_content: Text<'a>,
     reasoning: Text<'a>,
     reasoning_details: Option<Vec<&'a RawValue>>,
     extra_content: Option<&'a RawValue>,
     tool_calls: Option<Vec<Fragment<'a>>>,
-}
-
-#[derive(Deserialize)]
-struct Usage {
-    prompt_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-    total_tokens: Option<u64>,
-    /// DeepSeek's name for cached tokens.
-    prompt_cache_hit_tokens: Option<u64>,
-    prompt_tokens_details: Option<TokenDetails>,
-    completion_tokens_details: Option<TokenDetails>,
 }
 
 impl Decode for Decoder {
@@ -96,6 +104,7 @@ impl Decode for Decoder {
     }
 
     fn finish(&mut self, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        self.calls.finish(draft);
         if self.refused {
             draft.stop(StopReason::Refusal);
         }
@@ -106,6 +115,7 @@ impl Decode for Decoder {
             field: self.field,
             reasoning_details: details.as_deref(),
             extra_content: self.extra_content.as_deref(),
+            signature: self.signature.take(),
         };
         draft.refund(self.details_bytes);
         draft.set_provider_data(slot, &data)
@@ -122,8 +132,13 @@ impl Decoder {
         if chunk.error.is_some() || &*chunk.object == "error" || &*chunk.kind == "error" {
             return Err(failure::from_event(json));
         }
-        if let Some(usage) = chunk.usage {
-            draft.usage = usage.normalised();
+        usage::count(chunk.timings, &mut draft.usage);
+        usage::count(chunk.usage, &mut draft.usage);
+        if let Some(groq) = chunk.x_groq {
+            if let Some(error) = groq.error {
+                return Err(failure::from_event(error.get()));
+            }
+            usage::count(groq.usage, &mut draft.usage);
         }
         for choice in chunk.choices.into_iter().flatten() {
             if let Some(error) = choice.error {
@@ -132,6 +147,7 @@ impl Decoder {
             if choice.index.unwrap_or(0) != 0 {
                 continue;
             }
+            usage::count(choice.usage, &mut draft.usage);
             if let Some(delta) = choice.delta {
                 self.delta(delta, false, draft)?;
             }
@@ -139,8 +155,10 @@ impl Decoder {
             if let Some(message) = choice.message.filter(|_| draft.is_empty()) {
                 self.delta(message, true, draft)?;
             }
-            if !choice.finish_reason.is_empty() {
-                draft.stop(stop_reason(&choice.finish_reason)?);
+            // OpenRouter turns the labels that it has no word for into "stop" or "error".
+            match quirks::ending(&choice.native_finish_reason) {
+                Ok(Ending::Stop(reason)) if reason != StopReason::End => draft.stop(reason),
+                _ => draft.stop_as(&choice.finish_reason)?,
             }
         }
         Ok(())
@@ -153,14 +171,10 @@ impl Decoder {
         draft: &mut Draft<'_>,
     ) -> Result<(), ModelError> {
         // Some servers send the same reasoning under both names.
-        match delta.reasoning_content.as_deref() {
-            Some(text) if !text.is_empty() => {
-                self.reason(ReasoningField::ReasoningContent, text, draft)?;
-            }
-            _ if !delta.reasoning.is_empty() => {
-                self.reason(ReasoningField::Reasoning, &delta.reasoning, draft)?;
-            }
-            _ => {}
+        if !delta.reasoning_content.is_empty() {
+            self.reason(Some(ReasoningField::ReasoningContent), &delta.reasoning_content, draft)?;
+        } else if !delta.reasoning.is_empty() {
+            self.reason(Some(ReasoningField::Reasoning), &delta.reasoning, draft)?;
         }
         for detail in delta.reasoning_details.into_iter().flatten() {
             slot(&mut self.reasoning, Channel::Reasoning, draft)?;
@@ -172,26 +186,46 @@ impl Decoder {
             slot(&mut self.reasoning, Channel::Reasoning, draft)?;
             self.extra_content = Some(extra.to_owned());
         }
-        self.refused |= !delta.refusal.is_empty();
-        for text in [delta.content, delta.refusal].iter().filter(|text| !text.is_empty()) {
-            let slot = slot(&mut self.text, Channel::Text, draft)?;
-            draft.append(slot, text)?;
+        match delta.content.map(RawValue::get) {
+            Some(list) if list.starts_with('[') => {
+                content::pieces(list)?.into_iter().try_for_each(|it| self.content(it, draft))?;
+            }
+            Some(text) => self.content(Content::Text(parse(text)?), draft)?,
+            None => {}
         }
+        self.content(Content::Refusal(delta.refusal), draft)?;
         for fragment in delta.tool_calls.into_iter().flatten() {
             self.calls.add(fragment, whole, draft)?;
         }
         Ok(())
     }
 
+    fn content(&mut self, content: Content<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        self.refused |= matches!(&content, Content::Refusal(text) if !text.is_empty());
+        match content {
+            Content::Text(text) | Content::Refusal(text) if text.is_empty() => Ok(()),
+            Content::Text(text) | Content::Refusal(text) => {
+                let slot = slot(&mut self.text, Channel::Text, draft)?;
+                draft.extend(slot, &text)
+            }
+            Content::Reasoning { text, field, signature } => {
+                if !signature.is_empty() {
+                    self.signature = Some(signature.to_owned());
+                }
+                self.reason(field, &text, draft)
+            }
+        }
+    }
+
     fn reason(
         &mut self,
-        field: ReasoningField,
-        text: &str,
+        field: Option<ReasoningField>,
+        text: &Text<'_>,
         draft: &mut Draft<'_>,
     ) -> Result<(), ModelError> {
-        self.field.get_or_insert(field);
+        self.field = self.field.or(field);
         let slot = slot(&mut self.reasoning, Channel::Reasoning, draft)?;
-        draft.append(slot, text)
+        draft.extend(slot, text)
     }
 
     /// OpenRouter streams a detail's text in pieces and its signature last, and wants it back whole.
@@ -237,37 +271,5 @@ fn slot(
     match *slot {
         Some(open) => Ok(open),
         None => Ok(*slot.insert(draft.open(channel)?)),
-    }
-}
-
-fn stop_reason(label: &str) -> Result<StopReason, ModelError> {
-    match label.to_ascii_lowercase().as_str() {
-        "length" | "max_tokens" | "model_length" => Ok(StopReason::OutputLimit),
-        "content_filter" | "refusal" | "safety" => Ok(StopReason::Refusal),
-        "error" | "network_error" | "abort" | "insufficient_system_resource" => {
-            Err(failure::gave_up(label))
-        }
-        _ => Ok(StopReason::End),
-    }
-}
-
-impl Usage {
-    fn normalised(self) -> pb::Usage {
-        let input_tokens = self.prompt_tokens.unwrap_or(0);
-        let visible = self.completion_tokens.unwrap_or(0);
-        // Gemini and xAI count reasoning in the total only.
-        let beyond_input = self.total_tokens.zip(self.prompt_tokens);
-        let hidden = beyond_input
-            .map_or(0, |(total, input)| total.saturating_sub(input).saturating_sub(visible));
-        let input = self.prompt_tokens_details.unwrap_or_default();
-        let output = self.completion_tokens_details.unwrap_or_default();
-        pb::Usage {
-            input_tokens,
-            output_tokens: visible + hidden,
-            cached_input_tokens: input.cached_tokens.or(self.prompt_cache_hit_tokens).unwrap_or(0),
-            cache_write_tokens: input.cache_write_tokens.unwrap_or(0),
-            reasoning_tokens: output.reasoning_tokens.unwrap_or(hidden),
-            ..Default::default()
-        }
     }
 }

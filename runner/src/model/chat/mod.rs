@@ -1,6 +1,7 @@
 //! OpenAI's Chat Completions, and the many servers that copy it.
 
 mod calls;
+mod content;
 mod decoder;
 mod encoder;
 
@@ -21,19 +22,18 @@ struct Data<'a> {
     /// Gemini's thought signature.
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     extra_content: Option<&'a RawValue>,
+    /// Mistral's, for reasoning in the content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signature: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize, Serialize)]
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum ReasoningField {
     ReasoningContent,
     Reasoning,
-}
-
-/// A breakdown of input or output tokens. The Responses API has the same.
-#[derive(Default, Deserialize)]
-pub(super) struct TokenDetails {
-    pub cached_tokens: Option<u64>,
-    pub cache_write_tokens: Option<u64>,
-    pub reasoning_tokens: Option<u64>,
+    /// A `thinking` piece of the content, as Mistral sends it.
+    Content,
+    /// Between tags at the start of the content. See `think::IN_TAGS`.
+    Tags,
 }

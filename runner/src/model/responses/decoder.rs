@@ -3,18 +3,19 @@
 //! An item comes up to three times: in deltas, whole when it is done, and again in the last event.
 //! Servers differ in which of these they send, and in how they say which item is meant.
 
-use fermata_proto::{self as pb, StopReason};
+use fermata_proto::StopReason;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Data;
 use crate::model::{
     Channel, ModelError,
-    chat::TokenDetails,
     draft::{Draft, Slot},
     failure,
     json::{self, Text, parse},
+    quirks::{self, Ending},
     stream::{Decode, Flow, cut_short, wrong_format},
+    usage,
 };
 
 const PARAGRAPH: &str = "\n\n";
@@ -85,7 +86,7 @@ struct Response<'a> {
     status: Text<'a>,
     output: Option<Vec<&'a RawValue>>,
     incomplete_details: Option<IncompleteDetails<'a>>,
-    usage: Option<Usage>,
+    usage: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
 }
 
@@ -93,14 +94,6 @@ struct Response<'a> {
 struct IncompleteDetails<'a> {
     #[serde(borrow)]
     reason: Text<'a>,
-}
-
-#[derive(Deserialize)]
-struct Usage {
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    input_tokens_details: Option<TokenDetails>,
-    output_tokens_details: Option<TokenDetails>,
 }
 
 impl Decode for Decoder {
@@ -134,7 +127,7 @@ impl Decode for Decoder {
             "output_item.added" if let Some(raw) = event.item => {
                 let item: Item<'_> = parse(raw.get())?;
                 if let Some(kind) = item.kind() {
-                    self.open(kind, event.output_index, &item, draft)?;
+                    self.item_added(kind, event.output_index, &item, draft)?;
                 }
             }
             "output_item.done" if let Some(raw) = event.item => {
@@ -179,6 +172,42 @@ impl Decoder {
         Ok(items.len() - 1)
     }
 
+    fn item_added(
+        &mut self,
+        kind: Kind,
+        output_index: Option<u64>,
+        item: &Item<'_>,
+        draft: &mut Draft<'_>,
+    ) -> Result<(), ModelError> {
+        let position = match self.repeated(kind, output_index, item, draft) {
+            Some(position) => position,
+            None => self.open(kind, output_index, item, draft)?,
+        };
+        if kind == Kind::Call {
+            let slot = self.items[kind as usize][position].slot;
+            draft.extend(slot, &json::arguments(item.arguments)?)?;
+        }
+        Ok(())
+    }
+
+    /// The call that `item` announces once more. An event that comes twice must not make it run
+    /// twice.
+    fn repeated(
+        &self,
+        kind: Kind,
+        output_index: Option<u64>,
+        item: &Item<'_>,
+        draft: &Draft<'_>,
+    ) -> Option<usize> {
+        self.items[kind as usize].iter().rposition(|seen| {
+            !seen.done
+                && seen.output_index == output_index
+                && draft.call(seen.slot).is_some_and(|call| {
+                    !item.call_id.is_empty() && call.provider_call_id == *item.call_id
+                })
+        })
+    }
+
     /// The unfinished item that an event means: by id, by index, or else the latest.
     fn find(&self, kind: Kind, output_index: Option<u64>, id: &str) -> Option<usize> {
         let items = &self.items[kind as usize];
@@ -209,7 +238,7 @@ impl Decoder {
             draft.append(item.slot, PARAGRAPH)?;
         }
         let delta: Text<'_> = parse(event.delta.map_or("null", RawValue::get))?;
-        draft.append(item.slot, &delta)
+        draft.extend(item.slot, &delta)
     }
 
     fn item_done(
@@ -305,15 +334,14 @@ impl Decoder {
             self.settle(kind, position, &item, raw, draft)?;
         }
         let reason = response.incomplete_details.as_ref().map_or("", |details| &details.reason);
-        draft.stop(match reason {
-            "content_filter" => StopReason::Refusal,
-            _ if !reason.is_empty() || is("incomplete") || self.item_was_cut => {
-                StopReason::OutputLimit
-            }
+        let cut = !reason.is_empty() || is("incomplete") || self.item_was_cut;
+        draft.stop(match quirks::ending(reason)? {
             _ if self.refused => StopReason::Refusal,
+            Ending::Stop(known) if known != StopReason::End => known,
+            _ if cut => StopReason::OutputLimit,
             _ => StopReason::End,
         });
-        draft.usage = response.usage.map(Usage::normalised).unwrap_or_default();
+        usage::count(response.usage, &mut draft.usage);
         Ok(())
     }
 }
@@ -337,19 +365,4 @@ impl Item<'_> {
 fn joined(pieces: &[Piece<'_>], separator: &str) -> String {
     let texts = pieces.iter().map(|p| if p.text.is_empty() { &*p.refusal } else { &*p.text });
     texts.collect::<Vec<_>>().join(separator)
-}
-
-impl Usage {
-    fn normalised(self) -> pb::Usage {
-        let input = self.input_tokens_details.unwrap_or_default();
-        let output = self.output_tokens_details.unwrap_or_default();
-        pb::Usage {
-            input_tokens: self.input_tokens.unwrap_or(0),
-            output_tokens: self.output_tokens.unwrap_or(0),
-            cached_input_tokens: input.cached_tokens.unwrap_or(0),
-            cache_write_tokens: input.cache_write_tokens.unwrap_or(0),
-            reasoning_tokens: output.reasoning_tokens.unwrap_or(0),
-            ..Default::default()
-        }
-    }
 }

@@ -32,7 +32,7 @@ pub fn text(text: &str) -> Block {
     (json!({ "type": "text", "text": "" }), vec![json!({ "type": "text_delta", "text": text })])
 }
 
-fn thinking(text: &str, signature: &str) -> Block {
+pub fn thinking(text: &str, signature: &str) -> Block {
     let deltas = vec![
         json!({ "type": "thinking_delta", "thinking": text }),
         json!({ "type": "signature_delta", "signature": signature }),
@@ -40,7 +40,7 @@ fn thinking(text: &str, signature: &str) -> Block {
     (json!({ "type": "thinking", "thinking": "", "signature": "" }), deltas)
 }
 
-fn tool_use(id: &str, pieces: &[&str]) -> Block {
+pub fn tool_use(id: &str, pieces: &[&str]) -> Block {
     let deltas =
         pieces.iter().map(|json| json!({ "type": "input_json_delta", "partial_json": json }));
     (json!({ "type": "tool_use", "id": id, "name": "f", "input": {} }), deltas.collect())

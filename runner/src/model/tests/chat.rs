@@ -1,7 +1,7 @@
 use fermata_proto::StopReason;
 
 use super::*;
-use crate::model::{Failure, request::Vendor};
+use crate::model::{Failure, quirks::Quirks};
 
 fn chunk(delta: &Value) -> Value {
     json!({ "choices": [{ "index": 0, "delta": delta, "finish_reason": null }] })
@@ -166,7 +166,8 @@ async fn gemini_gets_its_signature_back_or_a_stand_in_for_a_foreign_call() {
     let mut delta = fragment(None, "a", "f", "{}");
     delta["tool_calls"][0]["extra_content"] = json!({ "google": { "thought_signature": "sig" } });
     let turn = decode(Api::Chat, &stream(&[delta], "stop")).await.unwrap();
-    let gemini = Settings { vendor: Vendor::Gemini, ..settings() };
+    let gemini =
+        Settings { quirks: Quirks::of("generativelanguage.googleapis.com", "m"), ..settings() };
     for (source, signature) in [(OWN, "sig"), ("other", "skip_thought_signature_validator")] {
         let history = [user("Go"), answered(source, turn.parts.clone(), "ok")];
         let sent: Value = serde_json::from_str(&encode_with(Api::Chat, &gemini, &history)).unwrap();
@@ -177,7 +178,7 @@ async fn gemini_gets_its_signature_back_or_a_stand_in_for_a_foreign_call() {
 
 #[test]
 fn deepseek_gets_empty_reasoning_with_a_foreign_turn() {
-    let deepseek = Settings { vendor: Vendor::at("api.deepseek.com"), ..settings() };
+    let deepseek = Settings { quirks: Quirks::of("api.deepseek.com", "m"), ..settings() };
     let history = [user("Go"), answered("", vec![call("", "f", "{}")], "ok")];
     assert!(encode_with(Api::Chat, &deepseek, &history).contains(r#""reasoning_content":"""#));
 }

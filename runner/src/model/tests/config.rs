@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{request::Vendor, transport::is_loopback};
+use crate::model::{quirks::Quirks, transport::is_loopback};
 
 #[test]
 fn a_mistake_names_its_key() {
@@ -45,8 +45,8 @@ fn the_source_tells_providers_apart_but_not_local_ports() {
 
 #[test]
 fn hosts_are_recognised_by_whole_labels() {
-    assert_eq!(Vendor::at("team.openai.azure.com"), Vendor::OpenAi);
-    assert_eq!(Vendor::at("notopenai.com"), Vendor::Other);
+    assert!(Quirks::of("team.openai.azure.com", "m").max_completion_tokens);
+    assert_eq!(Quirks::of("notopenai.com", "m"), Quirks::default());
     for (host, local) in [("127.0.0.2", true), ("[::1]", true), ("localhost.example.com", false)] {
         assert_eq!(is_loopback(&format!("http://{host}").parse().unwrap()), local, "{host}");
     }

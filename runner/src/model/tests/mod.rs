@@ -3,13 +3,17 @@
 mod anthropic;
 mod chat;
 mod config;
+mod deltas;
+mod endings;
 mod failures;
 mod histories;
 mod http;
 mod properties;
+mod quirks;
 mod real_model;
 mod responses;
 mod server;
+mod think;
 
 use std::{sync::Arc, time::Duration};
 

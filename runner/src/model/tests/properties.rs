@@ -26,7 +26,7 @@ fn sample(api: Api) -> String {
     }
 }
 
-fn split(rng: &mut Rng, bytes: impl Into<Bytes>) -> Vec<Bytes> {
+pub fn split(rng: &mut Rng, bytes: impl Into<Bytes>) -> Vec<Bytes> {
     let (mut rest, mut chunks) = (bytes.into(), Vec::new());
     let longest = rng.choice([2, 16, 512]).unwrap();
     while !rest.is_empty() {

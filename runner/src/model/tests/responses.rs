@@ -12,16 +12,16 @@ pub fn completed(output: &[Value]) -> Value {
     json!({ "type": "response.completed", "response": response })
 }
 
-fn item(stage: &str, index: Option<u64>, item: &Value) -> Value {
+pub fn item(stage: &str, index: Option<u64>, item: &Value) -> Value {
     json!({ "type": format!("response.output_item.{stage}"), "output_index": index, "item": item })
 }
 
-fn delta(kind: &str, index: Option<u64>, id: &str, text: &str) -> Value {
+pub fn delta(kind: &str, index: Option<u64>, id: &str, text: &str) -> Value {
     let kind = format!("response.{kind}.delta");
     json!({ "type": kind, "output_index": index, "item_id": id, "delta": text })
 }
 
-fn function_call(id: &str, arguments: &str) -> Value {
+pub fn function_call(id: &str, arguments: &str) -> Value {
     json!({ "type": "function_call", "call_id": id, "name": "f", "arguments": arguments })
 }
 
