@@ -58,8 +58,14 @@ fn init_chooses_a_model_by_the_environment() {
     );
     assert_eq!(
         model_keys(&["--model", "m"], &[("OPENAI_API_KEY", "hush")]),
-        r#"api = "openai"; model = "m"; api_key_env = "OPENAI_API_KEY""#
+        r#"api = "openai-responses"; model = "m"; api_key_env = "OPENAI_API_KEY""#
     );
+    for (url, api) in
+        [("https://eu.api.openai.com/v1", "openai-responses"), ("http://127.0.0.1:9/v1", "openai")]
+    {
+        let keys = model_keys(&[], &[("OPENAI_API_KEY", "hush"), ("OPENAI_BASE_URL", url)]);
+        assert!(keys.starts_with(&format!("api = \"{api}\";")), "{keys}");
+    }
     assert_eq!(
         model_keys(&[], &[("ANTHROPIC_API_KEY", "hush"), ("FERMATA_MODEL", "m")]),
         r#"api = "anthropic"; model = "m"; api_key_env = "ANTHROPIC_API_KEY""#

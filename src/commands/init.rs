@@ -96,12 +96,21 @@ fn choose(args: &Args) -> Choice {
         Some(p) => (p.api, variable(p.url_variable), p.model, Some(p.key_variable.into())),
         None => ("openai", Some(LOCAL_URL.into()), "qwen3", None),
     };
+    let base_url = args.base_url.clone().or(base_url);
+    // OpenAI's newer models take tools only through Responses, which other servers may lack.
+    let at_openai = base_url.as_deref().is_none_or(is_at_openai);
+    let api = if api == "openai" && at_openai { "openai-responses" } else { api };
     Choice {
         api: args.api.clone().unwrap_or(api.into()),
-        base_url: args.base_url.clone().or(base_url),
+        base_url,
         model: args.model.clone().unwrap_or(model.into()),
         api_key_env: args.api_key_env.clone().or(key_variable),
     }
+}
+
+fn is_at_openai(url: &str) -> bool {
+    let host = url.split('/').nth(2).unwrap_or_default();
+    host.ends_with(".openai.com")
 }
 
 impl Choice {
