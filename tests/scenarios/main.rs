@@ -45,5 +45,7 @@ mod serving;
 mod streams;
 mod tls;
 mod tool_kinds;
+mod tool_order;
+mod tool_outages;
 mod tool_targets;
 mod webhook;
