@@ -250,13 +250,14 @@ impl Decoder {
         let item: Item<'_> = parse(raw.get())?;
         let Some(kind) = item.kind() else { return Ok(()) };
         let id = item.name_in_events();
-        let repeated = |last: &Progress| last.output_index == output_index && last.id == id;
+        let same = |seen: &&Progress| seen.output_index == output_index && seen.id == id;
+        // An event that comes twice must neither make a call run twice nor end another one.
+        if !id.is_empty() && self.items[kind as usize].iter().rfind(same).is_some_and(|it| it.done)
+        {
+            return Ok(());
+        }
         let position = match self.find(kind, output_index, id) {
             Some(position) => position,
-            // An event that comes twice must not make a call run twice.
-            None if !id.is_empty() && self.items[kind as usize].last().is_some_and(repeated) => {
-                return Ok(());
-            }
             None => self.open(kind, output_index, &item, draft)?,
         };
         self.settle(kind, position, &item, raw, draft)
