@@ -87,6 +87,29 @@ async fn approvals_answered_out_of_order_still_run_in_order() {
 }
 
 #[tokio::test]
+async fn steering_stops_the_calls_that_wait_for_their_turn() {
+    let world = three_calls("files__edit").agent(ALLOWED).start().await;
+    let edit = world.tools.hold("files.edit");
+    let run = world.send("Edit").await;
+    edit.reached(1).await;
+    run.send("Stop", pb::IfBusy::Steer).await;
+    edit.open();
+    run.answer().await;
+    assert_eq!(world.tools.arguments("files.edit"), [EDITS[0]]);
+    world.check_history().await;
+
+    // The second is allowed, and waits for the approval of the first.
+    let rule = "rules = [{ tool = 'files.edit', when = 'args.n == 1', action = 'ask' }]";
+    let world = three_calls("files__edit").agent(ALLOWED).agent(rule).start().await;
+    let run = world.send("Edit").await;
+    run.paused().await;
+    run.send("Stop", pb::IfBusy::Steer).await;
+    run.answer().await;
+    assert_eq!(world.tools.ledger(), []);
+    world.check_history().await;
+}
+
+#[tokio::test]
 async fn a_queue_holds_up_neither_other_tools_nor_other_sessions() {
     let turns = script(|request| match request.turns() {
         0 => calls("files__edit", EDITS[0]).calls("files__edit", EDITS[1]).calls("lookup", "{}"),

@@ -84,3 +84,19 @@ async fn an_approved_call_waits_for_its_own_server() {
     assert_eq!(run.answer().await, "Done.");
     assert_ran_once_on_one_approval(&world, &run, "files.edit").await;
 }
+
+#[tokio::test]
+async fn steering_is_read_although_an_approved_call_waits_for_its_endpoint() {
+    let port = Port::reserve();
+    let world = World::with([calls("refund", "{}"), says("Stopped.")])
+        .config(&format!("tools.refund.url = '{}/refund'", port.url()))
+        .start()
+        .await;
+    let run = world.send("Refund").await;
+    run.next_approval().await.approve().await;
+    eventually("the outage", async || run.session().await.last_error).await;
+    run.send("Stop", pb::IfBusy::Steer).await;
+    assert_eq!(run.answer().await, "Stopped.");
+    assert_contains(&run.result("refund").await.text, "did not run");
+    world.check_history().await;
+}

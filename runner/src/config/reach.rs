@@ -16,6 +16,7 @@ pub(super) struct Reach<'a> {
     servers: Vec<(&'a str, Pattern)>,
 }
 
+#[derive(Clone)]
 struct Pattern {
     text: String,
     glob: GlobMatcher,
@@ -23,12 +24,12 @@ struct Pattern {
 
 impl<'a> Reach<'a> {
     pub fn new(globs: &[String], tables: &'a Tables) -> Self {
-        let patterns = || globs.iter().flat_map(|glob| alternatives(glob));
+        let patterns: Vec<_> = globs.iter().flat_map(|glob| alternatives(glob)).collect();
         let tools = (tables.tools.keys().map(String::as_str))
-            .filter(|tool| patterns().any(|pattern| pattern.glob.is_match(tool)));
+            .filter(|tool| patterns.iter().any(|pattern| pattern.glob.is_match(tool)));
         let servers = tables.mcp.keys().flat_map(|server| {
-            let picks = move |pattern: &Pattern| pattern.may_start_with(&format!("{server}."));
-            patterns().filter(picks).map(move |pattern| (server.as_str(), pattern))
+            let picks = move |pattern: &&Pattern| pattern.may_start_with(&format!("{server}."));
+            patterns.iter().filter(picks).map(move |pattern| (server.as_str(), pattern.clone()))
         });
         Self { tools: tools.collect(), servers: servers.collect() }
     }

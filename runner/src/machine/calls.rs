@@ -189,6 +189,11 @@ impl Planner<'_> {
             }
             let tool = tools.get(&call.tool);
             let is_down = tool.is_none() && tools.outage(&call.tool).is_some();
+            if self.run().unread_steering_seq != 0 && self.was_held_back(&call, is_down) {
+                self.draft.drop_call(&call, Outcome::Superseded, SUPERSEDED);
+                self.tools_are_back();
+                continue;
+            }
             if record.problem.is_empty() && (is_down || (call.unsent && backing_off)) {
                 stalled.push(call);
                 continue;
@@ -209,6 +214,13 @@ impl Planner<'_> {
             }
         }
         stalled
+    }
+
+    /// Whether the call has been waiting for its turn or its tool, and has never gone out.
+    fn was_held_back(&self, call: &pb::OpenCall, is_down: bool) -> bool {
+        let mut stored = self.at.checkpoint.run.iter().flat_map(|run| &run.calls);
+        let was_proposed = call.state() == CallState::Proposed && stored.any(|it| it == call);
+        was_proposed || call.unsent || (is_down && !may_have_run(call))
     }
 
     /// Whether an earlier call in the tool's queue is still open.

@@ -159,7 +159,7 @@ impl From<reqwest::Error> for Failure {
         if error.is_connect() {
             Self::NotSent(format!("could not connect: {cause}"))
         } else if error.is_builder() {
-            Self::NotSent(format!("could not make the request: {cause}"))
+            Self::Refused(format!("could not make the request: {cause}"))
         } else {
             Self::NoReply(format!("the connection broke before the reply was complete: {cause}"))
         }

@@ -67,12 +67,14 @@ fn is_noise(sample: &str) -> bool {
 fn text_encoding(media_type: &str) -> Option<&'static Encoding> {
     const TEXT_FORMATS: [&str; 9] =
         ["json", "ndjson", "jsonl", "xml", "yaml", "toml", "javascript", "sql", "sh"];
-    let media_type: Mime = media_type.parse().ok()?;
+    let media_type: Mime = media_type.replace(' ', "").parse().ok()?;
     let charset = media_type.get_param(mime::CHARSET);
     let format = media_type.suffix().unwrap_or(media_type.subtype()).as_str();
     let is_text =
         media_type.type_() == mime::TEXT || TEXT_FORMATS.contains(&format.trim_start_matches("x-"));
     (charset.and_then(|charset| Encoding::for_label_no_replacement(charset.as_str().as_bytes())))
+        // Some servers add this one to whatever they send.
+        .filter(|encoding| *encoding != UTF_8)
         .or(is_text.then_some(UTF_8))
 }
 
@@ -151,6 +153,9 @@ pub(super) fn cut(mut text: String, bytes: usize) -> String {
 pub(super) enum Failure {
     #[error("{0}")]
     NotSent(String),
+    /// It was turned down, and waiting would not change that.
+    #[error("{0}")]
+    Refused(String),
     #[error("{0}")]
     NoReply(String),
 }
@@ -168,6 +173,7 @@ impl Failure {
         let why = self.message(secrets);
         match self {
             Self::NotSent(_) => Output::NotSent { why },
+            Self::Refused(_) => Output::Known { text: why, attachments: vec![], is_error: true },
             Self::NoReply(_) => Output::Unknown { why },
         }
     }

@@ -8,7 +8,11 @@ const REDACTED: &str = "[redacted]";
 const SHORTEST_CREDENTIAL: usize = 4;
 /// From this length, a value that may or may not be a secret is hidden.
 const LIKELY_SECRET: usize = 8;
+/// A longer run of letters is no word.
+const LONGEST_WORD: usize = 15;
 
+/// What makes a `key` a secret one.
+const KINDS_OF_KEY: &str = "api access secret subscription private auth license master encryption";
 /// How the names of credentials end.
 const CREDENTIALS: &str =
     "apikey accesskey secretkey subscriptionkey secret password signature authorization";
@@ -47,7 +51,8 @@ impl Secrecy {
 
 /// The words in `value` that name a stage of deployment.
 pub(super) fn stages_in(value: &str) -> Vec<&str> {
-    words(value).filter(|word| is_among(STAGES, word)).collect()
+    let words = words(value).map(|word| word.trim_end_matches(char::is_numeric));
+    words.filter(|word| is_among(STAGES, word)).collect()
 }
 
 /// Such as `true` or `production-eu`.
@@ -56,8 +61,11 @@ fn is_setting(value: &str) -> bool {
     words(value).any(is_known) && words(value).all(|word| is_known(word) || word.len() <= 2)
 }
 
-fn names_setting(variable: &str) -> bool {
+/// Such as `AWS_REGION`, but neither `DB_PASSWORD_STAGE` nor a `REDIS_HOST` with a password in it.
+fn names_setting(variable: &str, value: &str) -> bool {
     words(variable).last().is_some_and(|word| is_among(SETTING_NAMES, word))
+        && words(variable).all(|word| Secrecy::of(word, value) == Secrecy::Plain)
+        && !value.contains('@')
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -78,16 +86,25 @@ impl Secrets {
     /// A value that is written in the config.
     pub fn add_literal(&mut self, name: &str, value: &str) {
         let is_mixed = value.contains(char::is_alphabetic) && value.contains(char::is_numeric);
-        match Secrecy::of(name, value) {
-            Secrecy::Credential => self.add_header(value),
-            Secrecy::Unsure if value.len() >= LIKELY_SECRET || is_mixed => self.add_header(value),
-            Secrecy::Unsure | Secrecy::Plain => {}
+        let is_generated = is_mixed || words(value).any(|word| word.len() > LONGEST_WORD);
+        // Such as `sort_key`, `PROJECT_KEY` or `MAIL_SIGNATURE`.
+        let is_everyday = words(name).skip(1).last().is_some_and(|word| {
+            is_among("key signature", word) && !words(name).any(|it| is_among(KINDS_OF_KEY, it))
+        });
+        let is_secret = match Secrecy::of(name, value) {
+            Secrecy::Plain => false,
+            _ if is_everyday => is_generated,
+            Secrecy::Credential => true,
+            Secrecy::Unsure => is_generated || value.len() >= LIKELY_SECRET,
+        };
+        if is_secret {
+            self.add_header(value);
         }
     }
 
     /// The value of one of the runner's variables, which a header gets.
     pub fn add_header_variable(&mut self, header: &str, variable: &str, value: &str) {
-        if !(names_setting(variable) && Secrecy::of(header, value) == Secrecy::Plain) {
+        if !(names_setting(variable, value) && Secrecy::of(header, value) == Secrecy::Plain) {
             self.add_header(value);
         }
     }
@@ -95,7 +112,7 @@ impl Secrets {
     /// The value of one of the runner's variables, which a program gets.
     pub fn add_variable(&mut self, variable: &str, value: &str) {
         self.add_literal(variable, value);
-        if value.len() >= LIKELY_SECRET && !names_setting(variable) {
+        if value.len() >= LIKELY_SECRET && !names_setting(variable, value) {
             self.add(value);
         }
     }

@@ -127,7 +127,8 @@ async fn any_body_gives_a_usable_result() {
 
 #[tokio::test]
 async fn text_is_decoded_as_declared() {
-    let cases: [(&str, &[u8], &str); 6] = [
+    let cases: [(&str, &[u8], &str); 7] = [
+        ("text/plain ; charset=latin1", b"caf\xe9", "café"),
         ("text/plain; charset=ISO-8859-1", b"caf\xe9", "café"),
         ("application/json;charset=\"Shift_JIS\"", b"\x93\xfa\x96\x7b", "日本"),
         ("text/html; Charset=windows-1251", b"\xe4\xe0", "да"),

@@ -213,6 +213,20 @@ async fn other_ways_to_refuse_the_old_session_lead_to_a_new_one_too() {
 }
 
 #[tokio::test]
+async fn a_refusal_of_the_call_itself_is_final_and_no_outage() {
+    for (status, text, deliveries) in
+        [(413, "too large", 1), (400, "booking session 7 is full", 1), (404, "no route", 2)]
+    {
+        let (mock, _) = server(move |_| respond(status, "", text));
+        let output = bench(&mock).call("s.t", "{}").await;
+        let is_final =
+            matches!(output, fermata_runner::tools::Output::Known { is_error: true, .. });
+        assert!(is_final, "{output:?}");
+        assert_eq!(calls(&mock).len(), deliveries, "{text}");
+    }
+}
+
+#[tokio::test]
 async fn a_tools_own_error_about_a_session_is_never_sent_again() {
     for text in ["Browser session not found", "Database not initialized"] {
         let (mock, _) = server(move |r| respond(400, "", failure(&message(r)["id"], text)));

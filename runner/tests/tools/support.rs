@@ -32,6 +32,9 @@ pub fn catalog(config: &str, dir: &Path) -> Result<Catalog, (Vec<String>, String
         "TOKEN" => Some(SECRET.into()),
         "BEARER" => Some(format!("Bearer {SECRET}")),
         "AWS_REGION" => Some("eu-west-1".into()),
+        "DB_HOST" => Some("db7.internal".into()),
+        "DB_PASSWORD_STAGE" | "API_TOKEN_ZONE" => Some(SECRET.into()),
+        "REDIS_HOST" => Some("redis://u:Pw93kdls@cache".into()),
         "PATH" => std::env::var("PATH").ok(),
         _ => None,
     })

@@ -14,6 +14,7 @@ async fn an_approval_for_staging_does_not_hold_for_prod() {
         "url = 'http://localhost/a?key=STAGE'",
         "url = 'http://localhost/a?oauth=STAGE'",
         "url = 'http://localhost/a?token=STAGE'",
+        "url = 'http://localhost/a?token=STAGE0001'",
         "url = 'http://localhost/a?api_key=sk_STAGE_4eC39HqLyjWD'",
         "url = 'http://STAGE@localhost/a'",
         "url = 'http://localhost/a'\nheaders.X-Auth = 'STAGE'",
@@ -77,6 +78,25 @@ async fn settings_stay_in_a_result_and_credentials_do_not() {
          pass_env = ['AWS_REGION', 'TOKEN']",
     );
     assert_eq!(ok(bench.call("t", "{}").await), "eu-west-1 true [redacted] [redacted]\n");
+}
+
+#[tokio::test]
+async fn a_variable_is_hidden_by_its_whole_name_and_its_value() {
+    for (keys, shown) in [
+        ("env.SORT_KEY = 'created_at'", "created_at"),
+        ("env.JIRA_PROJECT_KEY = 'PLATFORM'", "PLATFORM"),
+        ("env.MAIL_SIGNATURE = 'Best regards'", "Best regards"),
+        ("env.FUNCTIONS_KEY = 'a81bc2f7'", "[redacted]"),
+        ("env.PRIVATE_KEY = 'opensesame'", "[redacted]"),
+        ("pass_env = ['DB_HOST']", "db7.internal"),
+        ("pass_env = ['DB_PASSWORD_STAGE']", "[redacted]"),
+        ("pass_env = ['API_TOKEN_ZONE']", "[redacted]"),
+        ("pass_env = ['REDIS_HOST']", "[redacted]"),
+    ] {
+        let name = keys.trim_matches(|c: char| !c.is_uppercase()).split(' ').next().unwrap();
+        let bench = Bench::new(&format!("[tools.t]\ncommand = ['printenv', '{name}']\n{keys}"));
+        assert_eq!(ok(bench.call("t", "{}").await).trim(), shown, "{keys}");
+    }
 }
 
 #[tokio::test]

@@ -126,7 +126,7 @@ impl HttpWire {
         let body = self.endpoint.secrets.scrub(body);
         let said = format!("HTTP {status} {}", clip(body.trim(), limits::ERROR_MESSAGE_BYTES / 2));
         Err(if status.is_client_error() || status.is_redirection() {
-            Failure::NotSent(format!("the server refused the request: {}", said.trim()))
+            Failure::Refused(format!("the server refused the request: {}", said.trim()))
         } else {
             Failure::NoReply(format!("the server sent no MCP reply, but {}", said.trim()))
         })
@@ -223,19 +223,24 @@ impl Position {
 /// Whether the server turned a request away, unread, because it does not know our session. The
 /// protocol says 404, but the SDKs' servers and examples also use the statuses and words here.
 fn session_is_gone(status: StatusCode, body: &str, reply: Option<&Reply>) -> bool {
+    const GONE: [&str; 3] = ["server not initialized", "no valid session id", "mcp-session-id"];
+    const GONE_IF_UNANSWERED: [&str; 5] = [
+        "session id",
+        "session not found",
+        "invalid session",
+        "unknown session",
+        "session expired",
+    ];
     let has = |text: &str, words: &[&str]| {
         let text = text.to_lowercase();
         words.iter().any(|word| text.contains(word))
     };
     match (status.as_u16(), reply) {
         (404, None | Some(Err(_))) => true,
-        (400 | 401 | 410, None) => has(body, &["session", "not initialized"]),
-        // An error with the request's id may be the tool's own, about some other session. The call
-        // would then run twice, so only the transports' own wording counts.
-        (400, Some(Err(error))) => has(
-            &error.message.0,
-            &["server not initialized", "no valid session id", "mcp-session-id"],
-        ),
+        // An error may be the tool's own, about some other session. The call would then run twice,
+        // so only the transports' own wording counts, and less of it in an answer to the request.
+        (400 | 401 | 410, None) => has(body, &GONE) || has(body, &GONE_IF_UNANSWERED),
+        (400, Some(Err(error))) => has(&error.message.0, &GONE),
         _ => false,
     }
 }

@@ -138,7 +138,12 @@ impl McpTool {
         match self.send(&connection, call).await {
             // The server had gone or forgotten us, so this is still the call's first delivery.
             Err(Failure::NotSent(_)) if connection.is_closed() => {
-                self.send(&self.server.connection().await?, call).await
+                let connection = self.server.connection().await?;
+                self.send(&connection, call).await.map_err(|failure| match failure {
+                    // It ends a new session too, so the call itself is what it turns down.
+                    Failure::NotSent(why) if connection.is_closed() => Failure::Refused(why),
+                    failure => failure,
+                })
             }
             reply => reply,
         }
