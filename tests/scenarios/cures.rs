@@ -246,8 +246,67 @@ async fn text_that_a_filter_refuses_does_not_spoil_the_session() {
     assert_eq!(world.provider.requests().len(), 1, "the question itself is never left out");
 
     assert_eq!(run.follow_up("Read, then").await.answer().await, "Done.");
-    assert_eq!(cured(&world, &run).await, (vec![CureKind::TextsLeftOut], 3));
+    assert_eq!(cured(&world, &run).await, (vec![CureKind::TextsLeftOut], 4));
     world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_filter_spoils_no_session_whoever_wrote_the_text_and_however_it_refuses() {
+    let emptied = json!({ "choices": [{ "delta": {}, "finish_reason": "content_filter" }] });
+    let emptied = raw(200, &format!("data: {emptied}\n\ndata: [DONE]\n\n"));
+    let refused = fails(400, "data_inspection_failed");
+    for (history, said, result, refusal, fails_first) in [
+        ("native", "Fine.", "forbidden", &emptied, true),
+        ("text", "Fine.", "forbidden", &emptied, true),
+        ("text", "Fine.", "forbidden", &refused, false),
+        ("native", "forbidden", "fine", &refused, false),
+        ("text", "forbidden", "fine", &refused, false),
+    ] {
+        let refusal = refusal.clone();
+        let model = script(move |request| match request.raw.contains("forbidden") {
+            true => refusal.clone(),
+            false => says("Done."),
+        });
+        let world = World::with(model).agent(&format!("history = '{history}'")).start().await;
+        world.provider.interject([says(said).calls("lookup", "{}")]);
+        world.tools.reply("lookup", 200, result);
+        let run = world.send("Read").await;
+        assert_eq!(run.finished().await.error.is_some(), fails_first, "{history} {said}");
+        assert_eq!(run.follow_up("Go on").await.answer().await, "Done.");
+        assert_eq!(cured(&world, &run).await.0, [CureKind::TextsLeftOut]);
+        world.check_history().await;
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_can_process_no_image_stops_getting_them() {
+    let (config, _tool) = screenshots().await;
+    let model = picky(8, |it| it.raw.contains(PNG).then(|| fails(400, "Could not process image")));
+    let world = World::with(model).config(&config).start().await;
+    let run = world.send("Look").await;
+    assert_eq!(run.answer().await, "Done.");
+    assert_eq!(cured(&world, &run).await.1, 3);
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_schema_is_cured_whatever_its_tool_is_called_and_however_little_is_said() {
+    for words in
+        ["Invalid schema for function 'set_spend_limit'", "Request contains an invalid argument."]
+    {
+        let model =
+            script(move |request| {
+                match schema_of(request, "refund").unwrap()["properties"].get("order") {
+                    Some(_) => fails(400, words),
+                    None => says("Done."),
+                }
+            });
+        let world = World::start(model).await;
+        let run = world.send("Hello").await;
+        assert_eq!(run.answer().await, "Done.");
+        assert_eq!(cured(&world, &run).await.0, [CureKind::PlainSchemas]);
+        world.check_history().await;
+    }
 }
 
 fn schema_of<'a>(request: &'a Request, tool: &str) -> Option<&'a Value> {

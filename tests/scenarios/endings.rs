@@ -172,3 +172,24 @@ async fn after_three_denials_of_one_call_nobody_is_asked_until_the_user_speaks()
     assert_eq!(world.tools.ledger(), []);
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn calls_that_stay_unreadable_fail_the_run() {
+    let world = World::start(script(|_| calls("lookup", r#"{"text": nope nope"#))).await;
+    let finished = world.send("Read").await.finished().await;
+    assert_eq!((finished.error.unwrap().reason.as_str(), finished.steps), ("NO_ANSWER", 5));
+    world.check_history().await;
+}
+
+#[tokio::test]
+async fn a_context_that_fills_before_any_answer_is_an_overflow() {
+    let model = script(|request| match request.turns() {
+        0 => calls("lookup", "{}"),
+        _ if request.raw.len() > 20_000 => chat(json!({}), "model_context_window_exceeded"),
+        _ => says("Done."),
+    });
+    let world = World::start(model).await;
+    world.tools.reply("lookup", 200, &"word ".repeat(8000));
+    assert_eq!(world.send("Read").await.answer().await, "Done.");
+    world.check_history().await;
+}

@@ -7,14 +7,13 @@ use prost::Message as _;
 use ring::digest::{Context, SHA256};
 use serde_json::value::RawValue;
 
-use super::{find, image_subject, is_reasoning, of_kind, subject};
+use super::{find, image_subject, is_reasoning, of_kind, subject, texts};
 use crate::{
     history::READ_RESULT,
     prompt::{Message, Prompt, ToolSpec},
 };
 
 const IMAGE_LEFT_OUT: &str = "\n[An image is left out here: your provider refused it.]";
-pub(super) const TEXT_LEFT_OUT: &str = "[This is left out: your provider refused its content.]";
 const ANY_OBJECT: &str = r#"{"type":"object","properties":{},"additionalProperties":true}"#;
 
 /// Gives the prompt's digest if its reasoning will be bound to it, and otherwise nothing.
@@ -30,7 +29,9 @@ pub fn apply(
         let covers = |it: &String| cure.subjects.is_empty() || cure.subjects.contains(it);
         match cure.kind() {
             CureKind::NoImages => leave_out_images(prompt, cure),
-            CureKind::TextsLeftOut => leave_out_texts(prompt, cure),
+            CureKind::TextsLeftOut => {
+                texts::leave_out(&mut prompt.messages, |text, _| covers(&text))
+            }
             CureKind::NoReasoning => prompt.messages.iter_mut().for_each(|message| {
                 leave_out_reasoning(message);
             }),
@@ -89,19 +90,6 @@ fn leave_out_images(prompt: &mut Prompt, cure: &pb::Cure) {
             let before = images.len();
             images.retain(&mut stays);
             text.push_str(&IMAGE_LEFT_OUT.repeat(before - images.len()));
-        }
-    }
-}
-
-fn leave_out_texts(prompt: &mut Prompt, cure: &pb::Cure) {
-    let is_refused = |text: &str| cure.subjects.contains(&subject(text.as_bytes()));
-    for message in &mut prompt.messages {
-        if message.contents().any(|(text, _)| is_refused(text)) {
-            for (text, images) in Arc::make_mut(message).contents_mut() {
-                if is_refused(text) {
-                    (*text, *images) = (TEXT_LEFT_OUT.to_owned(), Vec::new());
-                }
-            }
         }
     }
 }

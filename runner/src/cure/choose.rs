@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use fermata_proto::{self as pb, CureKind};
 
-use super::{MAX_SUBJECTS, apply::TEXT_LEFT_OUT, image_subject, is_reasoning, of_kind, subject};
+use super::{
+    MAX_SUBJECTS, image_subject, is_reasoning, of_kind,
+    texts::{self, Origin},
+};
 use crate::{
     history::READ_RESULT,
     model::Culprit,
@@ -16,6 +19,10 @@ use crate::{
 const USUAL_TOOL_LIMIT: usize = 128;
 /// A provider names one schema at a time. After this many, all are made plain at once.
 const SCHEMAS_ONE_BY_ONE: usize = 4;
+/// After this many images were refused and none was taken, the model is taken to see none.
+const IMAGES_ONE_BY_ONE: usize = 2;
+/// How far back in a history that goes as text a refused passage is looked for.
+const NEWEST_PASSAGES: usize = 8;
 
 /// For a refusal whose `words` point at a part of the prompt. `cures` are those that it was sent with.
 pub fn for_culprit(
@@ -32,10 +39,18 @@ pub fn for_culprit(
         }
         Culprit::AnyImage => Some(keeping(CureKind::NoImages, 0)),
         Culprit::ImageCount => Some(keeping(CureKind::NoImages, all_images.len() / 2)),
-        Culprit::OneImage => Some(match images(unanswered(prompt)) {
-            new if new.is_empty() => these_images(all_images),
-            new => these_images(new),
-        }),
+        Culprit::OneImage => {
+            let named = cures.iter().filter(|cure| cure.kind() == CureKind::NoImages);
+            let refused: usize = named.map(|cure| cure.subjects.len()).sum();
+            let new = images(unanswered(prompt));
+            let none_taken = new.len() == all_images.len();
+            let suspects = if new.is_empty() { all_images } else { new };
+            let too_many = refused + suspects.len() > MAX_SUBJECTS;
+            Some(match too_many || (none_taken && refused >= IMAGES_ONE_BY_ONE) {
+                true => of_kind(CureKind::NoImages),
+                false => these_images(suspects),
+            })
+        }
         Culprit::Reasoning => less_reasoning(prompt, cures),
         Culprit::Schema => simpler_tool(words, prompt, cures),
         Culprit::ToolCount => match prompt.tools.len() {
@@ -65,6 +80,11 @@ pub fn guess(prompt: &Prompt, cures: &[pb::Cure]) -> Option<pb::Cure> {
         .or_else(|| for_culprit(Culprit::Structure, "", prompt, cures))
 }
 
+/// For a step that has run out of guesses. Gemini says no more than this of a schema that it dislikes.
+pub fn last_resort(words: &str, prompt: &Prompt, cures: &[pb::Cure]) -> Option<pb::Cure> {
+    words.contains("invalid argument").then(|| simpler_tool("", prompt, cures))?
+}
+
 fn has_turns(prompt: &Prompt) -> bool {
     prompt.messages.iter().any(|message| matches!(**message, Message::Turn { .. }))
 }
@@ -88,15 +108,24 @@ fn naming(kind: CureKind, subjects: Vec<String>) -> Option<pb::Cure> {
     (1..=MAX_SUBJECTS).contains(&subjects.len()).then(|| pb::Cure { subjects, ..of_kind(kind) })
 }
 
-/// New results, and messages of earlier runs that failed. The last message stays: it is the question.
+/// New results and the messages of runs that failed; then what the model last said.
 fn new_texts(prompt: &Prompt) -> Option<pb::Cure> {
-    let messages = match unanswered(prompt) {
-        [earlier @ .., last] if matches!(**last, Message::User { .. }) => earlier,
-        all => all,
+    let mut found = Vec::new();
+    texts::leave_out(&mut unanswered(prompt).to_vec(), |subject, origin| {
+        found.push((subject, origin));
+        false
+    });
+    let from = |origin| found.iter().filter(move |it| it.1 == origin).map(|it| it.0.clone());
+    let cure = |subjects: Vec<String>, most| {
+        let present = subjects.into_iter().filter(|subject| !subject.is_empty());
+        naming(CureKind::TextsLeftOut, present.take(most).collect())
     };
-    let texts = messages.iter().flat_map(|message| message.contents()).map(|(text, _)| text);
-    let texts = texts.filter(|text| *text != TEXT_LEFT_OUT).map(|text| subject(text.as_bytes()));
-    naming(CureKind::TextsLeftOut, texts.collect())
+    // Newest first, and each time as many as are out already.
+    let passages: Vec<_> = from(Origin::Replay).rev().take(NEWEST_PASSAGES).collect();
+    let out = passages.iter().filter(|subject| subject.is_empty()).count();
+    cure(from(Origin::Outside).collect(), usize::MAX)
+        .or_else(|| cure(from(Origin::Model).collect(), usize::MAX))
+        .or_else(|| cure(passages, out.max(1)))
 }
 
 fn less_reasoning(prompt: &Prompt, cures: &[pb::Cure]) -> Option<pb::Cure> {

@@ -7,12 +7,13 @@ mod apply;
 mod choose;
 #[cfg(test)]
 mod tests;
+mod texts;
 
 use fermata_proto::{self as pb, CureKind};
 
 pub use self::{
     apply::apply,
-    choose::{for_culprit, guess},
+    choose::{for_culprit, guess, last_resort},
 };
 use crate::{
     agent::{Agent, HistoryMode},

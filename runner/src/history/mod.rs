@@ -19,6 +19,7 @@ use fermata_proto as pb;
 
 pub use import::import;
 pub use paging::{READ_RESULT, read_result_spec};
+pub use replay::HEADING as REPLAY_HEADING;
 
 use crate::{agent::HistoryMode, prompt::Message};
 use transcript::Conversation;

@@ -6,6 +6,8 @@ use super::{failure::error, journal::text_of};
 
 /// How often in a row the model is asked again.
 const MAX_SLIPS: u32 = 2;
+/// After this many turns in a row whose calls were all unusable, the run fails.
+const MAX_BROKEN_TURNS: u32 = 5;
 
 const EMPTY: &str = "[Your last turn had neither an answer nor a tool call. Go on: call a tool, or \
     answer the user.]";
@@ -34,12 +36,17 @@ pub struct LastTurn {
     pub stop_reason: StopReason,
     /// How many turns in a row, up to this one, were asked again or refused.
     slips: u32,
+    /// How many turns in a row, up to this one, had calls and none that could be used.
+    broken: u32,
 }
 
 impl LastTurn {
     pub fn followed_by(&self, turn: &pb::ModelResponded) -> Self {
         let slipped = !turn.asked_again.is_empty() || turn.stop_reason() == StopReason::Refusal;
+        let calls = || fermata_common::checkpoint::calls_in(turn);
+        let broken = calls().next().is_some() && calls().all(|call| !call.problem.is_empty());
         Self {
+            broken: if broken { self.broken + 1 } else { 0 },
             text: text_of(&turn.parts),
             stop_reason: turn.stop_reason(),
             slips: if slipped { self.slips + 1 } else { 0 },
@@ -63,14 +70,18 @@ impl LastTurn {
         .to_owned();
     }
 
-    /// A model may take another way after its calls were refused, but not without end.
-    pub fn keeps_refusing(&self) -> bool {
-        self.stop_reason == StopReason::Refusal && self.slips > MAX_SLIPS
+    /// A model may take another way after its calls were refused or unusable, but not without end.
+    pub fn is_hopeless(&self) -> bool {
+        (self.stop_reason == StopReason::Refusal && self.slips > MAX_SLIPS)
+            || self.broken >= MAX_BROKEN_TURNS
     }
 
     /// Why a run that ends with this turn has no answer, if so.
     pub fn no_answer(&self) -> Option<pb::RunError> {
         let why = match self.stop_reason {
+            _ if self.broken >= MAX_BROKEN_TURNS => {
+                "the model kept making calls that were cut off, unreadable or of no known tool"
+            }
             StopReason::MalformedCall => {
                 "the model kept trying to call a tool, and no call could be read; check that the server parses this model's tool calls"
             }
@@ -104,8 +115,11 @@ fn is_call(text: &str, tools: &[&str]) -> bool {
     let mut prose = text.split('`').step_by(2);
     let marked_up = prose
         .any(|prose| CALL_MARKUP.iter().any(|markup| prose.split(markup).skip(1).any(opens_call)));
-    (marked_up && !tools.is_empty())
-        || serde_json::from_str(text).is_ok_and(|call: Bare| tools.contains(&call.name.as_str()))
+    let json = text.trim().trim_matches('`').trim_start_matches("json");
+    let bare =
+        serde_json::from_str(json).or_else(|_| serde_json::from_str(json).map(|it| vec![it]));
+    let is_offered = |call: &Bare| tools.contains(&call.name.as_str());
+    (marked_up && !tools.is_empty()) || bare.is_ok_and(|calls: Vec<_>| calls.iter().any(is_offered))
 }
 
 #[cfg(test)]
@@ -119,6 +133,8 @@ mod tests {
             "Let me see. <tool_call>lookup<arg_key>page</arg_key>",
             "<tool_call><function=lookup><parameter=page>1</parameter>",
             "<function=lookup>{\"page\": 1}</function>",
+            "```json\n{\"name\": \"lookup\", \"arguments\": {}}\n```",
+            "[{\"name\": \"lookup\", \"arguments\": {}}]",
             "[TOOL_CALLS]lookup[ARGS]{}",
             "<function_calls>\n<invoke name=\"lookup\">",
             "<|channel|>commentary to=functions.lookup <|message|>{}",

@@ -81,9 +81,30 @@ impl Planner<'_> {
                 treatment.trial_worked = true;
                 self.try_again(treatment);
             }
-            Ok(turn) => self.record_turn(call, turn),
+            Ok(turn) => match self.is_filtered_again(turn) {
+                true => self.cure_filtered(call, turn, treatment),
+                false => self.record_turn(call, turn),
+            },
             Err(failure) if is_on_trial(&treatment) => self.go_on_trial(call, failure, treatment),
             Err(failure) => self.model_failed(agent, call, failure, treatment),
+        }
+    }
+
+    /// The first turn that a filter empties fails its run. The same text must not fail every later one.
+    fn is_filtered_again(&self, turn: &Turn) -> bool {
+        let last_error = self.draft.checkpoint.last_run.as_ref().and_then(|run| run.error.as_ref());
+        turn.stop_reason == StopReason::Refusal
+            && turn.parts.is_empty()
+            && last_error.is_some_and(|error| error.reason == "NO_ANSWER")
+    }
+
+    fn cure_filtered(&mut self, call: &ModelCall, turn: &Turn, treatment: pb::Treatment) {
+        let message = "a content filter emptied the turn".to_owned();
+        match cure::for_culprit(Culprit::Content, "", &call.prompt, &call.cures) {
+            Some(cure) => {
+                self.treat(treatment, cure, &ModelError { kind: Failure::Permanent, message })
+            }
+            None => self.record_turn(call, turn),
         }
     }
 
@@ -135,7 +156,13 @@ impl Planner<'_> {
                 treatment.switched = true;
                 self.try_again(treatment);
             }
-            _ => self.refused(failure),
+            _ => match cure::last_resort(&failure.message, &call.prompt, &call.cures) {
+                Some(cure) => {
+                    treatment.cures.retain(|cure| !is_text(cure));
+                    self.treat(treatment, cure, failure);
+                }
+                None => self.refused(failure),
+            },
         }
     }
 

@@ -244,7 +244,7 @@ impl Planner<'_> {
             return self.pause();
         }
         if self.run().calls.is_empty() {
-            let refusing = self.run().unread_steering_seq == 0 && self.last_turn().keeps_refusing();
+            let refusing = self.run().unread_steering_seq == 0 && self.last_turn().is_hopeless();
             if !self.run().needs_model || refusing {
                 return self.end_with_answer();
             }

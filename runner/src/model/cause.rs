@@ -28,8 +28,11 @@ pub(super) fn cause(said: &Said) -> Cause {
     match said.status {
         // First, because these errors quote the model, which may have written any of the words below.
         _ if says(MALFORMED_CALL) => (Failure::MalformedCall, ""),
-        _ if says(SPENT) => (Failure::Permanent, SPENT_ADVICE),
+        // A tool may be called `set_spend_limit`.
+        _ if says(SPENT) && !says(SCHEMA) => (Failure::Permanent, SPENT_ADVICE),
         Some(402) => (Failure::Permanent, SPENT_ADVICE),
+        // This signature is the request's, and no reasoning's.
+        Some(403) if says(&["signature"]) => (Failure::Unauthorized, ""),
         Some(401) => (Failure::Unauthorized, ""),
         // One request that is above the limit per minute will never pass as it is.
         Some(429) if says(&["request too large"]) => (Failure::ContextOverflow, ""),
@@ -50,6 +53,8 @@ pub(super) fn cause(said: &Said) -> Cause {
         Some(404 | 405) => (refused(Culprit::Unknown).0, ADDRESS),
         // Servers answer 500 when they are down, and also when a prompt trips them up.
         Some(500) if !says(BUSY) => refused(Culprit::Unknown),
+        // OpenRouter's word for any refusal by the provider behind it.
+        Some(502) if says(&["provider returned error"]) && !says(BUSY) => refused(Culprit::Unknown),
         _ if may_pass => (OUTAGE, ""),
         Some(_) => refused(Culprit::Unknown),
         None => (Failure::Permanent, ""),
@@ -64,22 +69,7 @@ const ADDRESS: &str = "check api, base_url and model";
 /// In this order: a tool may have "image" in its name.
 const CULPRITS: &[(Culprit, &[&str])] = &[
     (Culprit::ToolCount, &["'tools': array too long", "'tools' : maximum", "too many tools"]),
-    (
-        Culprit::Schema,
-        &[
-            "invalid schema for function",
-            "invalid_function_parameters",
-            "input_schema",
-            "function_declarations",
-            "functiondeclaration",
-            "function.parameters",
-            "function.description",
-            "schema conversion failed",
-            "unable to generate parser",
-            "failed to parse grammar",
-            "grammar is too large",
-        ],
-    ),
+    (Culprit::Schema, SCHEMA),
     (
         Culprit::AnyImage,
         &[
@@ -143,10 +133,24 @@ const CULPRITS: &[(Culprit, &[&str])] = &[
             "content_filter",
             "content management policy",
             "content exists risk",
+            "data_inspection_failed",
             "invalid_prompt",
             "input was flagged",
         ],
     ),
+];
+const SCHEMA: &[&str] = &[
+    "invalid schema for function",
+    "invalid_function_parameters",
+    "input_schema",
+    "function_declarations",
+    "functiondeclaration",
+    "function.parameters",
+    "function.description",
+    "schema conversion failed",
+    "unable to generate parser",
+    "failed to parse grammar",
+    "grammar is too large",
 ];
 const MALFORMED_CALL: &[&str] = &[
     "tool_use_failed",

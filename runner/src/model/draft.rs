@@ -26,6 +26,7 @@ pub(super) struct Draft<'a> {
     stop_reason: Option<StopReason>,
     /// The provider said that the turn ends in calls.
     calls_due: bool,
+    context_full: bool,
     pub usage: pb::Usage,
 }
 
@@ -44,6 +45,7 @@ impl<'a> Draft<'a> {
             splitter: think::Splitter::default(),
             stop_reason: None,
             calls_due: false,
+            context_full: false,
             usage: pb::Usage::default(),
         }
     }
@@ -179,6 +181,10 @@ impl<'a> Draft<'a> {
         match quirks::ending(label)? {
             _ if label.is_empty() => {}
             Ending::Stop(reason) => self.stop(reason),
+            Ending::ContextFull => {
+                self.context_full = true;
+                self.stop(StopReason::OutputLimit);
+            }
             Ending::Calls => {
                 self.calls_due = true;
                 self.stop(StopReason::End);
@@ -226,6 +232,11 @@ impl<'a> Draft<'a> {
             }
             None => false,
         });
+        let is_reasoning = |part: &pb::Part| matches!(part.kind, Some(Kind::Reasoning(_)));
+        if self.context_full && self.parts.iter().all(is_reasoning) {
+            let message = "the context filled up before the model could answer".to_owned();
+            return Err(ModelError { kind: super::Failure::ContextOverflow, message });
+        }
         Ok(Turn { parts: self.parts, usage: self.usage, stop_reason })
     }
 

@@ -78,6 +78,8 @@ pub(super) enum Ending {
     Stop(StopReason),
     /// A normal end, provided that the turn has a call.
     Calls,
+    /// The context filled up. If nothing was said by then, the prompt is too long.
+    ContextFull,
 }
 
 /// One table for all APIs, since gateways pass on the labels of the provider behind them.
@@ -87,10 +89,10 @@ pub(super) fn ending(label: &str) -> Result<Ending, ModelError> {
     Ok(Ending::Stop(match name.as_str() {
         "tool_calls" | "tool_call" | "tool_use" | "function_call" => return Ok(Ending::Calls),
         "length" | "max_tokens" | "max_output_tokens" => StopReason::OutputLimit,
-        // Mistral, Anthropic twice, and Gemini: the model had more to say.
-        "model_length" | "model_context_window_exceeded" | "pause_turn" | "continuation" => {
-            StopReason::OutputLimit
-        }
+        // Mistral and Anthropic.
+        "model_length" | "model_context_window_exceeded" => return Ok(Ending::ContextFull),
+        // Anthropic and Gemini: the model had more to say.
+        "pause_turn" | "continuation" => StopReason::OutputLimit,
         "content_filter" | "refusal" => StopReason::Refusal,
         // Gemini's filters.
         "safety"

@@ -142,9 +142,9 @@ impl Calls {
         open.named_again = named_again && piece.arguments.is_empty();
         if named_again && piece.arguments.starts_with('{') && is_complete(&call.raw_arguments) {
             let (id, name) = (call.provider_call_id.clone(), call.tool.clone());
-            // Where each fragment has the id and name, `{}` is a placeholder and not a call.
-            if id.is_empty() || piece.name.is_empty() || has_arguments(&call.raw_arguments) {
-                return self.open(&Piece { id: &id, name: &name, ..*piece }, !id.is_empty(), draft);
+            // Where each fragment has the name, `{}` is a placeholder and not a call.
+            if piece.name.is_empty() || has_arguments(&call.raw_arguments) {
+                return self.open(&Piece { id: &id, name: &name, ..*piece }, true, draft);
             }
         }
         let id = if call.provider_call_id.is_empty() { piece.id } else { "" };
