@@ -75,7 +75,16 @@ export class ApprovalView {
     const session = withKey(h("a", { href: linkTo("sessions", approval.session_id) }, "Open the session"), "s");
     fill(
       this.element,
-      h("div", { class: "card" }, this.#head, this.#proposed, this.#arguments, this.#notice, this.#actions, this.#votes),
+      h(
+        "div",
+        { class: "card" },
+        this.#head,
+        this.#proposed,
+        this.#arguments,
+        this.#notice,
+        this.#actions,
+        this.#votes,
+      ),
       h("div", { class: "section-head" }, h("h2", {}, "Conversation"), session),
       feed.element,
     );
@@ -89,7 +98,11 @@ export class ApprovalView {
     this.#arguments.classList.remove("stale");
     const proposed = approval.proposed_arguments_json;
     this.#proposed.hidden = !proposed;
-    fill(this.#proposed, h("h2", { class: "label" }, "Proposed, before the edit"), proposed && argumentsBlock(proposed));
+    fill(
+      this.#proposed,
+      h("h2", { class: "label" }, "Proposed, before the edit"),
+      proposed && argumentsBlock(proposed),
+    );
     if (!isPending(approval) || this.#whyNot(approval)) return fill(this.#actions);
     const controls = new Controls(approval, this.#drafts, (after, answer) => {
       this.learn(after);
