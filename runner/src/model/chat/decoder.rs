@@ -158,6 +158,7 @@ impl Decoder {
             // OpenRouter turns the labels that it has no word for into "stop" or "error".
             match quirks::ending(&choice.native_finish_reason) {
                 Ok(Ending::Stop(reason)) if reason != StopReason::End => draft.stop(reason),
+                Ok(Ending::ContextFull) => draft.stop_as(&choice.native_finish_reason)?,
                 _ => draft.stop_as(&choice.finish_reason)?,
             }
         }

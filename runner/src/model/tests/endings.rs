@@ -46,6 +46,9 @@ async fn the_gravest_label_holds_and_a_call_may_follow_its_label() {
     let call = json!({ "choices": [{ "delta": chat::fragment(None, "a", "f", "{}") }] });
     let native =
         json!({ "finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL" });
+    let full = json!({
+        "delta": { "content": "So" }, "finish_reason": "stop", "native_finish_reason": "model_length",
+    });
     let refusal = json!({ "delta": { "content": [{ "type": "refusal", "refusal": "No" }] } });
     for (events, expected) in [
         (vec![label("content_filter"), label("length")], Refusal),
@@ -53,6 +56,7 @@ async fn the_gravest_label_holds_and_a_call_may_follow_its_label() {
         (vec![label("length"), label("tool_calls")], OutputLimit),
         (vec![label("tool_calls"), call], End),
         (vec![json!({ "choices": [native] })], MalformedCall),
+        (vec![json!({ "choices": [full] })], OutputLimit),
         (vec![json!({ "choices": [refusal] }), label("stop")], Refusal),
     ] {
         assert_eq!(reason(Api::Chat, &sse(&events)).await, expected, "{events:?}");
