@@ -96,6 +96,18 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// The part in `slot`, which is opened on first use.
+    pub fn open_once(
+        &mut self,
+        slot: &mut Option<Slot>,
+        channel: Channel,
+    ) -> Result<Slot, ModelError> {
+        match *slot {
+            Some(open) => Ok(open),
+            None => Ok(*slot.insert(self.open(channel)?)),
+        }
+    }
+
     /// Adds a delta to a part's content, and passes text and reasoning on.
     pub fn extend(&mut self, slot: Slot, delta: &Text<'_>) -> Result<(), ModelError> {
         let piece = delta.after(&mut self.halves[slot.0]);

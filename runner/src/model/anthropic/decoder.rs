@@ -213,10 +213,7 @@ impl Decoder {
             (Some(Open::Thinking(slot)), "signature_delta") => sign(slot, &delta.signature, draft),
             (Some(Open::Call(slot)), "input_json_delta") => draft.extend(slot, &delta.partial_json),
             (_, "text_delta") => {
-                let slot = match self.stray_text {
-                    Some(slot) => slot,
-                    None => *self.stray_text.insert(draft.open(Channel::Text)?),
-                };
+                let slot = draft.open_once(&mut self.stray_text, Channel::Text)?;
                 draft.extend(slot, &delta.text)
             }
             _ => Ok(()),

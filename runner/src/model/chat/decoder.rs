@@ -178,13 +178,13 @@ impl Decoder {
             self.reason(Some(ReasoningField::Reasoning), &delta.reasoning, draft)?;
         }
         for detail in delta.reasoning_details.into_iter().flatten() {
-            slot(&mut self.reasoning, Channel::Reasoning, draft)?;
+            draft.open_once(&mut self.reasoning, Channel::Reasoning)?;
             let bytes = self.add_detail(detail)?;
             self.details_bytes += bytes;
             draft.charge(bytes)?;
         }
         if let Some(extra) = delta.extra_content.filter(|e| e.get().contains("thought_signature")) {
-            slot(&mut self.reasoning, Channel::Reasoning, draft)?;
+            draft.open_once(&mut self.reasoning, Channel::Reasoning)?;
             self.extra_content = Some(extra.to_owned());
         }
         match delta.content.map(RawValue::get) {
@@ -206,7 +206,7 @@ impl Decoder {
         match content {
             Content::Text(text) | Content::Refusal(text) if text.is_empty() => Ok(()),
             Content::Text(text) | Content::Refusal(text) => {
-                let slot = slot(&mut self.text, Channel::Text, draft)?;
+                let slot = draft.open_once(&mut self.text, Channel::Text)?;
                 draft.extend(slot, &text)
             }
             Content::Reasoning { text, field, signature } => {
@@ -225,7 +225,7 @@ impl Decoder {
         draft: &mut Draft<'_>,
     ) -> Result<(), ModelError> {
         self.field = self.field.or(field);
-        let slot = slot(&mut self.reasoning, Channel::Reasoning, draft)?;
+        let slot = draft.open_once(&mut self.reasoning, Channel::Reasoning)?;
         draft.extend(slot, text)
     }
 
@@ -260,17 +260,5 @@ impl Decoder {
             }
         }
         Ok(bytes)
-    }
-}
-
-/// A message has one text and one reasoning, each opened on first use.
-fn slot(
-    slot: &mut Option<Slot>,
-    channel: Channel,
-    draft: &mut Draft<'_>,
-) -> Result<Slot, ModelError> {
-    match *slot {
-        Some(open) => Ok(open),
-        None => Ok(*slot.insert(draft.open(channel)?)),
     }
 }
