@@ -52,6 +52,14 @@ async fn calls_with_empty_or_repeated_ids_stay_apart() {
 }
 
 #[tokio::test]
+async fn padding_or_a_repeat_with_no_id_makes_no_second_call() {
+    for first in ["{}", "{\"n\":1}"] {
+        let fragments = [(Some(0), "", "f", first), (Some(0), "", "f", "{\"n\":1}")];
+        assert_eq!(calls(&fragments).await, [":f {\"n\":1}"], "{first}");
+    }
+}
+
+#[tokio::test]
 async fn a_repeated_or_split_name_makes_no_second_call() {
     let i = Some(0);
     let repeated =
