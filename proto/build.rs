@@ -11,7 +11,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(FILES, ["."])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let mut messages = tonic_prost_build::Config::new();
     // Ordered maps make a message's encoding, and so its digest, repeatable.
-    tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
+    messages.btree_map(["."]).enable_type_names();
+    let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
+    let services = tonic_prost_build::configure().build_client(grpc).build_server(grpc);
+    services.compile_fds_with_config(descriptors, messages)?;
     Ok(())
 }

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
+use fermata_session::{ErrorKind, limits};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
-
-use crate::limits;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -93,6 +92,25 @@ impl Error {
     /// Whether the same request may succeed later. If it was a write, it may have landed.
     pub fn is_transient(&self) -> bool {
         self.reason.code() == Code::Unavailable
+    }
+}
+
+impl From<fermata_session::Error> for Error {
+    fn from(error: fermata_session::Error) -> Self {
+        let reason = match error.kind {
+            ErrorKind::Invalid => Reason::InvalidRequest,
+            ErrorKind::OverLimit => Reason::OverLimit,
+            ErrorKind::Broken => Reason::DamagedRecord,
+            ErrorKind::SessionExists => Reason::SessionExists,
+            ErrorKind::SessionBusy => Reason::SessionBusy,
+            ErrorKind::NothingToRetry => Reason::NothingToRetry,
+            ErrorKind::NotAnApprover => Reason::NotAnApprover,
+            ErrorKind::ApprovalSettled => Reason::ApprovalSettled,
+            ErrorKind::StaleRevision => Reason::StaleRevision,
+            ErrorKind::NotRememberable => Reason::NotRememberable,
+            ErrorKind::CallClosed => Reason::CallClosed,
+        };
+        reason.because(error.message)
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use fermata_session::Time;
 use futures::future::BoxFuture;
-
-use crate::Time;
 
 pub trait Host: Send + Sync + 'static {
     fn now(&self) -> Time;

@@ -13,19 +13,19 @@ mod principal;
 mod reload;
 pub mod serving;
 mod store_api;
+mod tasks;
 pub mod telemetry;
-mod time;
 pub mod tls;
 pub mod toml_file;
 
 pub use error::{Error, Reason, Result};
+pub use fermata_session::{
+    SYSTEM_ACTOR, Time, duration_from_proto, duration_to_proto, parse_duration,
+};
 pub use host::{Host, SystemHost};
 pub use principal::{DEFAULT_TENANT, Principal, Role};
 pub use store_api::StoreApi;
-pub use time::{Time, duration_from_proto, duration_to_proto, parse_duration};
-
-/// The actor of the steps that the services take by themselves.
-pub const SYSTEM_ACTOR: &str = "fermata";
+pub use tasks::Tasks;
 
 /// SHA-256, in lower-case hex.
 pub fn digest(bytes: &[u8]) -> String {

@@ -1,70 +1,13 @@
-//! Sizes past which input is refused or cut. They are chosen so that any event, and any page,
-//! fits gRPC's default message limit of 4 MiB.
+//! The core's limits, with checks that give the services' own error.
 
-use crate::{Error, Reason, Result};
+use fermata_session::limits as core;
+pub use fermata_session::limits::*;
 
-const KIB: usize = 1024;
-const MIB: usize = 1024 * KIB;
-
-/// One request to a runner, encoded.
-pub const REQUEST_BYTES: usize = 3 * MIB;
-/// One stored event, encoded.
-pub const EVENT_BYTES: usize = 3 * MIB + 768 * KIB;
-/// A page grows until it would pass this. It always holds at least one item.
-pub const PAGE_BYTES: usize = 2 * MIB;
-/// One message between a runner and a store.
-pub const STORE_MESSAGE_BYTES: usize = 64 * MIB;
-
-/// Session ids, request ids, tenants and people's names.
-pub const ID_BYTES: usize = 256;
-pub const LABELS: usize = 64;
-pub const LABEL_VALUE_BYTES: usize = KIB;
-/// An agent's instructions in the config.
-pub const INSTRUCTIONS_BYTES: usize = 512 * KIB;
-/// It travels to tools in a header or a variable.
-pub const CONTEXT_BYTES: usize = 16 * KIB;
-pub const JSON_DEPTH: usize = 64;
-pub const CLIENT_TOOLS: usize = 128;
-pub const QUEUED_MESSAGES: usize = 256;
-/// Steering messages between one model turn and the next. Until they are read, no window can drop them.
-pub const STEERING_MESSAGES: usize = 256;
-/// Open streams on one runner.
-pub const STREAMS: usize = 10_000;
-/// The last of those, which only a tenant with fewer than [`FEW_STREAMS`] open may take.
-pub const RESERVED_STREAMS: usize = STREAMS / 10;
-pub const FEW_STREAMS: usize = 100;
-/// The mutations that one runner has taken in and the store has not answered, together.
-pub const REQUEST_BYTES_IN_FLIGHT: usize = 256 * MIB;
-/// What a small request counts as against that.
-pub const LEAST_REQUEST_BYTES: usize = 4 * KIB;
-
-/// One model turn, with its reasoning and calls.
-pub const TURN_BYTES: usize = 3 * MIB;
-pub const CALLS_PER_TURN: usize = 128;
-/// One call's arguments.
-pub const ARGUMENTS_BYTES: usize = MIB;
-/// One result's text. A tool's output is cut to this; a client's is refused.
-pub const RESULT_BYTES: usize = MIB;
-/// One result's images, together.
-pub const RESULT_ATTACHMENT_BYTES: usize = 2 * MIB;
-
-/// The reason given with a decision.
-pub const REASON_BYTES: usize = 16 * KIB;
-pub const DECISIONS_PER_APPROVAL: usize = 64;
-pub const ERROR_MESSAGE_BYTES: usize = KIB;
+use crate::{Error, Result};
 
 /// Refuses an id that is empty, too long, or holds a control character.
 pub fn check_id(field: &str, id: &str) -> Result<()> {
-    if id.is_empty() {
-        return Err(Error::missing(field));
-    }
-    check_size(field, id.len(), ID_BYTES)?;
-    match id.chars().find(|c| c.is_control()) {
-        Some(control) => {
-            Err(Error::invalid(format!("{field} holds the control character {control:?}")))
-        }
-        None => Ok(()),
-    }
+    Ok(core::check_id(field, id)?)
 }
 
 /// As [`check_id`], for an id that may be left out.
@@ -73,21 +16,11 @@ pub fn check_optional_id(field: &str, id: &str) -> Result<()> {
 }
 
 pub fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
-    if bytes > limit {
-        return Err(
-            Reason::OverLimit.because(format!("{what} is {bytes} bytes; the limit is {limit}"))
-        );
-    }
-    Ok(())
+    Ok(core::check_size(what, bytes, limit)?)
 }
 
 pub fn check_count(what: &str, count: usize, limit: usize) -> Result<()> {
-    if count > limit {
-        return Err(
-            Reason::OverLimit.because(format!("too many {what}: {count}; the limit is {limit}"))
-        );
-    }
-    Ok(())
+    Ok(core::check_count(what, count, limit)?)
 }
 
 /// The number of items that a request's `page_size` asks for.
@@ -97,9 +30,4 @@ pub fn page_size(asked: i32) -> Result<usize> {
         Ok(size) => Ok(size.min(1000)),
         Err(_) => Err(Error::invalid("page_size is negative")),
     }
-}
-
-/// The longest start of `text` that fits `bytes`.
-pub fn clip(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
 }

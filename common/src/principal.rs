@@ -1,5 +1,7 @@
 //! Who is asking, and what they may do.
 
+use fermata_session::SessionKey;
+
 use crate::{Reason, Result};
 
 /// The tenant of a token that names none, and of a request without auth that picks none.
@@ -45,6 +47,11 @@ impl Principal {
     /// Whoever reaches a server that has no auth file.
     pub fn anonymous(tenant: &str) -> Self {
         Self { name: "anonymous".to_owned(), tenant: tenant.to_owned(), roles: Role::ALL.to_vec() }
+    }
+
+    /// A session of its tenant.
+    pub fn session(&self, session_id: &str) -> Result<SessionKey> {
+        Ok(SessionKey::new(&self.tenant, session_id)?)
     }
 
     /// Passes if the principal has any one of `roles`.

@@ -6,7 +6,7 @@
     clippy::doc_lazy_continuation
 )]
 mod generated {
-    tonic::include_proto!("fermata.v1");
+    include!(concat!(env!("OUT_DIR"), "/fermata.v1.rs"));
 }
 
 pub use generated::*;

@@ -1,30 +1,23 @@
-//! Fermata's runner: the run state machine, its driver, history, models, tools and rules.
+//! Fermata's runner: it serves requests, and drives sessions through the core's plans.
 //!
 //! This crate serves the `fermata` executable. The stable interfaces are the gRPC API, the command
 //! line and the config file.
 
 pub mod agent;
-mod arguments;
+mod api;
 mod blocking;
 pub mod config;
-mod cure;
-mod driver;
-pub mod grpc;
-mod history;
-mod image;
-mod link;
-mod machine;
-mod metrics;
-pub mod model;
-pub mod page;
-pub mod prompt;
+mod drive;
+mod fleet;
+mod live;
 pub mod proto_json;
-mod requests;
-mod retry;
-pub mod rules;
-mod runner;
-pub mod tools;
-mod watch;
+mod store;
 mod webhook;
 
-pub use runner::{Runner, Settings};
+pub use agent::{model, prompt, rules, tools};
+pub use api::{Runner, Settings, page};
+
+/// The runner's two gRPC edges: the service that it offers, and its client of the store.
+pub mod grpc {
+    pub use crate::{api::routes, store::StoreClient};
+}

@@ -6,7 +6,7 @@ use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
-use fermata_common::{Time, client::causes};
+use fermata_common::{Host, StoreApi, Tasks, Time, client::causes};
 use fermata_proto as pb;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use reqwest::{Client, Url};
@@ -14,7 +14,7 @@ use ring::hmac;
 use serde_json::json;
 use tokio::{sync::OnceCell, time::sleep};
 
-use crate::{Runner, config::WebhookConfig, proto_json};
+use crate::{live::ApprovalNews, proto_json};
 
 const PARALLEL_DELIVERIES: usize = 16;
 /// Finds retries, and the notices of runners that are gone.
@@ -24,9 +24,24 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-impl Runner {
-    /// Works beside the runs, which never wait for it, until the runner stops.
-    pub fn start_webhook(&self, config: WebhookConfig) {
+/// Where new approvals are announced. It has no `Debug`, since the URL too may be a secret.
+#[derive(Clone)]
+pub struct WebhookConfig {
+    pub url: String,
+    /// Signs each delivery.
+    pub secret: String,
+    pub timeout: Duration,
+}
+
+pub struct Webhook {
+    pub store: Arc<dyn StoreApi>,
+    pub host: Arc<dyn Host>,
+    pub tasks: Tasks,
+    pub news: Arc<ApprovalNews>,
+}
+
+impl Webhook {
+    pub fn start(self, config: WebhookConfig) {
         if !config.secret.trim().starts_with("whsec_") {
             tracing::warn!(
                 "the webhook's secret does not start with whsec_, so its own bytes are the key, while \
@@ -35,7 +50,7 @@ impl Runner {
             );
         }
         let receiver = Arc::new(Receiver { config, client: OnceCell::new() });
-        self.in_background(self.clone().empty_outbox(receiver));
+        self.tasks.clone().spawn(self.empty_outbox(receiver));
     }
 
     async fn empty_outbox(self, receiver: Arc<Receiver>) {
@@ -58,7 +73,7 @@ impl Runner {
                         let (done, outcome) = tokio::sync::oneshot::channel();
                         let (id, receiver) = (approval.id.clone(), receiver.clone());
                         let now = self.host.now();
-                        self.in_background(async move {
+                        self.tasks.spawn(async move {
                             _ = done.send(receiver.deliver(&approval, attempt, now).await);
                         });
                         deliveries.push(outcome.map(|accepted| (id, accepted == Ok(true))));
@@ -68,7 +83,7 @@ impl Runner {
 
             let mut ended = tokio::select! {
                 Some(ended) = deliveries.next() => Some(ended),
-                () = self.hub.approval_requested.notified() => None,
+                () = self.news.requested.notified() => None,
                 () = sleep(POLL_EVERY) => None,
             };
             while let Some((id, accepted)) = ended {

@@ -8,39 +8,35 @@ use std::{
     },
 };
 
-use fermata_common::{Time, checkpoint};
 use fermata_proto::{self as pb, hint};
 use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::mpsc;
 
-use crate::{
-    engine::{Engine, Heard},
-    head::Change,
-};
+use crate::engine::{Engine, Heard};
 
 /// Hints that may wait for one runner. Past that it is told to look again at everything.
 const BACKLOG: usize = 4096;
 /// What an engine will carry to other stores.
 const MAX_HINT_BYTES: usize = 4096;
 
-pub(crate) struct Switchboard {
+pub struct Hints {
     engine: Arc<dyn Engine>,
     /// By runner id.
-    lines: Mutex<BTreeMap<String, Line>>,
+    links: Mutex<BTreeMap<String, Link>>,
     /// The number of each runner's link that closed here, until the runner is back or gone.
     closed: Mutex<BTreeMap<String, u64>>,
 }
 
-struct Line {
+struct Link {
     link_number: u64,
     sender: mpsc::Sender<pb::Hint>,
     overflowed: Arc<AtomicBool>,
 }
 
 /// The hints for one runner.
-pub(crate) struct Inbox {
+pub struct Inbox {
     receiver: mpsc::Receiver<pb::Hint>,
     overflowed: Arc<AtomicBool>,
 }
@@ -57,26 +53,26 @@ impl Inbox {
     }
 }
 
-pub(crate) fn resync() -> pb::Hint {
+pub fn resync() -> pb::Hint {
     pb::Hint { kind: Some(hint::Kind::Resync(true)), ..Default::default() }
 }
 
-impl Switchboard {
+impl Hints {
     pub fn new(engine: Arc<dyn Engine>) -> Self {
-        Self { engine, lines: Mutex::default(), closed: Mutex::default() }
+        Self { engine, links: Mutex::default(), closed: Mutex::default() }
     }
 
     pub fn connect(&self, heartbeat: &pb::Heartbeat) -> Inbox {
         let (sender, receiver) = mpsc::channel(BACKLOG);
         let overflowed = Arc::<AtomicBool>::default();
-        let mut lines = self.lines.lock();
-        if lines
+        let mut links = self.links.lock();
+        if links
             .get(&heartbeat.runner_id)
-            .is_none_or(|line| line.link_number <= heartbeat.link_number)
+            .is_none_or(|link| link.link_number <= heartbeat.link_number)
         {
-            lines.insert(
+            links.insert(
                 heartbeat.runner_id.clone(),
-                Line { link_number: heartbeat.link_number, sender, overflowed: overflowed.clone() },
+                Link { link_number: heartbeat.link_number, sender, overflowed: overflowed.clone() },
             );
             self.closed.lock().remove(&heartbeat.runner_id);
         }
@@ -84,18 +80,18 @@ impl Switchboard {
     }
 
     pub fn disconnect(&self, heartbeat: &pb::Heartbeat) {
-        let mut lines = self.lines.lock();
-        if lines
+        let mut links = self.links.lock();
+        if links
             .get(&heartbeat.runner_id)
-            .is_some_and(|line| line.link_number == heartbeat.link_number)
+            .is_some_and(|link| link.link_number == heartbeat.link_number)
         {
-            lines.remove(&heartbeat.runner_id);
+            links.remove(&heartbeat.runner_id);
             self.closed.lock().insert(heartbeat.runner_id.clone(), heartbeat.link_number);
         }
     }
 
     pub fn is_linked(&self, runner_id: &str) -> bool {
-        self.lines.lock().contains_key(runner_id)
+        self.links.lock().contains_key(runner_id)
     }
 
     /// Whether the link that sent this heartbeat has closed.
@@ -106,28 +102,6 @@ impl Switchboard {
     /// Forgets closed links, but for the runners that `keep` picks.
     pub fn forget_closed(&self, keep: impl Fn(&str) -> bool) {
         self.closed.lock().retain(|runner_id, _| keep(runner_id));
-    }
-
-    /// Tells of a stored change.
-    pub fn announce(&self, change: &Change, knower: &str, now: Time) {
-        let head = &change.head;
-        if head.is_due(now) {
-            self.send(pb::Hint {
-                kind: Some(hint::Kind::RunnableAgent(head.needed_agent().to_owned())),
-                ..Default::default()
-            });
-        }
-        let settled = head.state() != pb::SessionState::Running;
-        if (change.events.is_empty() && !settled) || self.only_listener_is(knower) {
-            return;
-        }
-        let changed = checkpoint::summarize(&head.checkpoint, &change.events);
-        self.send(pb::Hint {
-            from: knower.to_owned(),
-            to: String::new(),
-            session: Some(head.key.clone()),
-            kind: Some(hint::Kind::Changed(changed)),
-        });
     }
 
     pub fn send(&self, hint: pb::Hint) {
@@ -150,18 +124,18 @@ impl Switchboard {
         }
     }
 
-    fn only_listener_is(&self, runner_id: &str) -> bool {
-        !self.engine.is_shared() && self.lines.lock().keys().all(|linked| linked == runner_id)
+    pub fn only_listener_is(&self, runner_id: &str) -> bool {
+        !self.engine.is_shared() && self.links.lock().keys().all(|linked| linked == runner_id)
     }
 
     fn deliver(&self, hint: &pb::Hint) {
-        let lines = self.lines.lock();
-        let addressed = lines.iter().filter(|(runner_id, _)| {
+        let links = self.links.lock();
+        let addressed = links.iter().filter(|(runner_id, _)| {
             **runner_id != hint.from && (hint.to.is_empty() || **runner_id == hint.to)
         });
-        for (_, line) in addressed {
-            if line.sender.try_send(hint.clone()).is_err() {
-                line.overflowed.store(true, Ordering::Relaxed);
+        for (_, link) in addressed {
+            if link.sender.try_send(hint.clone()).is_err() {
+                link.overflowed.store(true, Ordering::Relaxed);
             }
         }
     }

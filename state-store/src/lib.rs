@@ -3,28 +3,13 @@
 //! This crate serves the `fermata` executable. The stable interfaces are the gRPC API, the command
 //! line and the config file.
 
-mod backup;
-mod batch;
-mod checkpoints;
-mod claims;
-mod deletion;
+mod admin;
+mod api;
 pub mod engine;
-mod garbage;
-pub mod grpc;
-mod head;
+mod fleet;
 mod hints;
-mod inputs;
-mod keys;
-mod link;
-mod liveness;
-mod metrics;
-mod notices;
-mod queries;
-mod receipts;
+mod outbox;
 mod records;
-mod rules;
-mod stats;
-mod store;
-mod upkeep;
+mod sessions;
 
-pub use store::Store;
+pub use api::{Store, grpc};

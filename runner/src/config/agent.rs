@@ -6,9 +6,10 @@ use fermata_common::{duration_to_proto, limits};
 use fermata_proto as pb;
 use serde::Deserialize;
 
-use super::{Env, Mistake, Span, Tables, check_name, listed::CheckedSource, reach::Reach};
-use crate::{
-    agent::{Agent, HistoryMode, Resume},
+use super::{Env, Mistake, Span, Tables, listed::CheckedSource, reach::Reach};
+use crate::agent::values::check_name;
+use crate::agent::{
+    Agent, HistoryMode, Resume,
     model::Model,
     rules::{Action, RuleConfig, Rules},
     tools::Catalog,

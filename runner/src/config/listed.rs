@@ -10,7 +10,7 @@ use fermata_common::toml_file::nearest;
 use parking_lot::Mutex;
 
 use super::reach::{Reach, unmatched};
-use crate::{
+use crate::agent::{
     rules::{RuleConfig, Rules},
     tools::{ToolSource, Toolset},
 };

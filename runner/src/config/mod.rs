@@ -6,7 +6,6 @@ mod reach;
 mod summary;
 #[cfg(test)]
 mod tests;
-mod values;
 mod warnings;
 mod webhook;
 
@@ -14,15 +13,13 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use fermata_common::toml_file::{FileError, TomlFile};
 use serde::Deserialize;
-pub use values::Span;
-pub(crate) use values::check_name;
-pub use webhook::WebhookConfig;
 
-use crate::{
-    agent::Agents,
+use crate::agent::{
+    Agents,
     model::ModelConfig,
     tools::{Catalog, McpConfig, ToolConfig},
 };
+pub use crate::{agent::values::Span, webhook::WebhookConfig};
 
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 

@@ -5,10 +5,7 @@ use globset::Glob;
 use humantime::format_duration;
 
 use super::{Tables, agent::AgentConfig, reach::Reach};
-use crate::{
-    agent::{Agent, Agents},
-    rules::RuleConfig,
-};
+use crate::agent::{Agent, Agents, rules::RuleConfig};
 
 pub(super) fn write(tables: &Tables, agents: &Agents) -> String {
     let mut lines = Vec::new();

@@ -55,7 +55,10 @@ fn an_agent_has_the_documented_defaults() {
     assert_eq!((ops.history_max_chars, ops.result_max_chars), (100_000, 4000));
     assert_eq!(ops.retry_for, Duration::from_secs(30 * 60));
     assert!(ops.serves("anyone") && config.webhook.is_none());
-    assert!(matches!(ops.rules.judge("deploy", "{}", "", &[]), crate::rules::Judgement::Ask(_)));
+    assert!(matches!(
+        ops.rules.judge("deploy", "{}", "", &[]),
+        crate::agent::rules::Judgement::Ask(_)
+    ));
 }
 
 #[test]

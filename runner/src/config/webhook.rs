@@ -5,15 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{Env, Mistake, Span};
-
-/// Where new approvals are announced. It has no `Debug`, since the URL too may be a secret.
-#[derive(Clone)]
-pub struct WebhookConfig {
-    pub url: String,
-    /// Signs each delivery.
-    pub secret: String,
-    pub timeout: Duration,
-}
+use crate::webhook::{WebhookConfig, signing_key};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +32,7 @@ impl Table {
             };
             Mistake::at(&["secret_env"], message)
         })?;
-        crate::webhook::signing_key(&secret).map_err(|why| Mistake::at(&["secret_env"], why))?;
+        signing_key(&secret).map_err(|why| Mistake::at(&["secret_env"], why))?;
         let timeout = self.timeout.map_or(Duration::from_secs(10), |span| span.0);
         Ok(WebhookConfig { url: url.into(), secret, timeout })
     }

@@ -1,0 +1,18 @@
+//! An agent: its model, tools and rules, and the loop in which the model proposes calls.
+
+pub(crate) mod alias;
+pub(crate) mod arguments;
+pub(crate) mod cure;
+mod definition;
+pub(crate) mod history;
+mod image;
+pub mod model;
+pub(crate) mod model_loop;
+pub(crate) mod policy;
+pub mod prompt;
+pub mod rules;
+pub mod tools;
+pub(crate) mod values;
+
+pub use definition::{Agent, Agents, Resume};
+pub use history::HistoryMode;

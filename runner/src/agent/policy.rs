@@ -1,0 +1,98 @@
+//! An agent's tools and rules, as the planner asks about them.
+
+use std::time::Duration;
+
+use fermata_proto as pb;
+use fermata_session::{
+    Run,
+    approval::Judgement,
+    plan::{self, IfUnknown, Loaded, Lookup, Policy, Route},
+};
+
+use super::{
+    Agent, cure,
+    history::Transcript,
+    model_loop::Memory,
+    prompt::READ_RESULT,
+    rules::Rules,
+    tools::{Runs, Tool, Toolset},
+};
+
+pub struct AgentPolicy<'a> {
+    pub agent: &'a Agent,
+    /// `None` until they are loaded.
+    pub tools: Option<&'a Toolset>,
+    pub transcript: &'a Transcript,
+    pub memory: &'a Memory,
+}
+
+pub struct RuledTool<'a> {
+    tool: &'a Tool,
+    rules: &'a Rules,
+}
+
+impl<'a> Policy for AgentPolicy<'a> {
+    type Tool = RuledTool<'a>;
+
+    fn loaded(&self) -> Loaded {
+        match self.tools {
+            None => Loaded::Nothing,
+            Some(tools) if tools.is_whole() => Loaded::Wholly,
+            Some(_) => Loaded::Partly,
+        }
+    }
+
+    fn find(&self, name: &str) -> Lookup<RuledTool<'a>> {
+        match self.tools.map(|tools| (tools.get(name), tools)) {
+            _ if name == READ_RESULT => Lookup::Builtin,
+            Some((Some(tool), _)) => Lookup::Found(RuledTool { tool, rules: &self.agent.rules }),
+            Some((None, tools)) if tools.outage(name).is_none() => Lookup::Missing,
+            _ => Lookup::Down,
+        }
+    }
+
+    fn run_builtin(&self, run: &Run, arguments_json: &str) -> Result<String, String> {
+        let window = cure::window(self.agent, &self.memory.cures(self.agent, run));
+        self.transcript.read_result(arguments_json, window.result_max_chars)
+    }
+
+    fn retry_for(&self) -> Duration {
+        self.agent.retry_for
+    }
+}
+
+impl plan::Tool for RuledTool<'_> {
+    fn route(&self) -> Route {
+        match self.tool.runs {
+            Runs::AtClient { timeout } => Route::Client { timeout },
+            Runs::Here(_) if self.tool.is_remote() => Route::Server,
+            Runs::Here(_) => Route::Command,
+        }
+    }
+
+    fn if_unknown(&self) -> IfUnknown {
+        self.tool.if_unknown
+    }
+
+    fn queue(&self) -> Option<&str> {
+        self.tool.queue()
+    }
+
+    fn check(&self, arguments_json: &str) -> Result<(), String> {
+        self.tool.check(arguments_json)
+    }
+
+    fn judge(&self, arguments_json: &str, context_json: &str, remembered: &[String]) -> Judgement {
+        self.rules.judge(&self.tool.rule_name, arguments_json, context_json, remembered)
+    }
+
+    fn describe(&self, approval: &mut pb::Approval, context_json: &str) {
+        approval.doubt =
+            self.rules.doubt(&self.tool.rule_name, &approval.arguments_json, context_json);
+        approval.target_digest = self.tool.target();
+    }
+
+    fn is_target_of(&self, approval: &pb::Approval) -> bool {
+        self.tool.is_target(&approval.target_digest)
+    }
+}

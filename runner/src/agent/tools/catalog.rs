@@ -1,0 +1,131 @@
+//! Every tool and MCP server in the config, and each agent's share of them.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use futures::future::join_all;
+
+use super::{
+    IfUnknown, McpConfig, Runs, Tool, ToolConfig, ToolSource,
+    command::CommandTool,
+    config::{DEFAULT_TIMEOUT, Env, Mistake},
+    endpoint::{Endpoint, Follow},
+    http::HttpTool,
+    mcp::Server,
+    process::Program,
+    selection::Selection,
+    target::Fingerprint,
+    toolset::{CLIENT_PREFIX, CLIENT_TARGET, check_name},
+};
+use crate::agent::alias::{self, alias};
+use crate::agent::prompt::READ_RESULT;
+
+#[derive(Clone, Default)]
+pub struct Catalog {
+    tools: Vec<Tool>,
+    servers: Vec<Arc<Server>>,
+}
+
+impl Catalog {
+    /// Starts nothing. The error is the path of the key at fault, and a message.
+    pub fn new(
+        tools: &BTreeMap<String, ToolConfig>,
+        mcp: &BTreeMap<String, McpConfig>,
+        base_dir: &Path,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, (Vec<String>, String)> {
+        let mut catalog = Self::default();
+        for (name, config) in mcp {
+            let server =
+                check_server_name(name).and_then(|()| Server::new(name, config, base_dir, env));
+            catalog.servers.push(Arc::new(server.map_err(|mistake| mistake.within("mcp", name))?));
+        }
+        for (name, config) in tools {
+            let tool = (catalog.check_free(name).map_err(|why| Mistake::at(&[], why)))
+                .and_then(|()| configured_tool(name, config, base_dir, env));
+            catalog.tools.push(tool.map_err(|mistake| mistake.within("tools", name))?);
+        }
+        Ok(catalog)
+    }
+
+    /// The tools that match any of an agent's globs.
+    pub fn source(&self, patterns: &[String]) -> Result<Arc<dyn ToolSource>, String> {
+        Ok(Arc::new(Selection::new(patterns, &self.tools, &self.servers)?))
+    }
+
+    /// Stops the MCP servers that were started. Later calls to them fail without being sent.
+    pub async fn shutdown(&self) {
+        join_all(self.servers.iter().map(|server| server.shutdown())).await;
+    }
+
+    fn check_free(&self, name: &str) -> Result<(), String> {
+        check_name(name)?;
+        if name == READ_RESULT {
+            return Err(format!("{READ_RESULT} is the name of a built-in tool"));
+        }
+        if name.starts_with(CLIENT_PREFIX) {
+            return Err(format!("names that begin with `{CLIENT_PREFIX}` are for callers' tools"));
+        }
+        if let Some(server) = self.servers.iter().find(|server| server.claims(name)) {
+            return Err(format!("names like this are for the tools of [mcp.{}]", server.name));
+        }
+        let alias = alias(name);
+        match self.tools.iter().find(|tool| tool.spec.alias == alias) {
+            Some(other) => Err(format!("a model could not tell this name from {}", other.name)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_server_name(name: &str) -> Result<(), Mistake> {
+    if !alias::is_valid(name) {
+        return Err(Mistake::at(
+            &[],
+            "a server's name is 1 to 64 ASCII letters, digits, `_` or `-`",
+        ));
+    }
+    if CLIENT_PREFIX.strip_suffix('.') == Some(name) {
+        return Err(Mistake::at(&[], format!("`{CLIENT_PREFIX}*` is for callers' tools")));
+    }
+    Ok(())
+}
+
+fn configured_tool(
+    name: &str,
+    config: &ToolConfig,
+    base: &Path,
+    env: Env,
+) -> Result<Tool, Mistake> {
+    let keys = config.target_keys();
+    keys.check()?;
+    let timeout = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let (Fingerprint { digest, coarse }, runs) = match (keys.url, keys.command, config.client) {
+        (Some(url), None, false) => {
+            let endpoint = Endpoint::new(url, &keys, timeout, Follow::TrailingSlash, env)?;
+            (endpoint.fingerprint.clone(), Runs::Here(Arc::new(HttpTool { endpoint, timeout })))
+        }
+        (None, Some(command), false) => {
+            let program = Program::new(command, &keys, base, env)?;
+            (program.fingerprint.clone(), Runs::Here(Arc::new(CommandTool { program, timeout })))
+        }
+        (None, None, true) if config.if_unknown != IfUnknown::Report => {
+            return Err(Mistake::at(
+                &["if_unknown"],
+                "a client call is never repeated, so this can only be \"report\"",
+            ));
+        }
+        (None, None, true) => (
+            Fingerprint { digest: CLIENT_TARGET.into(), coarse: None },
+            Runs::AtClient { timeout: config.timeout },
+        ),
+        _ => return Err(Mistake::at(&[], "give one of `url`, `command` or `client = true`")),
+    };
+    let tool =
+        Tool::new(name, &config.description, &config.parameters, digest, config.if_unknown, runs)
+            .map_err(|why| Mistake::at(&["parameters"], why))?;
+    Ok(Tool {
+        coarse_digest: coarse,
+        queue: (config.parallel == Some(false)).then(|| format!("tools.{name}")),
+        is_remote: keys.url.is_some(),
+        ..tool
+    })
+}

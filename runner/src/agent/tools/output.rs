@@ -1,0 +1,180 @@
+//! Turns whatever a tool returned into a result that the store and any provider accept.
+
+use encoding_rs::{Encoding, UTF_8};
+use fermata_common::limits::{self, clip};
+use fermata_proto as pb;
+use mime::Mime;
+
+use super::{Output, secrets::Secrets};
+use crate::agent::image::image_type;
+
+/// Room for the notes that follow a text.
+const NOTES_BYTES: usize = 4096;
+const IMAGES: usize = 16;
+
+/// The start of a stream of bytes.
+#[derive(Default)]
+pub(super) struct Capture {
+    bytes: Vec<u8>,
+    overflowed: bool,
+    /// Set if the bytes are declared to be text.
+    encoding: Option<&'static Encoding>,
+}
+
+impl Capture {
+    pub fn of_type(media_type: &str) -> Self {
+        Self { encoding: text_encoding(media_type), ..Self::default() }
+    }
+
+    pub fn is_declared_text(&self) -> bool {
+        self.encoding.is_some()
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) {
+        let room = limits::RESULT_ATTACHMENT_BYTES - self.bytes.len();
+        self.overflowed |= chunk.len() > room;
+        self.bytes.extend_from_slice(&chunk[..chunk.len().min(room)]);
+    }
+
+    pub fn overflowed(&self) -> bool {
+        self.overflowed
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.bytes.trim_ascii().is_empty()
+    }
+
+    /// As text, with U+FFFD for bad bytes, or a note if it is neither declared as text nor like it.
+    pub fn into_text(self) -> String {
+        let (text, ..) = self.encoding.unwrap_or(UTF_8).decode(&self.bytes);
+        let size = self.bytes.len();
+        if !self.is_declared_text() && size > 64 && is_noise(clip(&text, 4096)) {
+            let over = if self.overflowed { "over " } else { "" };
+            return format!("[{over}{size} bytes of binary data, left out]");
+        }
+        text.replace('\0', "\u{fffd}")
+    }
+}
+
+/// Bad bytes alone do not make it so: text in another encoding is full of them.
+fn is_noise(sample: &str) -> bool {
+    let is_control = |c| matches!(c, '\0'..='\x06');
+    let noise = sample.chars().filter(|&c| is_control(c) || c == char::REPLACEMENT_CHARACTER);
+    sample.contains(is_control) && noise.count() * 10 > sample.chars().count() * 3
+}
+
+/// The encoding of a media type that is text.
+fn text_encoding(media_type: &str) -> Option<&'static Encoding> {
+    const TEXT_FORMATS: [&str; 9] =
+        ["json", "ndjson", "jsonl", "xml", "yaml", "toml", "javascript", "sql", "sh"];
+    let media_type: Mime = media_type.replace(' ', "").parse().ok()?;
+    let charset = media_type.get_param(mime::CHARSET);
+    let format = media_type.suffix().unwrap_or(media_type.subtype()).as_str();
+    let is_text =
+        media_type.type_() == mime::TEXT || TEXT_FORMATS.contains(&format.trim_start_matches("x-"));
+    (charset.and_then(|charset| Encoding::for_label_no_replacement(charset.as_str().as_bytes())))
+        // Some servers add this one to whatever they send.
+        .filter(|encoding| *encoding != UTF_8)
+        .or(is_text.then_some(UTF_8))
+}
+
+/// A result in the making.
+#[derive(Default)]
+pub(super) struct Answer {
+    text: String,
+    attachments: Vec<pb::Attachment>,
+}
+
+impl Answer {
+    /// Adds `text`, on a line of its own.
+    pub fn text(&mut self, text: String) {
+        if self.text.is_empty() {
+            self.text = text;
+        } else if !text.is_empty() {
+            if !self.text.ends_with('\n') {
+                self.text.push('\n');
+            }
+            self.text.push_str(&text);
+        }
+    }
+
+    /// Adds bytes that may be text, an image or neither.
+    pub fn captured(&mut self, capture: Capture) {
+        match image_type(&capture.bytes) {
+            Some(_) if capture.overflowed => self.leave_image_out(),
+            Some(_) => self.binary(capture.bytes),
+            None => self.text(capture.into_text()),
+        }
+    }
+
+    /// Attaches an image, and notes anything else. The bytes decide, not the declared type: a
+    /// provider that is sent a mislabelled image refuses every later turn of the session.
+    pub fn binary(&mut self, data: Vec<u8>) {
+        let Some(media_type) = image_type(&data) else {
+            return self.text(format!("[{} bytes of binary data, left out]", data.len()));
+        };
+        let sizes = self.attachments.iter().map(|image| match &image.source {
+            Some(pb::attachment::Source::Data(data)) => data.len(),
+            _ => 0,
+        });
+        let too_big = sizes.sum::<usize>() + data.len() > limits::RESULT_ATTACHMENT_BYTES;
+        if too_big || self.attachments.len() == IMAGES {
+            return self.leave_image_out();
+        }
+        let source = Some(pb::attachment::Source::Data(data));
+        self.attachments.push(pb::Attachment { media_type: media_type.into(), source });
+    }
+
+    pub fn finish(self, is_error: bool, secrets: &Secrets) -> Output {
+        // Scrub first: a cut could leave half of a secret, which nothing would match.
+        let text = cut(secrets.scrub(self.text), limits::RESULT_BYTES - NOTES_BYTES);
+        Output::Known { text, attachments: self.attachments, is_error }
+    }
+
+    fn leave_image_out(&mut self) {
+        let bytes = limits::RESULT_ATTACHMENT_BYTES;
+        self.text(format!(
+            "[an image, left out: a result holds {IMAGES} images and {bytes} bytes]"
+        ));
+    }
+}
+
+/// The first `bytes` of `text`, and a marker if there was more.
+pub(super) fn cut(mut text: String, bytes: usize) -> String {
+    if text.len() > bytes {
+        text.truncate(text.floor_char_boundary(bytes));
+        text.push_str(&format!("\n[output cut here, after {} bytes]", text.len()));
+    }
+    text
+}
+
+/// A call that ended without an answer from the tool.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("{0}")]
+    NotSent(String),
+    /// It was turned down, and waiting would not change that.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    NoReply(String),
+}
+
+impl Failure {
+    pub fn timed_out(timeout: std::time::Duration) -> Self {
+        Self::NoReply(format!("no reply within {}", humantime::format_duration(timeout)))
+    }
+
+    pub fn message(&self, secrets: &Secrets) -> String {
+        clip(&secrets.scrub(self.to_string()), limits::ERROR_MESSAGE_BYTES).to_owned()
+    }
+
+    pub fn into_output(self, secrets: &Secrets) -> Output {
+        let why = self.message(secrets);
+        match self {
+            Self::NotSent(_) => Output::NotSent { why },
+            Self::Refused(_) => Output::Known { text: why, attachments: vec![], is_error: true },
+            Self::NoReply(_) => Output::Unknown { why },
+        }
+    }
+}

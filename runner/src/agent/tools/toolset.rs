@@ -1,0 +1,155 @@
+//! The tools of one agent or one run, by name and by alias.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use fermata_common::limits;
+use fermata_proto as pb;
+
+use super::{IfUnknown, Runs, Tool, mcp, schema::PATTERNS};
+use crate::agent::alias;
+use crate::agent::prompt::ToolSpec;
+use crate::blocking;
+
+/// Rules know a request's client tools by this prefix.
+pub(super) const CLIENT_PREFIX: &str = "client.";
+/// The target of every tool that the caller runs.
+pub(super) const CLIENT_TARGET: &str = "client";
+const NAME_BYTES: usize = 128;
+
+#[derive(Clone, Default)]
+pub struct Toolset {
+    tools: Vec<Tool>,
+    by_name: HashMap<String, usize>,
+    by_alias: HashMap<String, usize>,
+    /// The MCP servers whose tools are missing, each with the reason.
+    outages: Vec<(String, String)>,
+}
+
+impl Toolset {
+    /// Keeps the order. Of two tools with one name, the first stays.
+    pub fn new(tools: Vec<Tool>) -> Self {
+        let names: HashSet<String> = tools.iter().map(|tool| tool.name.clone()).collect();
+        let mut set = Self::default();
+        for mut tool in tools {
+            if set.by_name.contains_key(&tool.name) {
+                continue;
+            }
+            // An alias may not be another tool's alias or name, or a call would reach the wrong one.
+            let mut salted = tool.name.clone();
+            while set.by_alias.contains_key(&tool.spec.alias)
+                || (tool.spec.alias != tool.name && names.contains(&tool.spec.alias))
+            {
+                tool.spec = Arc::new(ToolSpec {
+                    alias: alias::hashed(&salted),
+                    description: tool.spec.description.clone(),
+                    parameters: tool.spec.parameters.clone(),
+                });
+                salted.push('_');
+            }
+            set.push(tool);
+        }
+        set
+    }
+
+    pub(super) fn with_outages(self, outages: Vec<(String, String)>) -> Self {
+        Self { outages, ..self }
+    }
+
+    /// Why a tool of this real name or alias may be missing: its server is down, or was not asked.
+    pub fn outage(&self, tool_name: &str) -> Option<&str> {
+        let outage = self.outages.iter().find(|(server, _)| mcp::claims(server, tool_name));
+        outage.map(|(_, why)| why.as_str())
+    }
+
+    pub(super) fn any_outage(&self) -> Option<&str> {
+        self.outages.first().map(|(_, why)| why.as_str())
+    }
+
+    /// Whether no server's tools are missing.
+    pub fn is_whole(&self) -> bool {
+        self.outages.is_empty()
+    }
+
+    /// By real name.
+    pub fn get(&self, name: &str) -> Option<&Tool> {
+        self.by_name.get(name).map(|&index| &self.tools[index])
+    }
+
+    /// The tool that a model means: by alias, else by real name.
+    pub fn resolve(&self, said: &str) -> Option<&Tool> {
+        self.by_alias.get(said).map(|&index| &self.tools[index]).or_else(|| self.get(said))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter()
+    }
+
+    /// Always in the same order, which providers' prompt caches need.
+    pub fn specs(&self) -> Vec<Arc<ToolSpec>> {
+        self.iter().map(|tool| tool.spec.clone()).collect()
+    }
+
+    /// This set and a request's own tools. One whose name or alias is taken here is left out.
+    pub fn with_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {
+        // Compiling a caller's schemas can take long.
+        blocking::run(!offered.is_empty(), || self.add_client_tools(offered))
+    }
+
+    fn add_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {
+        if offered.len() > limits::CLIENT_TOOLS {
+            let (count, limit) = (offered.len(), limits::CLIENT_TOOLS);
+            return Err(format!("too many client tools: {count}; the limit is {limit}"));
+        }
+        let mut set = self.clone();
+        let mut patterns = 0;
+        let mut seen = HashMap::new();
+        for pb::ClientTool { name, description, parameters_json } in offered {
+            let blame = |why| format!("client tool {:?}: {why}", limits::clip(name, NAME_BYTES));
+            check_name(name).map_err(blame)?;
+            match seen.insert(alias::alias(name), name) {
+                Some(other) if other == name => return Err(blame("it is listed twice".into())),
+                Some(other) => return Err(blame(format!("a model cannot tell it from {other:?}"))),
+                None => {}
+            }
+            let runs = Runs::AtClient { timeout: None };
+            let mut tool = Tool::new(
+                name,
+                description,
+                parameters_json,
+                CLIENT_TARGET,
+                IfUnknown::Report,
+                runs,
+            )
+            .map_err(blame)?;
+            patterns += tool.schema.patterns();
+            if patterns > PATTERNS {
+                return Err(format!(
+                    "the client tools' schemas have more than {PATTERNS} patterns"
+                ));
+            }
+            tool.rule_name = format!("{CLIENT_PREFIX}{name}");
+            if self.resolve(name).is_none() && self.resolve(&tool.spec.alias).is_none() {
+                set.push(tool);
+            }
+        }
+        Ok(set)
+    }
+
+    fn push(&mut self, tool: Tool) {
+        self.by_name.insert(tool.name.clone(), self.tools.len());
+        self.by_alias.insert(tool.spec.alias.clone(), self.tools.len());
+        self.tools.push(tool);
+    }
+}
+
+/// For the name of a configured tool or a client tool.
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    let allowed = |c| alias::is_allowed(c) || c == '.';
+    if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(allowed) {
+        return Err(format!("a name is 1 to {NAME_BYTES} ASCII letters, digits, `_`, `-` or `.`"));
+    }
+    Ok(())
+}

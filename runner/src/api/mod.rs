@@ -1,0 +1,9 @@
+//! What callers reach: the requests, and the transports that carry them.
+
+mod grpc;
+pub mod page;
+mod requests;
+mod runner;
+
+pub use grpc::routes;
+pub use runner::{Runner, Settings};

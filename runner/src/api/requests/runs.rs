@@ -1,0 +1,227 @@
+//! Starting, cancelling and retrying runs.
+
+use std::{sync::Arc, time::Duration};
+
+use fermata_common::{Error, Host, Principal, Reason, Result, Role, limits};
+use fermata_proto::{self as pb, submit_input_request::Input};
+use fermata_session::SessionKey;
+
+use super::{
+    directory,
+    submit::{Admission, Submission, Submitter},
+    validate,
+};
+use crate::{
+    agent::{Agent, Agents, history},
+    live::{Topics, until_settled},
+    store::Reader,
+};
+
+/// How long `CancelRun` waits for the run's end, so that the session is usually free when it returns.
+const CANCEL_WAIT: Duration = Duration::from_secs(2);
+/// The length of a W3C `traceparent`.
+const TRACEPARENT_BYTES: usize = 55;
+
+pub struct Runs {
+    pub submitter: Submitter,
+    pub store: Reader,
+    pub agents: Arc<Agents>,
+    pub topics: Topics,
+    pub host: Arc<dyn Host>,
+}
+
+impl Runs {
+    pub async fn start_run(
+        &self,
+        principal: &Principal,
+        request: pb::StartRunRequest,
+        traceparent: &str,
+    ) -> Result<pb::StartRunResponse> {
+        let session_id = self.session_for(&request);
+        let accepted = self.accept_message(principal, request, session_id, traceparent).await?;
+        Ok(pb::StartRunResponse { session_id: accepted.session_id, run_id: accepted.run_id })
+    }
+
+    pub async fn cancel_run(
+        &self,
+        principal: &Principal,
+        request: pb::CancelRunRequest,
+    ) -> Result<pb::CancelRunResponse> {
+        self.accept_cancel(principal, request).await.map(|_| pb::CancelRunResponse {})
+    }
+
+    pub async fn retry_run(
+        &self,
+        principal: &Principal,
+        request: pb::RetryRunRequest,
+        traceparent: &str,
+    ) -> Result<pb::RetryRunResponse> {
+        principal.require(&[Role::Caller, Role::Operator])?;
+        let admission = self.submitter.admit(principal, &request.request_id, &request)?;
+        let session = principal.session(&request.session_id)?;
+        // With no run to go on from, the store still decides, since this may be a repeat.
+        let mut retry = pb::RetryInput { run_id: self.host.mint("run"), run: None };
+        let last_run = match self.store.state(&session).await {
+            Err(error) if error.reason == Reason::SessionNotFound => None,
+            found => found?.last_run,
+        };
+        if let Some(last) = last_run {
+            let earlier = self.store.start(&session, last.started).await?;
+            let fresh = match directory::find(&self.agents, principal, &earlier.agent) {
+                Ok(agent) => start_of(agent, traceparent),
+                Err(refusal) => {
+                    let first = self
+                        .unless_repeat(admission, request.session_id, Input::Retry(retry), refusal)
+                        .await?;
+                    return Ok(pb::RetryRunResponse { run_id: first.run_id });
+                }
+            };
+            let pb::RunStarted { instructions, client_tools, context_json, .. } = earlier;
+            retry.run = Some(pb::RunStarted {
+                instructions,
+                client_tools,
+                context_json,
+                retry_of: last.id.to_string(),
+                ..fresh
+            });
+        }
+        let accepted = self
+            .submitter
+            .submit(admission, Submission::Input(request.session_id, Input::Retry(retry)))
+            .await?;
+        Ok(pb::RetryRunResponse { run_id: accepted.run_id })
+    }
+
+    pub(super) fn session_for(&self, request: &pb::StartRunRequest) -> String {
+        if request.session_id.is_empty() {
+            self.host.mint("ses")
+        } else {
+            request.session_id.clone()
+        }
+    }
+
+    pub(super) async fn accept_message(
+        &self,
+        principal: &Principal,
+        request: pb::StartRunRequest,
+        session_id: String,
+        traceparent: &str,
+    ) -> Result<pb::Accepted> {
+        principal.require(&[Role::Caller])?;
+        let admission = self.submitter.admit(principal, &request.request_id, &request)?;
+        validate::start_run(&request)?;
+        let agent = match self.agent_to_start(principal, &request, &session_id).await {
+            Ok(agent) => agent,
+            Err(refusal) => {
+                return self
+                    .unless_repeat(
+                        admission,
+                        session_id,
+                        Input::Message(Default::default()),
+                        refusal,
+                    )
+                    .await;
+            }
+        };
+        let instructions = [agent.instructions.as_str(), &request.instructions]
+            .into_iter()
+            .filter(|part| !part.is_empty());
+        let run = pb::RunStarted {
+            text: request.text,
+            attachments: request.attachments,
+            instructions: instructions.collect::<Vec<_>>().join("\n\n"),
+            client_tools: request.client_tools,
+            context_json: request.context_json,
+            ..start_of(agent, traceparent)
+        };
+        let message = pb::MessageInput {
+            run_id: self.host.mint("run"),
+            run: Some(run),
+            if_busy: request.if_busy,
+            history: history::import(request.history, &mut || self.host.mint("call"))?,
+            labels: request.labels,
+        };
+        self.submitter
+            .submit(admission, Submission::Input(session_id, Input::Message(message)))
+            .await
+    }
+
+    async fn agent_to_start(
+        &self,
+        principal: &Principal,
+        request: &pb::StartRunRequest,
+        session_id: &str,
+    ) -> Result<&Agent> {
+        let agent = match request.agent.as_str() {
+            "" => self.default_agent(principal, &principal.session(session_id)?).await?,
+            name => directory::find(&self.agents, principal, name)?,
+        };
+        validate::client_tools(agent, &request.client_tools).map(|()| agent)
+    }
+
+    /// A runner with another config may have accepted what this one refuses. The store refuses an input
+    /// that has no run, but still answers a repeat from its receipt.
+    async fn unless_repeat(
+        &self,
+        admission: Admission,
+        session_id: String,
+        runless: Input,
+        refusal: Error,
+    ) -> Result<pb::Accepted> {
+        if admission.origin.minted || refusal.is_transient() {
+            return Err(refusal);
+        }
+        let first = self.submitter.submit(admission, Submission::Input(session_id, runless)).await;
+        first.map_err(|error| if error.is_transient() { error } else { refusal })
+    }
+
+    pub(super) async fn accept_cancel(
+        &self,
+        principal: &Principal,
+        request: pb::CancelRunRequest,
+    ) -> Result<pb::Accepted> {
+        principal.require(&[Role::Caller, Role::Operator])?;
+        let admission = self.submitter.admit(principal, &request.request_id, &request)?;
+        let session = principal.session(&request.session_id)?;
+        limits::check_optional_id("run_id", &request.run_id)?;
+        let cancel = pb::CancelInput { run_id: request.run_id, clear_queue: request.clear_queue };
+        let accepted = self
+            .submitter
+            .submit(admission, Submission::Input(request.session_id, Input::Cancel(cancel)))
+            .await?;
+        if !accepted.run_id.is_empty() {
+            // The cancel is stored, whatever comes of the wait.
+            let settled = until_settled(&self.store, &self.topics, &session, &accepted.run_id);
+            _ = tokio::time::timeout(CANCEL_WAIT, settled).await;
+        }
+        Ok(accepted)
+    }
+
+    async fn default_agent(&self, principal: &Principal, session: &SessionKey) -> Result<&Agent> {
+        match (self.store.state(session).await, &directory::list(&self.agents, principal)[..]) {
+            (Ok(state), _) => directory::find(&self.agents, principal, &state.agent),
+            (Err(error), _) if error.reason != Reason::SessionNotFound => Err(error),
+            (_, [only]) => Ok(only),
+            _ => {
+                let choice = directory::choice(&self.agents, principal);
+                Err(Error::invalid(format!("a new session needs an agent; {choice}")))
+            }
+        }
+    }
+}
+
+/// What a new run takes from the config.
+fn start_of(agent: &Agent, traceparent: &str) -> pb::RunStarted {
+    pb::RunStarted {
+        agent: agent.name.clone(),
+        model: agent.model.name().to_owned(),
+        config_digest: agent.config_digest.clone(),
+        budget: Some(agent.budget),
+        traceparent: if traceparent.len() == TRACEPARENT_BYTES {
+            traceparent.to_owned()
+        } else {
+            String::new()
+        },
+        ..Default::default()
+    }
+}

@@ -1,0 +1,156 @@
+//! Carries a caller's input to the store, and takes up the session if the store grants it.
+
+use std::sync::Arc;
+
+use fermata_common::{Principal, Reason, Result, digest, limits};
+use fermata_proto as pb;
+use fermata_session::SessionKey;
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tracing::{Instrument, Span};
+
+use super::shutting_down;
+use crate::{
+    drive::{Context, drive},
+    store::retry,
+};
+
+#[derive(Clone)]
+pub struct Submitter {
+    drivers: Arc<Context>,
+    /// A permit for each byte of the inputs that wait for the store.
+    in_flight: Arc<Semaphore>,
+}
+
+/// An input on its way to the store.
+#[derive(Clone)]
+pub enum Submission {
+    Input(String, pb::submit_input_request::Input),
+    Answer(pb::delete_then_continue_request::Answer),
+}
+
+/// A mutation that this runner has room for, until the store has answered it.
+pub struct Admission {
+    pub origin: pb::Origin,
+    share: OwnedSemaphorePermit,
+}
+
+impl Submitter {
+    pub fn new(drivers: Arc<Context>) -> Self {
+        Self { drivers, in_flight: Arc::new(Semaphore::new(limits::REQUEST_BYTES_IN_FLIGHT)) }
+    }
+
+    /// Checks what every mutation has in common, and says who sent it.
+    pub fn admit(
+        &self,
+        principal: &Principal,
+        request_id: &str,
+        request: &impl Message,
+    ) -> Result<Admission> {
+        let bytes = request.encoded_len();
+        limits::check_size("the request", bytes, limits::REQUEST_BYTES)?;
+        limits::check_optional_id("request_id", request_id)?;
+        let weight = bytes.max(limits::LEAST_REQUEST_BYTES) as u32;
+        let share = self.in_flight.clone().try_acquire_many_owned(weight).map_err(|_| {
+            Reason::TooManyRequests.because(format!(
+                "this runner has its limit of {} bytes of requests waiting for the store; send this one again later",
+                limits::REQUEST_BYTES_IN_FLIGHT
+            ))
+        })?;
+        let minted = request_id.is_empty();
+        let origin = pb::Origin {
+            tenant: principal.tenant.clone(),
+            actor: principal.name.clone(),
+            request_id: if minted { self.drivers.host.mint("req") } else { request_id.to_owned() },
+            request_digest: if minted {
+                Vec::new()
+            } else {
+                digest(&request.encode_to_vec()).into_bytes()
+            },
+            minted,
+            runner_id: self.drivers.runner_id.clone(),
+            claim_agents: Vec::new(),
+        };
+        Ok(Admission { origin, share })
+    }
+
+    /// Stores an input and, if there is room, takes up its session. This goes on if the caller hangs
+    /// up, or a lease in the reply would lie idle until the next heartbeat.
+    pub async fn submit(
+        &self,
+        admission: Admission,
+        submission: Submission,
+    ) -> Result<pb::Accepted> {
+        let Admission { mut origin, share } = admission;
+        let (this, (reply, replied)) = (self.clone(), oneshot::channel());
+        let request_span = Span::current();
+        self.drivers.tasks.spawn(async move {
+            let room = this.drivers.roster.reserve(1);
+            if room.is_some() {
+                origin.claim_agents = this.drivers.agents.keys().cloned().collect();
+            }
+            let mut tries = 0;
+            let send = || {
+                tries += 1;
+                this.send(origin.clone(), submission.clone())
+            };
+            let mut accepted = retry::briefly(send).instrument(request_span).await;
+            if let Ok(accepted) = &mut accepted {
+                this.follow_up(&origin.tenant, accepted, tries > 1);
+            }
+            drop(share);
+            _ = reply.send(accepted);
+        });
+        replied.await.unwrap_or_else(|_| Err(shutting_down()))
+    }
+
+    /// Acts on a stored input. The store sends no hint of one that leased the session to this runner, and
+    /// an earlier try may have done that.
+    fn follow_up(&self, tenant: &str, accepted: &mut pb::Accepted, repeated: bool) {
+        let Ok(session) = SessionKey::new(tenant, &accepted.session_id) else { return };
+        let grant = accepted.grant.take();
+        let mut changed = pb::SessionChanged { last_seq: accepted.last_seq, ..Default::default() };
+        match (grant, &accepted.approval) {
+            (Some(grant), Some(approval)) => {
+                drive(&self.drivers, grant);
+                self.drivers.live.approvals.publish(approval);
+            }
+            (None, _) if !repeated => {
+                return self.drivers.roster.log_reaches(&session, accepted.last_seq);
+            }
+            (grant, approval) => {
+                // Approvals are withdrawn after the event of a cancel or a message.
+                let first = accepted.after_seq + if approval.is_some() { 1 } else { 2 };
+                changed.approval_seqs = (first..=accepted.last_seq).collect();
+                // A cancel may have ended a queued run.
+                changed.settled = true;
+                match grant {
+                    Some(grant) => drive(&self.drivers, grant),
+                    None => self.drivers.roster.log_reaches(&session, accepted.last_seq),
+                }
+            }
+        }
+        self.drivers.live.changed(&session, changed);
+    }
+
+    async fn send(&self, origin: pb::Origin, submission: Submission) -> Result<pb::Accepted> {
+        let origin = Some(origin);
+        match submission {
+            Submission::Input(session_id, input) => {
+                self.drivers
+                    .store
+                    .submit_input(pb::SubmitInputRequest { origin, session_id, input: Some(input) })
+                    .await
+            }
+            Submission::Answer(answer) => {
+                self.drivers
+                    .store
+                    .delete_then_continue(pb::DeleteThenContinueRequest {
+                        origin,
+                        answer: Some(answer),
+                    })
+                    .await
+            }
+        }
+    }
+}

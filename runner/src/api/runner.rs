@@ -1,0 +1,153 @@
+//! The runner: it wires its parts together, hands each request to one, and stops them gracefully.
+
+use std::{sync::Arc, time::Duration};
+
+use fermata_common::{Host, Principal, Result, StoreApi, Tasks};
+use fermata_proto as pb;
+use fermata_session::plan::Pace;
+use futures::stream::BoxStream;
+use prometheus_client::registry::Registry;
+
+use super::requests::{Answers, Converse, Reads, Runs, Submitter};
+use crate::{
+    agent::Agents,
+    drive::{Context, Roster, metrics::Metrics},
+    fleet::{Link, keep_claiming},
+    live::{ApprovalNews, Live, Relay, Streams, Topics},
+    store::Reader,
+    webhook::{Webhook, WebhookConfig},
+};
+
+/// After the drain's deadline, how long the commits that release the leases may take.
+const RELEASE_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long this runner may be silent before its sessions move.
+    pub lease_ttl: Duration,
+    /// The most sessions that it drives at once. The rest wait in the store.
+    pub max_runs: usize,
+    /// Its host and address, or empty. See `Heartbeat.seat`.
+    pub seat: String,
+    /// Whether new approvals leave a notice for the webhook.
+    pub notify: bool,
+}
+
+/// Runs agents, and answers `RunnerService`'s requests. Clones share it.
+#[derive(Clone)]
+pub struct Runner {
+    drivers: Arc<Context>,
+    runs: Arc<Runs>,
+    answers: Arc<Answers>,
+    reads: Arc<Reads>,
+}
+
+impl Runner {
+    /// Returns at once; the runner waits for its store in the background.
+    pub fn start(
+        settings: Settings,
+        agents: Agents,
+        store: Arc<dyn StoreApi>,
+        host: Arc<dyn Host>,
+    ) -> Self {
+        let (agents, tasks, reader) =
+            (Arc::new(agents), Tasks::new(host.clone()), Reader(store.clone()));
+        let (relay, hints) = Relay::new();
+        let (approvals, fetch_approvals) = ApprovalNews::new(reader.clone());
+        let live = Live { topics: Topics::new(relay), approvals };
+        let drivers = Arc::new(Context {
+            runner_id: host.mint("runner"),
+            agents: agents.clone(),
+            store,
+            host: host.clone(),
+            tasks: tasks.clone(),
+            roster: Roster::new(settings.max_runs),
+            live: live.clone(),
+            metrics: Arc::new(Metrics::new(agents.keys())),
+            lease_ttl: settings.lease_ttl,
+            notify: settings.notify,
+        });
+        tasks.spawn(Link { drivers: drivers.clone(), seat: settings.seat }.keep_open(hints));
+        tasks.spawn(keep_claiming(drivers.clone()));
+        tasks.spawn(fetch_approvals);
+
+        let (submitter, store) = (Submitter::new(drivers.clone()), reader);
+        let answers =
+            Answers { submitter: submitter.clone(), store: store.clone(), agents: agents.clone() };
+        let topics = live.topics.clone();
+        let runs = Runs { submitter, store: store.clone(), agents: agents.clone(), topics, host };
+        let reads =
+            Reads { store, agents, live, streams: Streams::default(), stopped: tasks.stopped };
+        Self { drivers, runs: runs.into(), answers: answers.into(), reads: reads.into() }
+    }
+
+    /// Works beside the runs, which never wait for it, until the runner stops.
+    pub fn start_webhook(&self, config: WebhookConfig) {
+        let Context { store, host, tasks, live, .. } = &*self.drivers;
+        let (store, host, tasks) = (store.clone(), host.clone(), tasks.clone());
+        Webhook { store, host, tasks, news: live.approvals.clone() }.start(config);
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.drivers.metrics.register(registry);
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.drivers.roster.is_ready()
+    }
+
+    /// Takes no more sessions, lets calls in flight finish for up to `deadline`, releases every lease
+    /// and ends every stream. Requests meanwhile are still stored, for other runners to act on.
+    pub async fn stop(&self, deadline: Duration) {
+        let roster = &self.drivers.roster;
+        roster.set_pace(Pace::Drain);
+        if tokio::time::timeout(deadline, roster.until_empty()).await.is_err() {
+            tracing::warn!(
+                "calls are still in flight at the deadline; their outcomes will be unknown"
+            );
+            roster.set_pace(Pace::Leave);
+            if tokio::time::timeout(RELEASE_TIME, roster.until_empty()).await.is_err() {
+                tracing::warn!("some leases could not be released; the store will free them");
+            }
+        }
+        self.drivers.tasks.stopped.cancel();
+    }
+
+    pub fn converse(
+        &self,
+        principal: &Principal,
+        requests: BoxStream<'static, pb::ConverseRequest>,
+        traceparent: &str,
+    ) -> Result<Replies<pb::ConverseResponse>> {
+        let Self { runs, answers, reads, .. } = self.clone();
+        Converse::new(runs, answers, reads, principal, traceparent).serve(requests)
+    }
+}
+
+type Replies<T> = BoxStream<'static, Result<T>>;
+
+/// Hands each request to the method of the same name in one of the runner's parts.
+macro_rules! requests {
+    ($($part:ident.$name:ident($request:ident $(, $extra:ident)?) -> $reply:ty;)*) => {
+        impl Runner {$(
+            pub async fn $name(&self, principal: &Principal, request: pb::$request $(, $extra: &str)?) -> Result<$reply> {
+                self.$part.$name(principal, request $(, $extra)?).await
+            }
+        )*}
+    };
+}
+
+requests! {
+    runs.start_run(StartRunRequest, traceparent) -> pb::StartRunResponse;
+    runs.retry_run(RetryRunRequest, traceparent) -> pb::RetryRunResponse;
+    runs.cancel_run(CancelRunRequest) -> pb::CancelRunResponse;
+    answers.decide(DecideRequest) -> pb::DecideResponse;
+    answers.submit_tool_result(SubmitToolResultRequest) -> pb::SubmitToolResultResponse;
+    reads.get_session(GetSessionRequest) -> pb::GetSessionResponse;
+    reads.get_approval(GetApprovalRequest) -> pb::GetApprovalResponse;
+    reads.list_approvals(ListApprovalsRequest) -> pb::ListApprovalsResponse;
+    reads.list_agents(ListAgentsRequest) -> pb::ListAgentsResponse;
+    reads.wait_run(WaitRunRequest) -> pb::WaitRunResponse;
+    reads.watch_session(WatchSessionRequest) -> Replies<pb::WatchSessionResponse>;
+    reads.watch_approvals(WatchApprovalsRequest) -> Replies<pb::WatchApprovalsResponse>;
+}

@@ -1,0 +1,126 @@
+//! Sets a plan's effects going, once its commit is synced.
+
+use std::{sync::Arc, time::Duration};
+
+use fermata_common::{Result, Time};
+use fermata_session::{CallId, Session, SessionKey, plan::Fact};
+
+use super::{
+    observer::Observer,
+    spans,
+    work::{Done, Work},
+};
+use crate::{
+    agent::{
+        Agent, HistoryMode, cure,
+        history::Transcript,
+        model_loop::{Memory, ModelCall},
+        tools::{Call, IfUnknown, Output, Runs},
+    },
+    live::Topic,
+};
+
+/// The pause before a lost call is sent again, doubled each time.
+const FIRST_RESEND_DELAY: Duration = Duration::from_millis(250);
+
+pub struct Performer<'a> {
+    pub key: &'a SessionKey,
+    pub session: &'a Session,
+    pub agent: &'a Agent,
+    pub observer: &'a Observer,
+    pub work: &'a mut Work,
+    pub now: Time,
+}
+
+impl Performer<'_> {
+    pub fn load_tools(&mut self, names: Vec<String>) -> Result<()> {
+        let (source, start) = (self.agent.tools.clone(), self.session.journal.start()?.clone());
+        let (all, began) = (names.is_empty(), self.now);
+        self.work.in_flight.loading_tools = true;
+        self.work.start(async move {
+            let tools = if all { source.available().await } else { source.for_calls(&names).await };
+            let tools = tools.and_then(|tools| match start.client_tools.is_empty() {
+                true => Ok(tools),
+                false => tools.with_client_tools(&start.client_tools).map(Arc::new),
+            });
+            match tools {
+                Ok(tools) => Done::Tools { tools, all },
+                Err(why) => Done::Fact(Fact::ToolsFailed { tools: names, why, began }),
+            }
+        });
+        Ok(())
+    }
+
+    pub fn call_model(
+        &mut self,
+        memory: &Memory,
+        transcript: &mut Transcript,
+        topic: &Arc<Topic>,
+    ) -> Result<()> {
+        let (agent, state) = (self.agent, &self.session.state);
+        let (run, model, topic) = (state.current_run()?, agent.model.clone(), topic.clone());
+        let tools = self.work.tools.iter().flat_map(|tools| tools.specs()).collect();
+        let cures = memory.cures(agent, run);
+        // Only a cold replay logs.
+        let is_replay = cure::window(agent, &cures).mode == HistoryMode::Text;
+        let log_context = is_replay.then(|| self.observer.log_context().entered());
+        let call = ModelCall::new(agent, run, transcript, tools, cures, state.seq, self.now);
+        drop(log_context);
+
+        topic.begin_turn(&run.id, &call);
+        let probe = self.observer.model_call(model.as_ref(), &call);
+        (self.work.in_flight.proposal, self.work.model_call) = (true, Some(call.clone()));
+        self.work.start(async move {
+            let on_delta = |channel, text: &str| topic.add_delta(channel, text);
+            let answer = model.respond(&call.prompt, &on_delta);
+            let answer = probe.watch(answer, spans::record_answer).await;
+            Done::Fact(Fact::Proposed((call, answer)))
+        });
+        Ok(())
+    }
+
+    pub fn call_tool(
+        &mut self,
+        id: CallId,
+        tool: &str,
+        arguments_json: String,
+        attempt: u32,
+    ) -> Result<()> {
+        let run = self.session.state.current_run()?;
+        if run.is_cancelling() {
+            let output = Output::NotSent { why: "the run was cancelled.".to_owned() };
+            self.work.facts.push(Fact::CallEnded { call: id, output });
+            return Ok(());
+        }
+        let Some(tool) = self.work.tools.as_ref().and_then(|tools| tools.get(tool)) else {
+            return Ok(());
+        };
+        let Runs::Here(executor) = tool.runs.clone() else { return Ok(()) };
+        let call = Call {
+            tenant: self.key.tenant.to_string(),
+            session_id: self.key.id.to_string(),
+            run_id: run.id.to_string(),
+            call_id: id.to_string(),
+            arguments_json,
+            context_json: self.session.journal.start()?.context_json.clone(),
+        };
+        let probe = self.observer.tool_call(&tool.name, &call, attempt);
+        let is_repeatable = tool.if_unknown == IfUnknown::Retry;
+        self.work.in_flight.calls.insert(id.clone());
+        self.work.start(async move {
+            let output = probe.watch(executor.execute(&call), spans::record_output).await;
+            let still_unknown = match output {
+                Output::Known { .. } => false,
+                Output::NotSent { .. } => attempt > 1,
+                Output::Unknown { .. } => true,
+            };
+            // Waiting here, and not between the next start's commit and its send, keeps that gap short.
+            if is_repeatable && still_unknown {
+                let doublings = attempt.saturating_sub(1).min(4);
+                tokio::time::sleep(FIRST_RESEND_DELAY * (1 << doublings)).await;
+            }
+            Done::Fact(Fact::CallEnded { call: id, output })
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! The runner's Prometheus metrics. Labels come from the config, never from a request or a model.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fermata_proto::{self as pb, ApprovalKind, CureKind, Outcome, RunStatus, event::Kind};
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::agent::cure;
+
+type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+type Durations = Family<Labels, Histogram, fn() -> Histogram>;
+
+const STATUSES: [(RunStatus, &str); 4] = [
+    (RunStatus::Completed, "completed"),
+    (RunStatus::Failed, "failed"),
+    (RunStatus::Cancelled, "cancelled"),
+    (RunStatus::LimitReached, "limit_reached"),
+];
+const OUTCOMES: [(Outcome, &str); 7] = [
+    (Outcome::Ok, "ok"),
+    (Outcome::Error, "error"),
+    (Outcome::Denied, "denied"),
+    (Outcome::Expired, "expired"),
+    (Outcome::Cancelled, "cancelled"),
+    (Outcome::Superseded, "superseded"),
+    (Outcome::Unknown, "unknown"),
+];
+const TOKEN_KINDS: [&str; 6] =
+    ["input", "output", "cached_input", "cache_write", "reasoning", "estimated"];
+
+pub(crate) struct Metrics {
+    pub active_runs: Gauge,
+    families: Families,
+    by_agent: BTreeMap<String, Arc<AgentMetrics>>,
+}
+
+struct Families {
+    runs: Counters,
+    steps: Counters,
+    tokens: Counters,
+    tool_calls: Counters,
+    unknown_outcomes: Counters,
+    model_retries: Counters,
+    cures: Counters,
+    model_seconds: Durations,
+    tool_seconds: Durations,
+}
+
+/// One agent's series. They are made once, so they start at zero and counting takes no lookup.
+pub(crate) struct AgentMetrics {
+    runs: [(RunStatus, Counter); 4],
+    steps: Counter,
+    tokens: [Counter; 6],
+    tool_calls: [(Outcome, Counter); 7],
+    unknown_outcomes: Counter,
+    cures: [(CureKind, Counter); cure::KINDS.len()],
+    asked_again: Counter,
+    pub model_retries: Counter,
+    pub model_seconds: Histogram,
+    pub tool_seconds: Histogram,
+}
+
+impl Metrics {
+    pub fn new<'a>(agents: impl Iterator<Item = &'a String>) -> Self {
+        let durations = || {
+            Durations::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 17)))
+        };
+        let families = Families {
+            runs: Counters::default(),
+            steps: Counters::default(),
+            tokens: Counters::default(),
+            tool_calls: Counters::default(),
+            unknown_outcomes: Counters::default(),
+            model_retries: Counters::default(),
+            cures: Counters::default(),
+            model_seconds: durations(),
+            tool_seconds: durations(),
+        };
+        let by_agent = agents.map(|agent| (agent.clone(), Arc::new(families.of(agent)))).collect();
+        Self { active_runs: Gauge::default(), families, by_agent }
+    }
+
+    /// A runner may end a cancelled run of an agent that it lacks. That counts under an empty name.
+    pub fn of(&self, agent: &str) -> Arc<AgentMetrics> {
+        self.by_agent.get(agent).cloned().unwrap_or_else(|| Arc::new(self.families.of("")))
+    }
+}
+
+impl Families {
+    fn of(&self, agent: &str) -> AgentMetrics {
+        let plain = vec![("agent", agent.to_owned())];
+        let with = |family: &Counters, label, value: &str| {
+            family.get_or_create_owned(&[plain.clone(), vec![(label, value.to_owned())]].concat())
+        };
+        AgentMetrics {
+            runs: STATUSES.map(|(status, name)| (status, with(&self.runs, "status", name))),
+            steps: self.steps.get_or_create_owned(&plain),
+            tokens: TOKEN_KINDS.map(|kind| with(&self.tokens, "kind", kind)),
+            tool_calls: OUTCOMES
+                .map(|(outcome, name)| (outcome, with(&self.tool_calls, "outcome", name))),
+            unknown_outcomes: self.unknown_outcomes.get_or_create_owned(&plain),
+            cures: cure::KINDS.map(|(kind, name)| (kind, with(&self.cures, "kind", name))),
+            asked_again: with(&self.cures, "kind", "asked_again"),
+            model_retries: self.model_retries.get_or_create_owned(&plain),
+            model_seconds: self.model_seconds.get_or_create_owned(&plain),
+            tool_seconds: self.tool_seconds.get_or_create_owned(&plain),
+        }
+    }
+}
+
+impl AgentMetrics {
+    /// Only for an event that is committed.
+    pub fn count(&self, event: &Kind) {
+        match event {
+            Kind::ModelResponded(turn) => {
+                self.steps.inc();
+                turn.cures.iter().for_each(|cure| increment(&self.cures, cure.kind()));
+                self.asked_again.inc_by(u64::from(!turn.asked_again.is_empty()));
+                let pb::Usage {
+                    input_tokens,
+                    output_tokens,
+                    cached_input_tokens,
+                    cache_write_tokens,
+                    reasoning_tokens,
+                    estimated_tokens,
+                } = turn.usage.unwrap_or_default();
+                let used = [
+                    input_tokens,
+                    output_tokens,
+                    cached_input_tokens,
+                    cache_write_tokens,
+                    reasoning_tokens,
+                    estimated_tokens,
+                ];
+                for (counter, tokens) in self.tokens.iter().zip(used) {
+                    counter.inc_by(tokens);
+                }
+            }
+            Kind::ToolCallFinished(finished) => increment(&self.tool_calls, finished.outcome()),
+            Kind::RunFinished(finished) => increment(&self.runs, finished.status()),
+            _ => {}
+        }
+        if unknown_call(event).is_some() {
+            self.unknown_outcomes.inc();
+        }
+    }
+}
+
+fn increment<T: PartialEq>(counters: &[(T, Counter)], which: T) {
+    if let Some((_, counter)) = counters.iter().find(|(label, _)| *label == which) {
+        counter.inc();
+    }
+}
+
+/// The id and tool of a call that this event reports, or asks about, as unknown.
+pub(crate) fn unknown_call(event: &Kind) -> Option<(&str, &str)> {
+    match event {
+        Kind::ToolCallFinished(call) if call.outcome() == Outcome::Unknown => {
+            Some((&call.call_id, &call.tool))
+        }
+        Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) })
+            if approval.kind() == ApprovalKind::UnknownOutcome =>
+        {
+            Some((&approval.call_id, &approval.tool))
+        }
+        _ => None,
+    }
+}
+
+pub(crate) fn status_name(status: RunStatus) -> &'static str {
+    STATUSES.iter().find(|(known, _)| *known == status).map_or("", |(_, name)| name)
+}
+
+impl Metrics {
+    pub fn register(&self, registry: &mut Registry) {
+        let Self { active_runs, families, .. } = self;
+        registry.register(
+            "fermata_active_runs",
+            "Sessions that this runner holds",
+            active_runs.clone(),
+        );
+        for (name, help, family) in [
+            ("fermata_runs", "Runs that ended", &families.runs),
+            ("fermata_steps", "Model turns", &families.steps),
+            ("fermata_tokens", "Tokens of those turns", &families.tokens),
+            (
+                "fermata_cures",
+                "Turns that needed a changed prompt, or were asked again",
+                &families.cures,
+            ),
+            ("fermata_tool_calls", "Tool calls that ended", &families.tool_calls),
+            (
+                "fermata_unknown_outcomes",
+                "Calls that may have taken effect, and have no result",
+                &families.unknown_outcomes,
+            ),
+            (
+                "fermata_model_retries",
+                "Steps put off because a model or tool server failed",
+                &families.model_retries,
+            ),
+        ] {
+            registry.register(name, help, family.clone());
+        }
+        for (name, help, family) in [
+            (
+                "fermata_model_duration_seconds",
+                "Time of one attempt at a model call",
+                &families.model_seconds,
+            ),
+            (
+                "fermata_tool_duration_seconds",
+                "Time of one attempt at a tool call",
+                &families.tool_seconds,
+            ),
+        ] {
+            registry.register(name, help, family.clone());
+        }
+    }
+}

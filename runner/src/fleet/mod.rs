@@ -1,0 +1,7 @@
+//! This runner's place among the others: it shows the store that it lives, and claims sessions.
+
+mod claims;
+mod link;
+
+pub use claims::keep_claiming;
+pub use link::Link;

@@ -1,0 +1,9 @@
+//! The runner's way to the state store.
+
+mod client;
+mod commits;
+mod reader;
+pub mod retry;
+
+pub use client::StoreClient;
+pub use reader::Reader;

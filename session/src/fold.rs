@@ -1,0 +1,160 @@
+//! What each event does to a session. Drafting an event and reading it back both come here.
+
+use std::sync::Arc;
+
+use fermata_proto::{self as pb, IfBusy};
+
+use crate::{
+    approval,
+    call::{CallPhase, OpenCall, Sends, Wait},
+    error::Result,
+    event::{Event, Kind, calls_in},
+    ids::{ApprovalId, CallId, RunId, Seq},
+    journal::{CallRecord, Journal},
+    state::{EndedRun, QueuedRun, Run, State, Status, add_usage},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Session {
+    pub state: State,
+    pub journal: Journal,
+}
+
+impl Session {
+    /// A pause, a retry and the working time leave no event, so after reading a log, take `state`
+    /// from the checkpoint.
+    pub fn apply(&mut self, event: Event) -> Result<()> {
+        let Self { state, journal } = self;
+        state.seq = event.seq;
+        match event.kind {
+            Kind::HistoryImported(_) => {}
+            Kind::Queued(message, start) => self.enqueue(event, message, start)?,
+            Kind::RunStarted(start) => self.start_run(event, start)?,
+            Kind::Steered(_) => {
+                let run = woken(state)?;
+                (run.unread_steering, run.needs_model) = (Some(event.seq), true);
+            }
+            Kind::ModelResponded(turn) => self.add_turn(event.seq, turn)?,
+            Kind::ApprovalRequested(approval) => {
+                woken(state)?.call_mut(&approval.call_id)?.phase = CallPhase::Waiting {
+                    on: Wait::Approval(ApprovalId::new(&approval.id)?),
+                    expires: approval.expires_at.map(Into::into),
+                };
+                journal.note_approval(approval, event.seq);
+            }
+            Kind::ApprovalChanged(approval) => journal.note_approval(approval, event.seq),
+            Kind::ApprovalSettled(approval) => self.settle_approval(event.seq, approval)?,
+            Kind::CallStarted(started) => self.start_call(started)?,
+            Kind::CallFinished(finished) => {
+                let run = woken(state)?;
+                let id = run.call_mut(&finished.call_id)?.id.clone();
+                run.calls.retain(|call| call.id != id);
+                run.needs_model = true;
+                journal.calls.remove(&id);
+            }
+            Kind::CancelRequested => state.current_run_mut()?.status = Status::Cancelling,
+            Kind::RunFinished(finished) => self.finish_run(event.run_id, finished),
+        }
+        Ok(())
+    }
+
+    fn enqueue(
+        &mut self,
+        event: Event,
+        message: &pb::MessageReceived,
+        start: &pb::RunStarted,
+    ) -> Result<()> {
+        let (id, queue) = (RunId::new(event.run_id)?, &mut self.state.queue);
+        let interrupts = message.if_busy() == IfBusy::Interrupt;
+        let place = queue.iter().take_while(|queued| queued.interrupts || !interrupts).count();
+        queue.insert(
+            place,
+            QueuedRun { id: id.clone(), seq: event.seq, interrupts, restored: false },
+        );
+        let (text, attachments) = (message.text.clone(), message.attachments.clone());
+        self.journal
+            .queued
+            .insert(id, pb::RunStarted { text, attachments, ..start.clone() }.into());
+        Ok(())
+    }
+
+    fn dequeue(&mut self, run_id: &str) {
+        self.state.queue.retain(|queued| *queued.id != *run_id);
+        self.journal.queued.remove(run_id);
+    }
+
+    fn start_run(&mut self, event: Event, start: &pb::RunStarted) -> Result<()> {
+        self.dequeue(event.run_id);
+        self.state.agent.clone_from(&start.agent);
+        self.state.run = Some(Run::new(RunId::new(event.run_id)?, event.seq));
+        let (text, attachments) = Default::default();
+        self.journal.start = Some(pb::RunStarted { text, attachments, ..start.clone() }.into());
+        Ok(())
+    }
+
+    fn add_turn(&mut self, seq: Seq, turn: &pb::ModelResponded) -> Result<()> {
+        let usage = turn.usage.unwrap_or_default();
+        add_usage(&mut self.state.usage, &usage);
+        let run = woken(&mut self.state)?;
+        add_usage(&mut run.usage, &usage);
+        (run.step, run.responded, run.retry) = (turn.step, Some(seq), None);
+        run.unread_steering.take_if(|steering| *steering <= Seq(turn.prompt_seq));
+        run.needs_model = run.unread_steering.is_some() || !turn.asked_again.is_empty();
+        for call in calls_in(turn).filter(|call| !call.reissued) {
+            let (id, tool) = (CallId::new(&call.call_id)?, call.tool.clone());
+            let record = CallRecord {
+                problem: (!call.problem.is_empty()).then(|| call.problem.clone()),
+                arguments_json: call.arguments_json.clone(),
+                ..CallRecord::default()
+            };
+            self.journal.calls.insert(id.clone(), record.into());
+            run.calls.push(OpenCall { id, tool, phase: CallPhase::Proposed, sends: Sends::Never });
+        }
+        Ok(())
+    }
+
+    fn settle_approval(&mut self, seq: Seq, approval: &pb::Approval) -> Result<()> {
+        let run = woken(&mut self.state)?;
+        run.call_mut(&approval.call_id)?.phase = CallPhase::Decided(ApprovalId::new(&approval.id)?);
+        // This call need not wait for the next try at another call's tool.
+        run.retry.iter_mut().for_each(|retry| retry.next_at = None);
+        let remembered = &mut self.state.remembered_rules;
+        if approval::lifts_its_rule(approval) && !remembered.contains(&approval.rule_digest) {
+            remembered.push(approval.rule_digest.clone());
+        }
+        self.journal.note_approval(approval, seq);
+        Ok(())
+    }
+
+    fn start_call(&mut self, started: &pb::ToolCallStarted) -> Result<()> {
+        let call = woken(&mut self.state)?.call_mut(&started.call_id)?;
+        let approval = call.approval().cloned();
+        if let Some(record) = self.journal.calls.get_mut(&call.id).map(Arc::make_mut) {
+            (record.starts, record.started_under) = (started.attempt, approval.clone());
+        }
+        call.sends = Sends::MayHaveRun(started.attempt);
+        call.phase = if started.client {
+            let expires = started.expires_at.map(Into::into);
+            CallPhase::Waiting { on: Wait::Client { approval }, expires }
+        } else {
+            CallPhase::Sent { approval }
+        };
+        Ok(())
+    }
+
+    /// A queued run can end too, without having started.
+    fn finish_run(&mut self, run_id: &str, finished: &pb::RunFinished) {
+        self.dequeue(run_id);
+        if let Some(Run { id, started, .. }) = self.state.run.take_if(|run| *run.id == *run_id) {
+            let (status, failure) = (finished.status(), finished.error.clone().map(Into::into));
+            self.state.last_run = Some(EndedRun { id, started, status, failure });
+        }
+    }
+}
+
+/// The current run, which an event has given something to do.
+fn woken(state: &mut State) -> Result<&mut Run> {
+    let run = state.current_run_mut()?;
+    run.set_paused(false);
+    Ok(run)
+}

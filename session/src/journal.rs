@@ -1,0 +1,69 @@
+//! The bulk that a checkpoint leaves out and that planning still needs, gathered from the log.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fermata_proto as pb;
+
+use crate::{
+    error::{Error, Result},
+    ids::{ApprovalId, CallId, RunId, Seq},
+};
+
+/// Cheap to clone. It is empty in the store, which takes inputs without reading the log.
+#[derive(Clone, Debug, Default)]
+pub struct Journal {
+    /// How the current or latest run started, less its message.
+    pub(crate) start: Option<Arc<pb::RunStarted>>,
+    pub(crate) calls: BTreeMap<CallId, Arc<CallRecord>>,
+    /// How each queued run will start.
+    pub(crate) queued: BTreeMap<RunId, Arc<pb::RunStarted>>,
+}
+
+/// What the log says of an open call.
+#[derive(Clone, Debug, Default)]
+pub struct CallRecord {
+    /// Why it cannot run.
+    pub problem: Option<String>,
+    /// As proposed or, after an edit, the approver's.
+    pub arguments_json: String,
+    /// Its latest approval, and the latest event about that.
+    pub approval: Option<(pb::Approval, Seq)>,
+    /// Starts in the log. After a restore, the checkpoint also counts one that only may have been.
+    pub starts: u32,
+    /// The approval of the latest start.
+    pub started_under: Option<ApprovalId>,
+}
+
+impl CallRecord {
+    pub fn approval(&self) -> Option<&pb::Approval> {
+        self.approval.as_ref().map(|(approval, _)| approval)
+    }
+}
+
+impl Journal {
+    pub fn start(&self) -> Result<&Arc<pb::RunStarted>> {
+        self.start.as_ref().ok_or_else(|| Error::broken("the log lacks the run's start"))
+    }
+
+    pub fn call(&self, id: &CallId) -> Result<&Arc<CallRecord>> {
+        let missing = || Error::broken(format_args!("the log lacks the call {id:?}"));
+        self.calls.get(id).ok_or_else(missing)
+    }
+
+    pub fn approval(&self, call: &CallId) -> Result<&pb::Approval> {
+        let missing = || Error::broken(format_args!("the log lacks the approval of {call:?}"));
+        self.call(call)?.approval().ok_or_else(missing)
+    }
+
+    pub fn queued(&self, id: &RunId) -> Result<&pb::RunStarted> {
+        let missing = || Error::broken(format_args!("the log lacks the queued run {id:?}"));
+        self.queued.get(id).map(Arc::as_ref).ok_or_else(missing)
+    }
+
+    pub(crate) fn note_approval(&mut self, approval: &pb::Approval, seq: Seq) {
+        if let Some(record) = self.calls.get_mut(approval.call_id.as_str()).map(Arc::make_mut) {
+            record.arguments_json.clone_from(&approval.arguments_json);
+            record.approval = Some((approval.clone(), seq));
+        }
+    }
+}

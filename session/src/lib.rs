@@ -1,0 +1,33 @@
+//! Fermata's core: a session's state, and the rules that move it. Both services use it, so they
+//! cannot disagree about what an event means.
+//!
+//! It does no I/O, and is told the time. Start with [`State`], then read `fold.rs` for what each
+//! event does, [`plan`] for a run's life, and [`input`] for what callers may do.
+
+pub mod approval;
+mod budget;
+mod call;
+mod draft;
+mod error;
+pub mod event;
+mod failure;
+mod fold;
+mod ids;
+pub mod input;
+mod journal;
+pub mod limits;
+pub mod plan;
+pub mod restore;
+mod state;
+mod time;
+mod wire;
+
+pub use call::{CallPhase, OpenCall, Sends, Wait};
+pub use draft::{Draft, Ending, SYSTEM_ACTOR};
+pub use error::{Error, ErrorKind, Result};
+pub use failure::{Cause, RunFailure};
+pub use fold::Session;
+pub use ids::{ApprovalId, CallId, Epoch, Lease, RunId, Seq, SessionId, SessionKey, TenantId};
+pub use journal::{CallRecord, Journal};
+pub use state::{EndedRun, QueuedRun, Retry, Run, State, Status, add_usage};
+pub use time::{Time, duration_from_proto, duration_to_proto, parse_duration};

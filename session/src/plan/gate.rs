@@ -1,0 +1,212 @@
+//! Holds a call against today's tool and rules, and starts it, asks about it or refuses it.
+
+use fermata_proto::{self as pb, ApprovalKind, ApprovalState, Outcome, event::Kind};
+
+use super::{Effect, IfUnknown, Lookup, Planner, Policy, Proposer, Route, Tool};
+use crate::{
+    approval::{Judgement, Terms},
+    call::{CallPhase, OpenCall, Sends},
+    error::Result,
+    journal::CallRecord,
+};
+
+/// How often `if_unknown = "retry"` sends one call.
+const MAX_ATTEMPTS: u32 = 5;
+/// After this many denials of one call, with no new message from the user, nobody is asked.
+const MAX_DENIALS: u32 = 3;
+
+pub(super) const SUPERSEDED: &str = "the user sent a new message first.";
+pub(super) const DO_NOT_REPEAT: &str =
+    "\nDo not repeat this call. Find another way, or tell the user.";
+
+impl<C: Policy, P: Proposer> Planner<'_, C, P> {
+    /// An approved call is checked again, since the tool and the rules may have changed.
+    pub(super) fn gate(
+        &mut self,
+        policy: &C,
+        tool: &C::Tool,
+        call: &OpenCall,
+        record: &CallRecord,
+    ) -> Result<()> {
+        if let Err(problem) = tool.check(&record.arguments_json) {
+            return self.draft().drop_call(call, Outcome::Error, &problem);
+        }
+        let approved = record.approval().filter(|it| it.state() == ApprovalState::Approved);
+        let still_holds = approved.is_some_and(|approval| tool.is_target_of(approval));
+        let rule = match (self.judge(tool, record)?, approved) {
+            (Judgement::Deny { rule }, _) => {
+                let why = format!("the rule {rule:?} denies it.{DO_NOT_REPEAT}");
+                return self.draft().drop_call(call, Outcome::Denied, &why);
+            }
+            (Judgement::Allow { rule }, None) => rule,
+            (Judgement::Allow { .. }, Some(approval)) if still_holds => approval.rule.clone(),
+            (Judgement::Allow { .. }, Some(approval)) => {
+                return self.ask(tool, call, record, Terms::of(approval));
+            }
+            (Judgement::Ask(terms), Some(approval))
+                if still_holds && terms.are_met_by(approval) =>
+            {
+                approval.rule.clone()
+            }
+            (Judgement::Ask(terms), _) => return self.ask(tool, call, record, terms),
+        };
+        if self.is_queued(policy, tool, call)? {
+            Ok(())
+        } else {
+            self.start(tool, call, record, rule)
+        }
+    }
+
+    /// For a call that was sent and got no reply.
+    pub(super) fn recover(
+        &mut self,
+        policy: &C,
+        tool: &C::Tool,
+        call: &OpenCall,
+        record: &CallRecord,
+        why: &str,
+    ) -> Result<()> {
+        match (tool.if_unknown(), self.judge(tool, record)?) {
+            (IfUnknown::Retry, Judgement::Allow { .. } | Judgement::Ask(_))
+                if call.sends.attempt() < MAX_ATTEMPTS =>
+            {
+                self.gate(policy, tool, call, record)
+            }
+            (IfUnknown::Ask, Judgement::Ask(terms)) => self.ask(tool, call, record, terms),
+            (IfUnknown::Ask, Judgement::Allow { .. }) => {
+                let terms = Terms { rule: "if_unknown".to_owned(), quorum: 1, ..Terms::default() };
+                self.ask(tool, call, record, terms)
+            }
+            (IfUnknown::Report | IfUnknown::Retry, _) | (_, Judgement::Deny { .. }) => {
+                self.draft().drop_call(call, Outcome::Unknown, why)
+            }
+        }
+    }
+
+    pub(super) fn supersede(&mut self, call: &OpenCall) -> Result<()> {
+        self.draft().drop_call(call, Outcome::Superseded, SUPERSEDED)
+    }
+
+    pub(super) fn run_builtin(
+        &mut self,
+        policy: &C,
+        call: &OpenCall,
+        record: &CallRecord,
+    ) -> Result<()> {
+        let result = policy.run_builtin(self.run()?, &record.arguments_json);
+        let started = start_of(call, record, call.sends.attempt() + 1, "built-in".to_owned());
+        self.draft().record(Kind::ToolCallStarted(started))?;
+        match result {
+            Ok(text) => self.draft().finish_call(call, Outcome::Ok, text),
+            Err(text) => self.draft().finish_call(call, Outcome::Error, text),
+        }
+    }
+
+    fn judge(&self, tool: &C::Tool, record: &CallRecord) -> Result<Judgement> {
+        let remembered = &self.planning.draft.state().remembered_rules;
+        Ok(tool.judge(&record.arguments_json, &self.journal().start()?.context_json, remembered))
+    }
+
+    /// Whether an earlier call in the tool's queue is still open.
+    fn is_queued(&self, policy: &C, tool: &C::Tool, call: &OpenCall) -> Result<bool> {
+        let shares_queue = |earlier: &OpenCall| matches!(policy.find(&earlier.tool), Lookup::Found(its) if its.queue() == tool.queue());
+        let mut earlier = self.run()?.calls.iter().take_while(|it| it.id != call.id);
+        Ok(tool.queue().is_some() && earlier.any(shares_queue))
+    }
+
+    fn ask(
+        &mut self,
+        tool: &C::Tool,
+        call: &OpenCall,
+        record: &CallRecord,
+        terms: Terms,
+    ) -> Result<()> {
+        if self.run()?.unread_steering.is_some() {
+            return self.supersede(call);
+        }
+        let (at, may_have_run) = (self.at, call.may_have_run());
+        if !may_have_run
+            && at.proposer.times_denied(&call.tool, &record.arguments_json) >= MAX_DENIALS
+        {
+            let why = format!("people have denied it {MAX_DENIALS} times.{DO_NOT_REPEAT}");
+            return self.draft().drop_call(call, Outcome::Denied, &why);
+        }
+        let kind = if may_have_run { ApprovalKind::UnknownOutcome } else { ApprovalKind::ToolCall };
+        let proposed = record.approval().map(|earlier| earlier.proposed_arguments_json.clone());
+        let mut approval = pb::Approval {
+            id: at.entropy.mint("apr"),
+            tenant: at.key.tenant.to_string(),
+            session_id: at.key.id.to_string(),
+            agent: at.session.state.agent.clone(),
+            run_id: self.run()?.id.to_string(),
+            call_id: call.id.to_string(),
+            kind: kind.into(),
+            tool: call.tool.clone(),
+            arguments_json: record.arguments_json.clone(),
+            proposed_arguments_json: proposed.unwrap_or_default(),
+            revision: 1,
+            state: ApprovalState::Pending.into(),
+            may_have_run,
+            requested_at: Some(at.now.into()),
+            expires_at: terms.expires_after.map(|after| (at.now + after).into()),
+            rule: terms.rule,
+            rule_digest: terms.rule_digest,
+            approvers: terms.approvers,
+            quorum: terms.quorum,
+            rememberable: terms.rememberable && !may_have_run,
+            ..Default::default()
+        };
+        tool.describe(&mut approval, &self.journal().start()?.context_json);
+        let approval = Some(approval);
+        self.draft().record(Kind::ApprovalRequested(pb::ApprovalRequested { approval }))
+    }
+
+    fn start(
+        &mut self,
+        tool: &C::Tool,
+        call: &OpenCall,
+        record: &CallRecord,
+        rule: String,
+    ) -> Result<()> {
+        // The log has one start for all the tries at a tool that cannot be reached.
+        let is_recorded = call.is_unreached() && record.started_under.as_ref() == call.approval();
+        let attempt = record.starts.saturating_add(u32::from(!is_recorded));
+        let mut started = start_of(call, record, attempt, rule);
+        match tool.route() {
+            Route::Client { timeout } => {
+                started.client = true;
+                started.expires_at = timeout.map(|timeout| (self.at.now + timeout).into());
+            }
+            Route::Command | Route::Server => self.effects.push(Effect::CallTool {
+                call: call.id.clone(),
+                tool: call.tool.clone(),
+                arguments_json: record.arguments_json.clone(),
+                attempt,
+            }),
+        }
+        if !is_recorded {
+            return self.draft().record(Kind::ToolCallStarted(started));
+        }
+        let sent = self.draft().run_mut()?.call_mut(&call.id)?;
+        sent.phase = CallPhase::Sent { approval: call.approval().cloned() };
+        sent.sends = Sends::MayHaveRun(call.sends.attempt());
+        Ok(())
+    }
+}
+
+fn start_of(
+    call: &OpenCall,
+    record: &CallRecord,
+    attempt: u32,
+    rule: String,
+) -> pb::ToolCallStarted {
+    pb::ToolCallStarted {
+        call_id: call.id.to_string(),
+        tool: call.tool.clone(),
+        arguments_json: record.arguments_json.clone(),
+        attempt,
+        rule,
+        approval_id: call.approval().map(|id| id.to_string()).unwrap_or_default(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,65 @@
+//! The planner: given where a session stands and what has just ended, it says what to store, and
+//! what to do once that is stored. After a conflict it is simply asked again.
+//!
+//! `run.rs` has a run's life, and `calls.rs` a call's.
+
+mod calls;
+mod gate;
+mod outputs;
+mod planning;
+mod policy;
+mod proposer;
+mod run;
+mod situation;
+
+use std::collections::BTreeMap;
+
+pub use self::{
+    planning::{Entropy, Outage, Planning},
+    policy::{IfUnknown, Loaded, Lookup, Policy, Route, Tool},
+    proposer::{Next, Proposer, Turn},
+    situation::{Effect, Fact, InFlight, Output, Pace, Plan, Situation, Then},
+};
+use crate::{
+    draft::{Draft, SYSTEM_ACTOR},
+    error::Result,
+    ids::CallId,
+    state::Run,
+};
+
+pub fn plan(at: &Situation<impl Policy, impl Proposer>) -> Result<Plan> {
+    let draft = Draft::new(at.key, at.session.clone(), SYSTEM_ACTOR, at.now);
+    let planning = Planning { draft, failure: None, entropy: at.entropy };
+    let mut planner = Planner { at, planning, effects: Vec::new(), lost: BTreeMap::new() };
+    let then = planner.step()?;
+    let Planner { planning: Planning { mut draft, .. }, effects, .. } = planner;
+
+    let (run, before) = (&mut draft.session.state.run, &at.session.state.run);
+    let changed = !draft.events.is_empty() || run != before;
+    if let Some((run, _)) = run.as_mut().zip(before.as_ref()).filter(|(a, b)| a.id == b.id) {
+        run.worked = run.worked.saturating_add(at.worked);
+    }
+    Ok(Plan { commit: (changed || then == Then::Release).then_some(draft), effects, then })
+}
+
+struct Planner<'a, C, P: Proposer> {
+    at: &'a Situation<'a, C, P>,
+    planning: Planning<'a>,
+    effects: Vec<Effect>,
+    /// Calls that were sent and got no reply, each with the reason.
+    lost: BTreeMap<CallId, String>,
+}
+
+impl<C, P: Proposer> Planner<'_, C, P> {
+    fn draft(&mut self) -> &mut Draft {
+        &mut self.planning.draft
+    }
+
+    fn run(&self) -> Result<&Run> {
+        self.planning.draft.run()
+    }
+
+    fn journal(&self) -> &crate::journal::Journal {
+        &self.planning.draft.session.journal
+    }
+}

@@ -1,0 +1,111 @@
+//! What a plan is made from, and what it says.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use fermata_proto as pb;
+
+use super::{planning::Entropy, proposer::Proposer};
+use crate::{
+    draft::Draft,
+    fold::Session,
+    ids::{CallId, SessionKey},
+    time::Time,
+};
+
+/// Everything that a decision depends on.
+pub struct Situation<'a, Policy, P: Proposer> {
+    pub key: &'a SessionKey,
+    pub session: &'a Session,
+    /// `None` if this runner does not have the run's agent.
+    pub policy: Option<&'a Policy>,
+    pub proposer: &'a P,
+    /// What has ended since the last commit.
+    pub facts: &'a [Fact<P::Outcome>],
+    /// What has not.
+    pub in_flight: &'a InFlight,
+    pub pace: Pace,
+    pub now: Time,
+    /// Since the last commit.
+    pub worked: Duration,
+    pub entropy: &'a dyn Entropy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pace {
+    #[default]
+    Run,
+    /// Start nothing, and give up the lease once what is in flight has ended.
+    Drain,
+    /// Give up the lease now.
+    Leave,
+}
+
+#[derive(Debug, Default)]
+pub struct InFlight {
+    pub loading_tools: bool,
+    pub proposal: bool,
+    pub calls: BTreeSet<CallId>,
+}
+
+/// What came of an [`Effect`].
+#[derive(Debug)]
+pub enum Fact<Outcome> {
+    /// With `all`, every tool was asked for.
+    ToolsLoaded {
+        all: bool,
+    },
+    /// The servers of `tools` are down or, if it is empty, those of all the agent's tools.
+    ToolsFailed {
+        tools: Vec<String>,
+        why: String,
+        began: Time,
+    },
+    Proposed(Outcome),
+    CallEnded {
+        call: CallId,
+        output: Output,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    /// The tool answered. The text is within `limits::RESULT_BYTES`, and the attachments within
+    /// `limits::RESULT_ATTACHMENT_BYTES`.
+    Known { text: String, attachments: Vec<pb::Attachment>, is_error: bool },
+    /// This attempt certainly never reached the tool. That says nothing of an earlier one.
+    NotSent { why: String },
+    /// It may have reached the tool, and no reply came.
+    Unknown { why: String },
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    /// `None` if there is nothing to store.
+    pub commit: Option<Draft>,
+    pub effects: Vec<Effect>,
+    pub then: Then,
+}
+
+/// To be done only after the plan's commit is synced.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Those with these names or, if there is none, all of them.
+    LoadTools(Vec<String>),
+    Propose,
+    CallTool {
+        call: CallId,
+        tool: String,
+        arguments_json: String,
+        attempt: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Then {
+    /// Plan again when a fact or an input comes in, or at this time.
+    Wait(Option<Time>),
+    /// Another run has begun: drop what is in flight, and plan again.
+    NextRun,
+    /// The commit gives up the lease.
+    Release,
+}

@@ -1,0 +1,5 @@
+//! The runners: which are alive, and which gets a session next.
+
+pub mod claims;
+pub mod link;
+pub mod liveness;

@@ -1,0 +1,127 @@
+//! Turns a session's change into one atomic write, with every index that follows from it.
+
+use std::collections::BTreeMap;
+
+use fermata_common::Time;
+use fermata_proto::{self as pb, ApprovalState, event::Kind};
+use fermata_session::event::approval_in;
+
+use super::{
+    Head,
+    keys::{self, Path},
+    seal::{Stamped, Stored, seal},
+};
+use crate::engine::{Key, Record, Stamp, Write};
+
+/// A write in the making. A later change to a key replaces an earlier one.
+pub struct Batch {
+    /// Of every record that it puts.
+    pub stamp: Stamp,
+    /// Roughly how much it puts.
+    pub bytes: usize,
+    guards: Vec<(Key, Option<Stamp>)>,
+    changes: BTreeMap<Key, Option<Record>>,
+}
+
+impl Batch {
+    pub fn new(stamp: Stamp) -> Self {
+        Self { stamp, bytes: 0, guards: Vec::new(), changes: BTreeMap::new() }
+    }
+
+    pub fn guard(&mut self, path: &Path, stamp: Option<Stamp>) {
+        self.guards.push((path.0.clone(), stamp));
+    }
+
+    pub fn put(&mut self, path: Path, value: &impl Stored) {
+        self.put_encoded(path, value.to_bytes());
+    }
+
+    pub fn put_encoded(&mut self, path: Path, value: Vec<u8>) {
+        let record = seal(&path.0, self.stamp, value);
+        self.bytes += path.0.len() + record.value.len();
+        self.changes.insert(path.0, Some(record));
+    }
+
+    pub fn delete(&mut self, path: Path) {
+        self.changes.insert(path.0, None);
+    }
+
+    /// Replaces `old`, which must not have changed, and moves the session between the lease index and
+    /// the run queue as need be.
+    pub fn put_head(&mut self, old: Option<&Stamped<Head>>, new: &Head) {
+        let path = keys::heads().session(&new.key);
+        self.guard(&path, old.map(|old| old.stamp));
+        self.put(path, new);
+        if old.is_none() {
+            self.put(keys::incarnations().session(&new.key), &new.incarnation);
+        }
+
+        let (before, after) = (old.and_then(|old| index_entry(&old.value)), index_entry(new));
+        if before != after {
+            if let Some((path, _)) = before {
+                self.delete(path);
+            }
+            if let Some((path, held)) = after {
+                self.put(path, &held);
+            }
+        }
+    }
+
+    pub fn put_event(&mut self, head: &Head, event: &mut pb::Event) {
+        self.put_in_log(head, event);
+        if let Some(approval) = approval_in(event) {
+            self.put_approval(head, approval);
+        }
+    }
+
+    /// The event comes back as it was; it is borrowed mutably only to leave out what its key implies.
+    pub fn put_in_log(&mut self, head: &Head, event: &mut pb::Event) {
+        let (tenant, incarnation) = (&head.key.tenant, &head.incarnation);
+        let session_id = std::mem::take(&mut event.session_id);
+        self.put(keys::events(tenant, incarnation).number(event.seq), event);
+        event.session_id = session_id;
+
+        if let Some(Kind::RunFinished(_)) = event.kind {
+            self.put(keys::ended_runs(tenant, incarnation).text(&event.run_id), &event.seq);
+        }
+    }
+
+    pub fn put_approval(&mut self, head: &Head, approval: &pb::Approval) {
+        let tenant = &head.key.tenant;
+        let listed = |state| keys::approvals_in_state(state).text(tenant).text(&approval.id);
+        self.put(keys::approvals(tenant).text(&approval.id), approval);
+        self.put(keys::approvals_of_session(tenant, &head.incarnation).text(&approval.id), &());
+        self.delete(listed(ApprovalState::Pending));
+        self.put(listed(approval.state()), &());
+    }
+
+    pub fn put_notices(&mut self, head: &Head, events: &[pb::Event], now: Time) {
+        for event in events {
+            if let Some(Kind::ApprovalRequested(pb::ApprovalRequested {
+                approval: Some(approval),
+            })) = &event.kind
+            {
+                self.put(keys::notice(now, &head.key.tenant, &approval.id), &0_u32);
+            }
+        }
+    }
+
+    pub fn into_write(self) -> Write {
+        Write { guards: self.guards, changes: self.changes.into_iter().collect() }
+    }
+}
+
+/// Where a scan finds the session: under its holder, in the run queue, or, while it waits for nothing
+/// but people, nowhere.
+pub fn index_entry(head: &Head) -> Option<(Path, pb::HeldLease)> {
+    if let Some(holder) = &head.holder {
+        let held = pb::HeldLease {
+            lease: Some((&head.lease()).into()),
+            input_seq: head.input_seq.0,
+            suspect: head.is_suspect(),
+        };
+        return Some((keys::leases().text(holder).session(&head.key), held));
+    }
+    let path = keys::runnable(head.needed_agent()).number(head.due?.millis()).session(&head.key);
+    Some((path, pb::HeldLease::default()))
+}

@@ -1,0 +1,20 @@
+//! Typed, checksummed records over an engine. Code that only reads is handed [`Records`], and code
+//! that writes, a [`Writer`].
+
+mod batch;
+pub mod format;
+mod head;
+pub mod keys;
+mod page;
+mod read;
+mod seal;
+mod write;
+
+pub use self::{
+    batch::{Batch, index_entry},
+    head::{Change, Head},
+    page::{Page, read_token, token},
+    read::{PAGE_EVENTS, Records, no_such_session},
+    seal::{Stamped, open, skip_damaged},
+    write::Writer,
+};

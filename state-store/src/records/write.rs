@@ -1,0 +1,72 @@
+//! Writes of records.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use fermata_common::{Host, Result, Time};
+use prometheus_client::metrics::counter::Counter;
+
+use super::{
+    Batch, Records,
+    keys::{self, Path},
+};
+use crate::{
+    engine::{Engine, Stamp, Written},
+    hints::{Hints, resync},
+};
+
+/// Clones share it.
+#[derive(Clone)]
+pub struct Writer {
+    pub records: Records,
+    pub hints: Arc<Hints>,
+    pub failures: Counter,
+    host: Arc<dyn Host>,
+    /// The latest write worked.
+    writable: Arc<AtomicBool>,
+}
+
+impl Writer {
+    pub fn new(engine: Arc<dyn Engine>, host: Arc<dyn Host>) -> Self {
+        let (hints, writable) = (Hints::new(engine.clone()).into(), Arc::new(true.into()));
+        Self { records: Records { engine }, hints, failures: Counter::default(), host, writable }
+    }
+
+    pub fn now(&self) -> Time {
+        self.host.now()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.writable.load(Ordering::Relaxed)
+    }
+
+    pub fn new_incarnation(&self) -> String {
+        keys::incarnation(self.host.now(), self.host.random())
+    }
+
+    pub fn batch(&self) -> Batch {
+        Batch::new(self.host.random())
+    }
+
+    pub async fn write(&self, batch: Batch) -> Result<Written> {
+        let written = self.records.engine.write(batch.into_write()).await;
+        if !self.writable.swap(written.is_ok(), Ordering::Relaxed) && written.is_ok() {
+            // A write that failed may have landed all the same, with no hint of it.
+            self.hints.send(resync());
+        }
+        if written.is_err() {
+            self.failures.inc();
+        }
+        Ok(written?)
+    }
+
+    /// False if the record has changed.
+    pub async fn delete(&self, path: Path, stamp: Stamp) -> Result<bool> {
+        let mut batch = self.batch();
+        batch.guard(&path, Some(stamp));
+        batch.delete(path);
+        Ok(self.write(batch).await? == Written::Synced)
+    }
+}

@@ -1,0 +1,231 @@
+//! Commits what callers send: each input with its receipt and its effect on the lease, in one write.
+
+use fermata_common::{Error, Reason, Result, limits};
+use fermata_proto::{
+    self as pb, delete_then_continue_request::Answer, event::Kind, submit_input_request,
+};
+use fermata_session::{Draft, RunId, SessionKey, input};
+
+use super::{Committer, queries::end_of_run, receipts::Ticket, rules::input::conclude};
+use crate::{
+    engine::Written,
+    records::{Batch, Change, Head, PAGE_EVENTS, Records, Stamped, keys, no_such_session},
+};
+
+enum Input {
+    Message(pb::MessageInput),
+    Cancel(pb::CancelInput),
+    Retry(pb::RetryInput),
+    Vote(pb::Vote),
+    ClientResult(pb::ToolCallFinished),
+}
+
+impl Input {
+    /// The caller's RPC, which scopes its `request_id`.
+    fn rpc(&self) -> &'static str {
+        match self {
+            Self::Message(_) => "StartRun",
+            Self::Cancel(_) => "CancelRun",
+            Self::Retry(_) => "RetryRun",
+            Self::Vote(_) => "Decide",
+            Self::ClientResult(_) => "SubmitToolResult",
+        }
+    }
+}
+
+pub async fn take_input(
+    committer: &Committer,
+    request: pb::SubmitInputRequest,
+) -> Result<pb::Accepted> {
+    let input = match request.input.ok_or_else(|| Error::missing("input"))? {
+        submit_input_request::Input::Message(message) => Input::Message(message),
+        submit_input_request::Input::Cancel(cancel) => Input::Cancel(cancel),
+        submit_input_request::Input::Retry(retry) => Input::Retry(retry),
+    };
+    accept(committer, &checked_origin(request.origin)?, request.session_id, &input).await
+}
+
+pub async fn take_answer(
+    committer: &Committer,
+    request: pb::DeleteThenContinueRequest,
+) -> Result<pb::Accepted> {
+    let origin = checked_origin(request.origin)?;
+    let (session_id, input) = match request.answer.ok_or_else(|| Error::missing("answer"))? {
+        Answer::Vote(vote) => {
+            let found =
+                committer.records.existing_approval(&origin.tenant, &vote.approval_id).await;
+            let input = Input::Vote(vote);
+            match found {
+                // A receipt outlives its session.
+                Err(error) if error.reason == Reason::ApprovalNotFound => {
+                    let ticket = Ticket::new(&origin, input.rpc())?;
+                    return ticket.first_reply(&committer.records).await?.ok_or(error);
+                }
+                found => (found?.session_id, input),
+            }
+        }
+        Answer::ClientResult(answer) => (
+            answer.session_id,
+            Input::ClientResult(answer.result.ok_or_else(|| Error::missing("result"))?),
+        ),
+    };
+    accept(committer, &origin, session_id, &input).await
+}
+
+async fn accept(
+    committer: &Committer,
+    origin: &pb::Origin,
+    session_id: String,
+    input: &Input,
+) -> Result<pb::Accepted> {
+    let key = SessionKey::new(&origin.tenant, &session_id)?;
+    let ticket = Ticket::new(origin, input.rpc())?;
+    let mut race = committer.race(&key);
+    loop {
+        let old = committer.records.head(&key).await?;
+        let (mut accepted, change) = match decide(committer, origin, &key, old.as_ref(), input)
+            .await
+        {
+            Ok(decided) => decided,
+            // A repeat may be refused for the very change that it made the first time.
+            Err(refusal) => return ticket.first_reply(&committer.records).await?.ok_or(refusal),
+        };
+        let mut batch = committer.writer.batch();
+        ticket.record(&mut batch, &accepted, committer.writer.now());
+        let is_new = old.is_none();
+        if is_new {
+            batch.guard(&keys::restore(), None);
+        }
+        let stored = match change {
+            Some(change)
+                if change.head.holder.is_some()
+                    && old.as_ref().is_none_or(|old| old.value.holder.is_none()) =>
+            {
+                accepted.grant = commit_and_grant(committer, batch, old.as_ref(), change).await?;
+                accepted.grant.is_some()
+            }
+            Some(mut change) => committer.commit(batch, old.as_ref(), &mut change, None).await?,
+            None => {
+                batch.guard(&keys::heads().session(&key), old.map(|old| old.stamp));
+                committer.writer.write(batch).await? == Written::Synced
+            }
+        };
+        if stored {
+            return Ok(accepted);
+        }
+        if let Some(first) = ticket.first_reply(&committer.records).await? {
+            return Ok(first);
+        }
+        if is_new {
+            committer.records.refuse_during_restore().await?;
+        }
+        race.lost().await?;
+    }
+}
+
+/// No change means that the input had nothing to add.
+async fn decide(
+    committer: &Committer,
+    origin: &pb::Origin,
+    key: &SessionKey,
+    old: Option<&Stamped<Head>>,
+    input: &Input,
+) -> Result<(pb::Accepted, Option<Change>)> {
+    let now = committer.writer.now();
+    let mut head = match (old, input) {
+        (Some(old), _) => old.value.clone(),
+        (None, Input::Message(_)) => {
+            Head::new(key.clone(), committer.writer.new_incarnation(), now)
+        }
+        (None, _) => return Err(no_such_session(key)),
+    };
+    let mut draft = head.draft(&origin.actor, now);
+    let mut accepted = apply(&committer.records, &mut head, &mut draft, origin, input).await?;
+    accepted.session_id = key.id.to_string();
+    (accepted.after_seq, accepted.last_seq) = (head.state.seq.0, draft.state().seq.0);
+    let change = (!draft.events.is_empty()).then(|| conclude(head, draft, origin));
+    Ok((accepted, change.transpose()?))
+}
+
+/// Reads what the core's rule for the input needs, and applies it.
+async fn apply(
+    records: &Records,
+    head: &mut Head,
+    draft: &mut Draft,
+    origin: &pb::Origin,
+    input: &Input,
+) -> Result<pb::Accepted> {
+    let run = match input {
+        Input::Message(message) => {
+            let steered = head.state.run.as_ref().filter(|run| !run.is_cancelling());
+            if let Some(run) = steered.filter(|_| message.if_busy() == pb::IfBusy::Steer)
+                && let Some(event) = records.events(head, run.started.previous().0, 1).await?.pop()
+                && let (Some(Kind::RunStarted(current)), Some(asked)) = (event.kind, &message.run)
+            {
+                input::check_steering(&current, asked)?;
+            }
+            head.labels.extend(message.labels.clone());
+            let request_id = if origin.minted { "" } else { &origin.request_id };
+            let pending = records.pending_approvals(head).await?;
+            Some(input::message(draft, &pending, message, request_id)?)
+        }
+        Input::Cancel(cancel) => {
+            let named =
+                (!cancel.run_id.is_empty()).then(|| RunId::new(&cancel.run_id)).transpose()?;
+            if let Some(named) = &named {
+                end_of_run(records, head, named).await?;
+            }
+            input::cancel(
+                draft,
+                &records.pending_approvals(head).await?,
+                named,
+                cancel.clear_queue,
+            )?
+        }
+        Input::Retry(retry) => Some(input::retry(draft, retry)?),
+        Input::ClientResult(result) => Some(input::client_result(draft, result)?),
+        Input::Vote(vote) => {
+            // Read after the head, so that the head's guard covers it.
+            let stored = records.existing_approval(&head.key.tenant, &vote.approval_id).await?;
+            let approval = Some(input::vote(draft, &stored, vote)?);
+            return Ok(pb::Accepted { run_id: stored.run_id, approval, ..Default::default() });
+        }
+    };
+    Ok(pb::Accepted { run_id: run.as_deref().unwrap_or_default().to_owned(), ..Default::default() })
+}
+
+/// Stores a change that leases the session to the caller, and reads the start of the log while the
+/// disk syncs, which usually spares the caller a load. `None` if the session changed meanwhile.
+async fn commit_and_grant(
+    committer: &Committer,
+    batch: Batch,
+    old: Option<&Stamped<Head>>,
+    mut change: Change,
+) -> Result<Option<pb::Grant>> {
+    let holder = change.head.holder.clone();
+    // A failed read must not fail the input: the runner's own load will tell.
+    let read = async {
+        match old {
+            Some(old) => {
+                committer.records.events(&old.value, 0, PAGE_EVENTS).await.unwrap_or_default()
+            }
+            None => Vec::new(),
+        }
+    };
+    let (stored, mut events) =
+        futures::join!(committer.commit(batch, old, &mut change, holder.as_deref()), read);
+    if events.len() as u64 == old.map_or(0, |old| old.value.state.seq.0) {
+        events.append(&mut change.events);
+    }
+    Ok(stored?.then(|| pb::Grant { events, ..change.head.grant(committer.writer.now()) }))
+}
+
+fn checked_origin(origin: Option<pb::Origin>) -> Result<pb::Origin> {
+    let origin = origin.ok_or_else(|| Error::missing("origin"))?;
+    limits::check_id("tenant", &origin.tenant)?;
+    limits::check_id("actor", &origin.actor)?;
+    if !origin.claim_agents.is_empty() {
+        limits::check_id("runner_id", &origin.runner_id)?;
+    }
+    Ok(origin)
+}

@@ -1,0 +1,10 @@
+//! Reads and writes of one session.
+
+pub mod checkpoints;
+mod committer;
+pub mod inputs;
+pub mod queries;
+pub mod receipts;
+pub mod rules;
+
+pub use committer::Committer;

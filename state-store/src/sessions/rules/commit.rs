@@ -1,0 +1,87 @@
+//! Whether a holder's commit may be stored.
+
+use fermata_common::{Error, Reason, Result, Time, limits};
+use fermata_proto as pb;
+use fermata_session::{Lease, State, event};
+use prost::Message;
+
+use crate::records::Head;
+
+/// A `SaveCheckpoint` request that is sound in itself.
+pub struct Commit {
+    pub lease: Lease,
+    id: u64,
+    state: State,
+    pub events: Vec<pb::Event>,
+    release: bool,
+    alone: bool,
+    pub notify: bool,
+}
+
+impl TryFrom<pb::SaveCheckpointRequest> for Commit {
+    type Error = Error;
+
+    fn try_from(request: pb::SaveCheckpointRequest) -> Result<Self> {
+        let lease = request.lease.try_into()?;
+        let state = State::try_from(request.checkpoint).map_err(|it| Error::invalid(it.message))?;
+        limits::check_optional_id("checkpoint.agent", &state.agent)?;
+        for event in &request.events {
+            limits::check_size("an event", event.encoded_len(), limits::EVENT_BYTES)?;
+            limits::check_optional_id("an event's run_id", &event.run_id)?;
+            if let Some(approval) = event::approval_in(event) {
+                limits::check_id("an approval's id", &approval.id)?;
+            }
+        }
+        Ok(Self {
+            lease,
+            id: request.commit_id,
+            state,
+            events: request.events,
+            release: request.release,
+            alone: request.alone,
+            notify: request.notify,
+        })
+    }
+}
+
+/// Gives the next head, or `None` if this very commit is stored already.
+pub fn admit(head: &Head, commit: &Commit, now: Time) -> Result<Option<Head>> {
+    if head.is_at(&commit.lease) && head.last_commit == Some(commit.id) {
+        return Ok(None);
+    }
+    head.check_lease(&commit.lease)?;
+    if commit.state.revision != head.state.revision.saturating_add(1) {
+        let message = format!(
+            "the checkpoint is at revision {}: load what is new, and decide again",
+            head.state.revision
+        );
+        return Err(Reason::Conflict.because(message));
+    }
+    let follows =
+        commit.events.iter().map(|event| event.seq).eq(head.state.seq.0 + 1..=commit.state.seq.0);
+    if !follows || commit.state.seq.0 < head.state.seq.0 {
+        return Err(Error::invalid(format!(
+            "the events must lead from seq {} to the checkpoint's, with no gap",
+            head.state.seq.0
+        )));
+    }
+
+    let mut next = Head {
+        state: commit.state.clone(),
+        last_commit: Some(commit.id),
+        updated: now,
+        ..head.clone()
+    };
+    if commit.release {
+        next.holder = None;
+    }
+    if commit.alone {
+        next.runs_alone = true;
+    } else if commit.events.iter().any(event::is_progress)
+        || next.state.summary() != pb::SessionState::Running
+    {
+        next.takeovers = 0;
+    }
+    next.schedule(now);
+    Ok(Some(next))
+}

@@ -1,0 +1,40 @@
+//! What an input does to the lease.
+
+use fermata_common::{Result, limits};
+use fermata_proto as pb;
+use fermata_session::{Draft, restore};
+use prost::Message;
+
+use crate::records::{Change, Head};
+
+/// Completes an input. If it gives a session that nobody holds something to do, the pause ends here:
+/// the epoch rises, and the session goes to the caller or into the run queue.
+pub fn conclude(mut head: Head, mut draft: Draft, origin: &pb::Origin) -> Result<Change> {
+    for event in &draft.events {
+        let what = "the event that this would store";
+        limits::check_size(what, event.encoded_len(), limits::EVENT_BYTES)?;
+    }
+    limits::check_count("labels on the session", head.labels.len(), limits::LABELS)?;
+    count_steering(&mut head, &draft)?;
+    restore::note_input(&mut draft);
+    let now = draft.now;
+    head.input_seq = draft.state().seq;
+    let mut change = Change::new(head, draft);
+    let head = &mut change.head;
+    if head.is_due(now) {
+        let agent = head.needed_agent();
+        let wanted = origin.claim_agents.iter().any(|offered| agent.is_empty() || offered == agent);
+        head.begin_epoch((wanted && !head.is_suspect()).then_some(&origin.runner_id), now);
+    }
+    Ok(change)
+}
+
+fn count_steering(head: &mut Head, draft: &Draft) -> Result<()> {
+    let steered =
+        draft.state().run.as_ref().filter(|run| run.unread_steering > Some(head.state.seq));
+    let Some(since) = steered.map(|run| run.turn_boundary()) else { return Ok(()) };
+    let count = if head.steered.1 == since { head.steered.0 + 1 } else { 1 };
+    head.steered = (count, since);
+    let what = "steering messages since the model's last turn";
+    limits::check_count(what, count as usize, limits::STEERING_MESSAGES)
+}
