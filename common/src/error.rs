@@ -62,6 +62,7 @@ reasons! {
     SeqBeyondLog = "SEQ_BEYOND_LOG", FailedPrecondition;
     StaleEpoch = "STALE_EPOCH", FailedPrecondition;
     StoreNotEmpty = "STORE_NOT_EMPTY", FailedPrecondition;
+    UpgradeNeeded = "UPGRADE_NEEDED", FailedPrecondition;
     Conflict = "CONFLICT", Aborted;
     Unauthenticated = "UNAUTHENTICATED", Unauthenticated;
     MissingRole = "MISSING_ROLE", PermissionDenied;
@@ -101,6 +102,7 @@ impl From<fermata_session::Error> for Error {
             ErrorKind::Invalid => Reason::InvalidRequest,
             ErrorKind::OverLimit => Reason::OverLimit,
             ErrorKind::Broken => Reason::DamagedRecord,
+            ErrorKind::UpgradeNeeded => Reason::UpgradeNeeded,
             ErrorKind::SessionExists => Reason::SessionExists,
             ErrorKind::SessionBusy => Reason::SessionBusy,
             ErrorKind::NothingToRetry => Reason::NothingToRetry,

@@ -15,6 +15,7 @@ pub enum ErrorKind {
     OverLimit,
     /// A checkpoint or a log breaks an invariant.
     Broken,
+    UpgradeNeeded,
     SessionExists,
     SessionBusy,
     NothingToRetry,

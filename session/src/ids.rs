@@ -82,6 +82,16 @@ impl Epoch {
     }
 }
 
+/// How many of the stored features a release knows. See [`crate::level`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Level(pub u32);
+
+impl Level {
+    /// The first release, which sends no level.
+    pub const FIRST: Self = Self(0);
+    pub const CURRENT: Self = Self(1);
+}
+
 /// One runner's right to write one session.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lease {

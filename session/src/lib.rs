@@ -15,6 +15,7 @@ mod fold;
 mod ids;
 pub mod input;
 mod journal;
+pub mod level;
 pub mod limits;
 pub mod plan;
 pub mod restore;
@@ -27,7 +28,9 @@ pub use draft::{Draft, Ending, SYSTEM_ACTOR};
 pub use error::{Error, ErrorKind, Result};
 pub use failure::{Cause, RunFailure};
 pub use fold::Session;
-pub use ids::{ApprovalId, CallId, Epoch, Lease, RunId, Seq, SessionId, SessionKey, TenantId};
+pub use ids::{
+    ApprovalId, CallId, Epoch, Lease, Level, RunId, Seq, SessionId, SessionKey, TenantId,
+};
 pub use journal::{CallRecord, Journal};
 pub use state::{EndedRun, QueuedRun, Retry, Run, State, Status, add_usage};
 pub use time::{Time, duration_from_proto, duration_to_proto, parse_duration};

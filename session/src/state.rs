@@ -8,7 +8,7 @@ use crate::{
     call::OpenCall,
     error::{Error, Result},
     failure::RunFailure,
-    ids::{ApprovalId, RunId, Seq},
+    ids::{ApprovalId, Level, RunId, Seq},
     time::Time,
 };
 
@@ -26,6 +26,8 @@ pub struct State {
     /// Digests of the rules that no longer ask in this session.
     pub remembered_rules: Vec<String>,
     pub last_run: Option<EndedRun>,
+    /// What a runner must know to be given the session.
+    pub level: Level,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -7,9 +7,9 @@ use fermata_proto::{self as pb, CallState, IfBusy};
 
 use crate::{
     call::{CallPhase, OpenCall, Sends, Wait},
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     failure::{Cause, RunFailure},
-    ids::{ApprovalId, CallId, Epoch, Lease, RunId, Seq, SessionKey},
+    ids::{ApprovalId, CallId, Epoch, Lease, Level, RunId, Seq, SessionKey},
     state::{EndedRun, QueuedRun, Retry, Run, State, Status},
 };
 
@@ -18,6 +18,10 @@ impl TryFrom<Option<pb::Checkpoint>> for State {
 
     fn try_from(checkpoint: Option<pb::Checkpoint>) -> Result<Self> {
         let stored = checkpoint.ok_or_else(|| Error::missing("checkpoint"))?;
+        if Level(stored.level) > Level::CURRENT {
+            let message = "the session holds something that this release does not know; upgrade it";
+            return Err(ErrorKind::UpgradeNeeded.because(message));
+        }
         read_state(stored).map_err(Error::broken)
     }
 }
@@ -31,6 +35,7 @@ fn read_state(stored: pb::Checkpoint) -> Read<State> {
         queue: stored.queue.iter().map(read_queued).collect::<Read<_>>()?,
         usage: stored.usage,
         remembered_rules: stored.remembered_rules,
+        level: Level(stored.level),
         last_run: stored.last_run.map(read_ended).transpose()?,
     })
 }
@@ -121,6 +126,7 @@ fn read_ended(run: pb::EndedRun) -> Read<EndedRun> {
 impl From<&State> for pb::Checkpoint {
     fn from(state: &State) -> Self {
         Self {
+            level: state.level.0,
             seq: state.seq.0,
             revision: state.revision,
             agent: state.agent.clone(),

@@ -221,7 +221,7 @@ async fn a_bad_file_or_a_store_in_use_is_refused_and_nothing_changes() {
     for (bad, complaint) in [
         (Vec::new(), "is empty"),
         (b"[models.main]".to_vec(), "not a Fermata backup"),
-        (changed(18, 3), "format version 2"),
+        (changed(18, 64), "use a newer release"),
         (changed(file.len() - 200, 1), "the backup is"),
         (file[..file.len() - 1].to_vec(), "cut short"),
         ([&file[..], b"\n"].concat(), "more bytes follow"),

@@ -90,11 +90,11 @@ async fn data_of_a_newer_format_is_refused_and_left_alone() {
             value.extend(crc32fast::hash(&[key, &value[..]].concat()).to_le_bytes());
         }
     };
-    rewrite(&world, "F", |_, _| true, set_version(2)).await;
+    rewrite(&world, "F", |_, _| true, set_version(9)).await;
 
     let store = world.spawn("store", world.store_command(world.store_port()));
     assert!(!store.exited().await.success());
-    assert_contains(&store.logged("format version 2").await, "use a newer release");
+    assert_contains(&store.logged("format version 9").await, "use a newer release");
     let engine = SledEngine::open(&world.path("data")).unwrap();
     assert_eq!(records(&engine, "H").await.len(), 1);
 }

@@ -167,8 +167,9 @@ impl Session {
         call.approval_spent = false;
         // An answer stands unless the call was since sent, or its rule or target has changed.
         let twice = earlier.is_some_and(|earlier| {
-            let same = (&earlier.rule_digest, &earlier.target_digest)
-                == (&approval.rule_digest, &approval.target_digest);
+            let same = earlier.rule_digest == approval.rule_digest
+                && earlier.target_digest == approval.target_digest
+                && earlier.exact_target_digest == approval.exact_target_digest;
             earlier.state() == ApprovalState::Pending || same && !approval.may_have_run
         });
         require(

@@ -89,10 +89,13 @@ impl plan::Tool for RuledTool<'_> {
     fn describe(&self, approval: &mut pb::Approval, context_json: &str) {
         approval.doubt =
             self.rules.doubt(&self.tool.rule_name, &approval.arguments_json, context_json);
-        approval.target_digest = self.tool.target();
+        (approval.target_digest, approval.exact_target_digest) = self.tool.target_digests();
     }
 
     fn is_target_of(&self, approval: &pb::Approval) -> bool {
-        self.tool.is_target(&approval.target_digest)
+        match approval.exact_target_digest.as_str() {
+            "" => self.tool.is_target(&approval.target_digest),
+            exact => self.tool.is_target(exact),
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     drive::{Context, Roster, metrics::Metrics},
     fleet::{Link, keep_claiming},
     live::{ApprovalNews, Live, Relay, Streams, Topics},
-    store::Reader,
+    store::{Reader, Saver},
     webhook::{Webhook, WebhookConfig},
 };
 
@@ -58,6 +58,7 @@ impl Runner {
         let drivers = Arc::new(Context {
             runner_id: host.mint("runner"),
             agents: agents.clone(),
+            saver: Saver::new(store.clone()),
             store,
             host: host.clone(),
             tasks: tasks.clone(),

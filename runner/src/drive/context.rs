@@ -6,12 +6,13 @@ use fermata_common::{Host, StoreApi, Tasks};
 use fermata_session::plan::Entropy;
 
 use super::{Roster, metrics::Metrics};
-use crate::{agent::Agents, live::Live};
+use crate::{agent::Agents, live::Live, store::Saver};
 
 pub struct Context {
     pub runner_id: String,
     pub agents: Arc<Agents>,
     pub store: Arc<dyn StoreApi>,
+    pub saver: Saver,
     pub host: Arc<dyn Host>,
     pub tasks: Tasks,
     pub roster: Arc<Roster>,

@@ -5,9 +5,9 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use fermata_common::{Error, Reason, Result, Time};
 use fermata_proto as pb;
 use fermata_session::{
-    Cause, Draft, Lease, RunFailure, Session, State,
+    Cause, Draft, Lease, Run, RunFailure, SYSTEM_ACTOR, Session,
     event::{self, Event},
-    plan::{self, Effect, Plan, Situation, Then},
+    plan::{self, Effect, Pace, Plan, Situation, Then},
 };
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -22,7 +22,7 @@ use crate::{
     },
     blocking,
     live::Topic,
-    store::{Reader, retry},
+    store::{Reader, UPGRADE_POLL, retry},
 };
 
 /// How long a commit's acknowledgement vouches for a call. Less than `CancelRun` waits, so that no call
@@ -101,13 +101,13 @@ impl Driver {
             self.work.collect();
             let (plan, planned_at) = (self.plan()?, Instant::now());
             let mut took = Duration::ZERO;
-            if let Some(draft) = plan.commit {
-                match self.commit(draft, plan.then == Then::Release).await {
-                    Err(error) if error.reason == Reason::Conflict => {
-                        self.catch_up().await?;
-                        continue;
-                    }
-                    stored => stored?,
+            if let Some(mut draft) = plan.commit {
+                if self.context.saver.fit(&mut draft, self.session.state.level).is_none() {
+                    self.wait_for_upgrade().await?;
+                    continue;
+                }
+                if !self.commit(draft, plan.then == Then::Release).await? {
+                    continue;
                 }
                 (self.worked_until, took) = (planned_at, planned_at.elapsed());
             }
@@ -190,10 +190,11 @@ impl Driver {
         let store = Reader(self.context.store.clone());
         loop {
             let load = || store.page(&self.lease.session, Default::default(), 1);
-            let mut state = retry::patiently(load).await?.state;
-            state.revision = state.revision.saturating_add(1);
-            let mark = pb::SaveCheckpointRequest { alone: true, ..self.commit_of(&state) };
-            match retry::patiently(|| store.0.save_checkpoint(mark.clone())).await {
+            let state = retry::patiently(load).await?.state;
+            let (level, now) = (state.level, self.now());
+            let mut mark = Draft::new(&self.lease.session, state, SYSTEM_ACTOR, now);
+            let commit = pb::SaveCheckpointRequest { alone: true, ..self.new_commit() };
+            match self.context.saver.save(&mut mark, level, commit).await {
                 Err(error) if error.reason == Reason::Conflict => {}
                 stored => return stored,
             }
@@ -248,28 +249,50 @@ impl Driver {
         }
     }
 
-    fn commit_of(&self, state: &State) -> pb::SaveCheckpointRequest {
-        pb::SaveCheckpointRequest {
-            lease: Some((&self.lease).into()),
-            commit_id: self.context.host.random(),
-            checkpoint: Some(state.into()),
-            ..Default::default()
+    /// The plan needs a newer store. Its facts are kept, and the session says why it waits.
+    async fn wait_for_upgrade(&mut self) -> Result<()> {
+        let mut note =
+            Draft::new(&self.lease.session, self.session.clone(), SYSTEM_ACTOR, self.now());
+        let failure = Some(Cause::UpgradeNeeded.because(
+            "the run's next step needs a feature that a state store lacks; it goes on once every store is upgraded",
+        ));
+        // A model can be asked again, so its answer need not hold up a cancel or a stop.
+        let is_ending = self.slot.pace() != Pace::Run || note.run().is_ok_and(Run::is_cancelling);
+        if is_ending && self.work.drop_proposal() {
+            return Ok(());
         }
+        if let Ok(retry) = note.run_mut().map(|run| run.retry.get_or_insert_default())
+            && std::mem::replace(&mut retry.last_failure, failure.clone()) != failure
+            && self.context.saver.fit(&mut note, self.session.state.level).is_some()
+        {
+            tracing::error!(session = ?self.lease.session, "a run waits for the stores' upgrade");
+            self.commit(note, false).await?;
+        }
+        self.wait(Some(self.now() + UPGRADE_POLL)).await;
+        self.worked_until = Instant::now();
+        Ok(())
     }
 
-    /// Returns only once the commit is synced, however long the store is away.
-    async fn commit(&mut self, draft: Draft, release: bool) -> Result<()> {
-        let (Draft { session, events, now, .. }, context) = (draft, self.context.clone());
-        let notify = context.notify;
-        let request =
-            pb::SaveCheckpointRequest { events, release, notify, ..self.commit_of(&session.state) };
-        let span = &self.observer.span;
-        let save = || context.store.save_checkpoint(request.clone()).instrument(span.clone());
-        let (saved, events) = (self.work.during(retry::patiently(save)).await, request.events);
-        if saved.is_err() {
+    fn new_commit(&self) -> pb::SaveCheckpointRequest {
+        let (lease, commit_id) = (Some((&self.lease).into()), self.context.host.random());
+        pb::SaveCheckpointRequest { lease, commit_id, ..Default::default() }
+    }
+
+    /// False if an input came first. That has then been read, for the next plan.
+    async fn commit(&mut self, mut draft: Draft, release: bool) -> Result<bool> {
+        let context = self.context.clone();
+        let commit =
+            pb::SaveCheckpointRequest { release, notify: context.notify, ..self.new_commit() };
+        let save = context.saver.save(&mut draft, self.session.state.level, commit);
+        let saved = self.work.during(save.instrument(self.observer.span.clone())).await;
+        let Draft { session, events, now, .. } = draft;
+        if let Err(error) = saved {
             // An earlier try may have landed, and the store told only the other runners.
             context.live.changed(&self.lease.session, event::summarize(&session.state, &events));
-            return saved;
+            return match error.reason {
+                Reason::Conflict => self.catch_up().await.map(|()| false),
+                _ => Err(error),
+            };
         }
         let before = std::mem::replace(&mut self.session, session);
         self.observer.committed(&before.state, &self.session.state, &events, now);
@@ -279,7 +302,7 @@ impl Driver {
         }
         context.live.approvals.publish_events(&events);
         self.topic.committed(&self.lease, &self.session.state, events);
-        Ok(())
+        Ok(true)
     }
 
     /// Fails the run, or it would be taken up again and again.

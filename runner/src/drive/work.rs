@@ -53,6 +53,11 @@ impl Work {
             + state.calls().iter().filter(|call| !self.in_flight.calls.contains(&call.id)).count()
     }
 
+    /// Gives whether there was one.
+    pub fn drop_proposal(&mut self) -> bool {
+        self.facts.extract_if(.., |fact| matches!(fact, Fact::Proposed(_))).count() > 0
+    }
+
     /// Awaits `other` while the calls go on.
     pub async fn during<T>(&mut self, other: impl Future<Output = T>) -> T {
         let mut other = std::pin::pin!(other);

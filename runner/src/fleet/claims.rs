@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fermata_proto as pb;
+use fermata_session::Level;
 use tokio::time::{sleep, timeout};
 
 use crate::drive::{Context, drive};
@@ -45,6 +46,7 @@ async fn claim_once(drivers: &Arc<Context>) -> Claimed {
         runner_id: drivers.runner_id.clone(),
         agents: drivers.agents.keys().cloned().collect(),
         limit: room.size as u32,
+        level: Level::CURRENT.0,
     };
     let Ok(claimed) = drivers.store.claim_sessions(request).await else { return Claimed::AllItCan };
     let outcome = match (claimed.more, claimed.grants.len()) {

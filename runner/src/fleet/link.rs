@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use fermata_common::{Reason, Result, duration_to_proto};
 use fermata_proto::{self as pb, hint};
-use fermata_session::SessionKey;
+use fermata_session::{Level, SessionKey};
 use futures::StreamExt;
 use tokio::{
     sync::mpsc,
@@ -98,6 +98,7 @@ impl Link {
                         Some(answer) if answer.failure.is_empty() => {
                             (deadline, overdue_by) = (next_beat + patience, Duration::ZERO);
                             trouble.clear();
+                            self.drivers.saver.note_level(Level(answer.level));
                             self.take_leases(answer.leases);
                         }
                         Some(answer) => {

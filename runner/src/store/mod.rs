@@ -4,6 +4,8 @@ mod client;
 mod commits;
 mod reader;
 pub mod retry;
+mod saver;
 
 pub use client::StoreClient;
 pub use reader::Reader;
+pub use saver::{Saver, UPGRADE_POLL};

@@ -23,12 +23,17 @@ pub use self::{
 use crate::{
     draft::{Draft, SYSTEM_ACTOR},
     error::Result,
+    failure::Cause,
     ids::CallId,
     state::Run,
 };
 
 pub fn plan(at: &Situation<impl Policy, impl Proposer>) -> Result<Plan> {
-    let draft = Draft::new(at.key, at.session.clone(), SYSTEM_ACTOR, at.now);
+    let mut draft = Draft::new(at.key, at.session.clone(), SYSTEM_ACTOR, at.now);
+    // If this plan is stored, the run no longer waits for an upgrade.
+    for retry in draft.session.state.run.iter_mut().flat_map(|run| &mut run.retry) {
+        retry.last_failure.take_if(|failure| failure.cause == Cause::UpgradeNeeded);
+    }
     let planning = Planning { draft, failure: None, entropy: at.entropy };
     let mut planner = Planner { at, planning, effects: Vec::new(), lost: BTreeMap::new() };
     let then = planner.step()?;

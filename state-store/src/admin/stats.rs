@@ -6,11 +6,7 @@ use futures::TryStreamExt;
 
 use crate::{
     engine::Scan,
-    records::{
-        Head, Records,
-        keys::{self, Path},
-        open, skip_damaged,
-    },
+    records::{Head, Records, keys, open, skip_damaged},
 };
 
 /// What waits for people and for runners. Taking it reads indexes, and no session.
@@ -85,10 +81,10 @@ async fn count_runnable(records: &Records, now: Time) -> Result<u64> {
     let (mut from, mut total) = (queues.0.clone(), 0);
     loop {
         let first = records.engine.scan(Scan { from, ..queues.scan(None, 1) }).await?;
-        let Some(agent) = first.first().and_then(|(key, _)| queues.rest(key).text()) else {
+        let Some(name) = first.first().and_then(|(key, _)| queues.rest(key).text()) else {
             return Ok(total);
         };
-        let queue: Path = keys::runnable(agent);
+        let queue = queues.clone().text(name);
         let until = queue.clone().number(now.millis()).end();
         total += records.count(Scan { until, ..queue.scan(None, 0) }).await?;
         from = queue.end();

@@ -91,6 +91,11 @@ pub trait Engine: Send + Sync + 'static {
         false
     }
 
+    /// Whether a store of a lower feature level is using the same records.
+    async fn has_older_peers(&self) -> Result<bool, EngineError> {
+        Ok(false)
+    }
+
     /// Tells the other stores, in order and without waiting. At most 4 KiB; it may be lost.
     fn tell(&self, _message: Bytes) {}
 

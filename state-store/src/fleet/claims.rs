@@ -2,7 +2,7 @@
 
 use fermata_common::{Result, limits};
 use fermata_proto as pb;
-use fermata_session::SessionKey;
+use fermata_session::{Level, SessionKey};
 use futures::future::join_all;
 
 use crate::{
@@ -31,10 +31,12 @@ pub async fn claim(
 ) -> Result<pb::ClaimSessionsResponse> {
     limits::check_id("runner_id", &request.runner_id)?;
     let limit = MOST_PER_CLAIM.min(request.limit as usize);
-    let mut queue = Vec::new();
+    let (mut queue, level) = (Vec::new(), Level(request.level).min(Level::CURRENT));
     for agent in request.agents.iter().map(String::as_str).chain([""]) {
         limits::check_optional_id("an agent's name", agent)?;
-        queue.extend(due_sessions(committer, agent, limit + 1).await?);
+        for level in (0..=level.0).map(Level) {
+            queue.extend(due_sessions(committer, keys::runnable(agent, level), limit + 1).await?);
+        }
     }
     queue.sort_by_key(|runnable| runnable.due_millis);
     let found = queue.len();
@@ -47,7 +49,9 @@ pub async fn claim(
         heads.truncate(suspect.max(1));
     }
     let mut grants = Vec::new();
-    for taken in join_all(heads.iter().map(|old| take(committer, old, &request.runner_id))).await {
+    for taken in
+        join_all(heads.iter().map(|old| take(committer, old, (&request.runner_id, level)))).await
+    {
         match taken {
             Ok(grant) => grants.extend(grant),
             Err(error) if grants.is_empty() => return Err(error),
@@ -58,8 +62,7 @@ pub async fn claim(
     Ok(pb::ClaimSessionsResponse { more: found > grants.len(), grants })
 }
 
-async fn due_sessions(committer: &Committer, agent: &str, limit: usize) -> Result<Vec<Runnable>> {
-    let queue = keys::runnable(agent);
+async fn due_sessions(committer: &Committer, queue: Path, limit: usize) -> Result<Vec<Runnable>> {
     let scan = Scan {
         until: queue.clone().number(committer.writer.now().millis()).end(),
         ..queue.scan(None, limit)
@@ -91,10 +94,10 @@ async fn queued_head(committer: &Committer, runnable: &Runnable) -> Result<Optio
 async fn take(
     committer: &Committer,
     old: &Stamped<Head>,
-    runner_id: &str,
+    runner: (&str, Level),
 ) -> Result<Option<pb::Grant>> {
-    let mut change = lease::grant(&old.value, runner_id, committer.writer.now());
+    let mut change = lease::grant(&old.value, runner, committer.writer.now());
     let taken =
-        committer.commit(committer.writer.batch(), Some(old), &mut change, Some(runner_id)).await?;
+        committer.commit(committer.writer.batch(), Some(old), &mut change, Some(runner.0)).await?;
     Ok(taken.then(|| change.head.grant(committer.writer.now())))
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     engine::Written,
     hints::{Hints, resync},
-    records::{Writer, keys, open, skip_damaged},
+    records::{Writer, format, keys, open, skip_damaged},
 };
 
 /// Marks the link as closed when the stream is dropped, however that comes about.
@@ -81,10 +81,14 @@ pub fn serve(
 }
 
 async fn answer(writer: &Writer, heartbeat: &pb::Heartbeat) -> pb::HeartbeatAnswer {
-    match store_heartbeat(writer, heartbeat).await {
-        Ok(leases) => pb::HeartbeatAnswer { failure: String::new(), leases },
-        Err(error) => pb::HeartbeatAnswer { failure: error.message, leases: Vec::new() },
-    }
+    let answer = async {
+        let leases = store_heartbeat(writer, heartbeat).await?;
+        let level = format::highest_level(writer).await?.0;
+        Ok(pb::HeartbeatAnswer { failure: String::new(), leases, level })
+    };
+    let failed =
+        |error: Error| pb::HeartbeatAnswer { failure: error.message, ..Default::default() };
+    answer.await.unwrap_or_else(failed)
 }
 
 /// Gives the runner's record a new stamp, which is the sign of life that every store looks for.

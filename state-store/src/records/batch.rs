@@ -122,6 +122,8 @@ pub fn index_entry(head: &Head) -> Option<(Path, pb::HeldLease)> {
         };
         return Some((keys::leases().text(holder).session(&head.key), held));
     }
-    let path = keys::runnable(head.needed_agent()).number(head.due?.millis()).session(&head.key);
+    let path = keys::runnable(head.needed_agent(), head.state.level)
+        .number(head.due?.millis())
+        .session(&head.key);
     Some((path, pb::HeldLease::default()))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fermata_common::{Reason, Result, Time};
 use fermata_proto as pb;
-use fermata_session::{Draft, Epoch, Lease, Seq, SessionKey, State};
+use fermata_session::{Draft, Epoch, Lease, Level, Seq, SessionKey, State};
 
 use super::seal::Stored;
 
@@ -21,6 +21,8 @@ pub struct Head {
     pub updated: Time,
     pub epoch: Epoch,
     pub holder: Option<String>,
+    /// Of the latest holder.
+    pub holder_level: Level,
     /// The holder's latest commit in this epoch. Inputs leave it alone, so a repeat is still known.
     pub last_commit: Option<u64>,
     /// The log's end after the latest input.
@@ -46,6 +48,7 @@ impl Head {
             updated: now,
             epoch: Epoch(0),
             holder: None,
+            holder_level: Level::FIRST,
             last_commit: None,
             input_seq: Seq(0),
             takeovers: 0,
@@ -96,8 +99,9 @@ impl Head {
     }
 
     /// Fences off every earlier writer, and gives the lease to `holder`.
-    pub fn begin_epoch(&mut self, holder: Option<&str>, now: Time) {
-        (self.epoch, self.holder) = (self.epoch.next(), holder.map(str::to_owned));
+    pub fn begin_epoch(&mut self, holder: Option<(&str, Level)>, now: Time) {
+        (self.epoch, self.holder) = (self.epoch.next(), holder.map(|(id, _)| id.to_owned()));
+        self.holder_level = holder.map_or(Level::FIRST, |(_, level)| level);
         (self.last_commit, self.runs_alone) = (None, false);
         self.schedule(now);
     }
@@ -202,6 +206,8 @@ struct StoredHead {
     steered: u32,
     #[prost(uint64, tag = "21")]
     steered_since: u64,
+    #[prost(uint32, tag = "22")]
+    holder_level: u32,
 }
 
 impl Stored for Head {
@@ -220,6 +226,7 @@ impl Stored for Head {
             takeovers: self.takeovers,
             due_millis: self.due.map(Time::millis),
             runs_alone: self.runs_alone,
+            holder_level: self.holder_level.0,
             steered: self.steered.0,
             steered_since: self.steered.1.0,
         };
@@ -237,6 +244,7 @@ impl Stored for Head {
             updated: Time::from_millis(stored.updated_millis),
             epoch: Epoch(stored.epoch),
             holder: Some(stored.holder).filter(|holder| !holder.is_empty()),
+            holder_level: Level(stored.holder_level),
             last_commit: stored.last_commit,
             input_seq: Seq(stored.input_seq),
             takeovers: stored.takeovers,

@@ -4,7 +4,7 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use fermata_common::Time;
 use fermata_proto as pb;
-use fermata_session::SessionKey;
+use fermata_session::{Level, SessionKey};
 
 use crate::engine::{Key, Scan};
 
@@ -124,9 +124,13 @@ pub fn approvals_of_session(tenant: &str, incarnation: &str) -> Path {
 }
 
 /// Then the time at which it is due, tenant and session id: a session that nobody holds and that will
-/// need a runner. The agent is empty if any runner will do.
-pub fn runnable(agent: &str) -> Path {
-    run_queues().text(agent)
+/// need a runner. The agent is empty if any runner of that level will do.
+pub fn runnable(agent: &str, level: Level) -> Path {
+    match level {
+        Level::FIRST => run_queues().text(agent),
+        // No agent's name holds a control character.
+        Level(level) => run_queues().text(&format!("{agent}\u{1}{level}")),
+    }
 }
 
 pub fn run_queues() -> Path {
@@ -219,12 +223,12 @@ mod tests {
     #[test]
     fn fields_read_back() {
         let session = SessionKey::new("é", "s 1").unwrap();
-        let key = runnable("ops").number(255).session(&session).0;
-        let mut fields = runnable("ops").rest(&key);
+        let key = runnable("ops", Level::CURRENT).number(255).session(&session).0;
+        let mut fields = runnable("ops", Level::CURRENT).rest(&key);
         assert_eq!(
             (fields.number(), fields.session(), fields.text()),
             (Some(255), Some(session), None)
         );
-        assert!(runnable("ops").number(255).end() > key);
+        assert!(runnable("ops", Level::CURRENT).number(255).end() > key);
     }
 }

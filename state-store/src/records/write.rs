@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, Ordering},
+    atomic::{AtomicBool, AtomicU32, Ordering},
 };
 
 use fermata_common::{Host, Result, Time};
@@ -23,6 +23,8 @@ pub struct Writer {
     pub records: Records,
     pub hints: Arc<Hints>,
     pub failures: Counter,
+    /// The data is known to be marked for this level, and no older store to use it.
+    pub(super) allowed_level: Arc<AtomicU32>,
     host: Arc<dyn Host>,
     /// The latest write worked.
     writable: Arc<AtomicBool>,
@@ -31,7 +33,8 @@ pub struct Writer {
 impl Writer {
     pub fn new(engine: Arc<dyn Engine>, host: Arc<dyn Host>) -> Self {
         let (hints, writable) = (Hints::new(engine.clone()).into(), Arc::new(true.into()));
-        Self { records: Records { engine }, hints, failures: Counter::default(), host, writable }
+        let (failures, allowed_level) = Default::default();
+        Self { records: Records { engine }, hints, failures, allowed_level, host, writable }
     }
 
     pub fn now(&self) -> Time {

@@ -11,9 +11,10 @@ use super::{
         lease,
     },
 };
-use crate::records::{Change, Head, PAGE_EVENTS, Records, Stamped};
+use crate::records::{Change, Head, PAGE_EVENTS, Records, Stamped, format};
 
 pub async fn save(committer: &Committer, mut commit: Commit) -> Result<()> {
+    format::allow(&committer.writer, commit.level).await?;
     // The usual commit follows the holder's last one, and needs no read. Anything but success may
     // be the guess's fault, and is decided again on what is stored.
     let guess = committer.take_cached_head(&commit.lease.session);

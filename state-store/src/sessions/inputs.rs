@@ -4,12 +4,18 @@ use fermata_common::{Error, Reason, Result, limits};
 use fermata_proto::{
     self as pb, delete_then_continue_request::Answer, event::Kind, submit_input_request,
 };
-use fermata_session::{Draft, RunId, SessionKey, input};
+use fermata_session::{
+    Draft, Level, RunId, SessionKey,
+    event::{self, approval_in},
+    input, level,
+};
 
 use super::{Committer, queries::end_of_run, receipts::Ticket, rules::input::conclude};
 use crate::{
     engine::Written,
-    records::{Batch, Change, Head, PAGE_EVENTS, Records, Stamped, keys, no_such_session},
+    records::{
+        Batch, Change, Head, PAGE_EVENTS, Records, Stamped, Writer, format, keys, no_such_session,
+    },
 };
 
 enum Input {
@@ -92,6 +98,9 @@ async fn accept(
         };
         let mut batch = committer.writer.batch();
         ticket.record(&mut batch, &accepted, committer.writer.now());
+        accepted.changed = change.as_ref().map(|it| event::summarize(&it.head.state, &it.events));
+        let needs_newer =
+            change.as_ref().is_some_and(|it| it.head.state.level > Level(origin.level));
         let is_new = old.is_none();
         if is_new {
             batch.guard(&keys::restore(), None);
@@ -110,6 +119,9 @@ async fn accept(
                 committer.writer.write(batch).await? == Written::Synced
             }
         };
+        if stored && needs_newer {
+            tracing::warn!(session = ?key, "an old runner took an input for a session that only an upgraded runner can go on with");
+        }
         if stored {
             return Ok(accepted);
         }
@@ -141,10 +153,30 @@ async fn decide(
     };
     let mut draft = head.draft(&origin.actor, now);
     let mut accepted = apply(&committer.records, &mut head, &mut draft, origin, input).await?;
+    fit(&committer.writer, &head, &mut draft, Level(origin.level)).await?;
+    // The reply shows the approval as it is stored.
+    if let (Some(reply), Some(stored)) =
+        (&mut accepted.approval, draft.events.first().and_then(approval_in))
+    {
+        reply.clone_from(stored);
+    }
     accepted.session_id = key.id.to_string();
     (accepted.after_seq, accepted.last_seq) = (head.state.seq.0, draft.state().seq.0);
     let change = (!draft.events.is_empty()).then(|| conclude(head, draft, origin));
     Ok((accepted, change.transpose()?))
+}
+
+/// Leaves out the input's details unless every store, and whichever runner goes on, knows them.
+async fn fit(writer: &Writer, head: &Head, draft: &mut Draft, relay: Level) -> Result<()> {
+    let (Draft { session, events, .. }, before) = (draft, head.state.level);
+    let mut needed = level::raise(&mut session.state, events);
+    let runner = if head.holder.is_some() { head.holder_level } else { relay };
+    if session.state.level > runner.max(before)
+        || (needed > Level::FIRST && needed > format::highest_level(writer).await?)
+    {
+        needed = level::lower(&mut session.state, events, before);
+    }
+    format::allow(writer, needed).await
 }
 
 /// Reads what the core's rule for the input needs, and applies it.

@@ -100,8 +100,16 @@ impl Tool {
         })
     }
 
-    /// What a new approval stores as its `target_digest`. It never equals a coarse digest, or it
-    /// would still hold after `&key=prod` was added to the URL.
+    /// What a new approval stores: the digest that every release knows, and any finer one.
+    pub(crate) fn target_digests(&self) -> (String, String) {
+        match &self.coarse_digest {
+            Some(coarse) => (coarse.clone(), self.target()),
+            None => (self.target(), String::new()),
+        }
+    }
+
+    /// The finest digest. It never equals a coarse one, or an approval would still hold after
+    /// `&key=prod` was added to the URL.
     pub fn target(&self) -> String {
         match self.coarse_digest {
             Some(_) => fermata_common::digest(format!("exact {}", self.target_digest).as_bytes()),
@@ -109,7 +117,7 @@ impl Tool {
         }
     }
 
-    /// Whether an approval stored with this `target_digest` is for where the tool goes now.
+    /// Whether an approval stored with this digest is for where the tool goes now.
     pub fn is_target(&self, digest: &str) -> bool {
         digest == self.target()
             || digest == self.target_digest

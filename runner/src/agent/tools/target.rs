@@ -11,7 +11,7 @@ use super::{
 #[derive(Clone)]
 pub(super) struct Fingerprint {
     pub digest: String,
-    /// What approvals in older stores hold for a URL. It leaves out each value whose name might be
+    /// The only one that releases of level 0 know for a URL. It leaves out each value whose name might be
     /// a credential's, and so cannot tell `?key=staging` from `?key=prod`.
     pub coarse: Option<String>,
 }

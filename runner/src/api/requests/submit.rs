@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fermata_common::{Principal, Reason, Result, digest, limits};
 use fermata_proto as pb;
-use fermata_session::SessionKey;
+use fermata_session::{Level, SessionKey};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::{Instrument, Span};
@@ -70,6 +70,7 @@ impl Submitter {
             minted,
             runner_id: self.drivers.runner_id.clone(),
             claim_agents: Vec::new(),
+            level: Level::CURRENT.0,
         };
         Ok(Admission { origin, share })
     }
@@ -104,33 +105,27 @@ impl Submitter {
         replied.await.unwrap_or_else(|_| Err(shutting_down()))
     }
 
-    /// Acts on a stored input. The store sends no hint of one that leased the session to this runner, and
-    /// an earlier try may have done that.
     fn follow_up(&self, tenant: &str, accepted: &mut pb::Accepted, repeated: bool) {
         let Ok(session) = SessionKey::new(tenant, &accepted.session_id) else { return };
-        let grant = accepted.grant.take();
-        let mut changed = pb::SessionChanged { last_seq: accepted.last_seq, ..Default::default() };
-        match (grant, &accepted.approval) {
-            (Some(grant), Some(approval)) => {
-                drive(&self.drivers, grant);
-                self.drivers.live.approvals.publish(approval);
+        let Context { roster, live, .. } = &*self.drivers;
+        // The store sends no hint to a runner that it leases the session to, by this try or an earlier one.
+        let hint_comes = accepted.grant.is_none() && !repeated;
+        match accepted.grant.take() {
+            Some(grant) => drive(&self.drivers, grant),
+            None => roster.log_reaches(&session, accepted.last_seq),
+        }
+        match (accepted.changed.take(), &accepted.approval) {
+            _ if hint_comes => {}
+            (Some(changed), Some(approval)) => {
+                live.approvals.publish(approval);
+                live.topics.invalidate(&session, changed.settled);
             }
-            (None, _) if !repeated => {
-                return self.drivers.roster.log_reaches(&session, accepted.last_seq);
-            }
-            (grant, approval) => {
-                // Approvals are withdrawn after the event of a cancel or a message.
-                let first = accepted.after_seq + if approval.is_some() { 1 } else { 2 };
-                changed.approval_seqs = (first..=accepted.last_seq).collect();
-                // A cancel may have ended a queued run.
-                changed.settled = true;
-                match grant {
-                    Some(grant) => drive(&self.drivers, grant),
-                    None => self.drivers.roster.log_reaches(&session, accepted.last_seq),
-                }
+            (Some(changed), None) => live.changed(&session, changed),
+            (None, _) => {
+                live.topics.invalidate(&session, true);
+                live.approvals.report_gap();
             }
         }
-        self.drivers.live.changed(&session, changed);
     }
 
     async fn send(&self, origin: pb::Origin, submission: Submission) -> Result<pb::Accepted> {

@@ -8,14 +8,16 @@ use std::collections::BTreeMap;
 use bytes::{Buf, BytesMut};
 use fermata_common::{Error, Reason, Result};
 use fermata_proto as pb;
+use fermata_session::Level;
 use prost::Message;
 use ring::digest::{Context, SHA256};
 
-use crate::sessions::receipts::Receipt;
+use crate::{
+    records::format::{level_of, unknown_version, version_of},
+    sessions::receipts::Receipt,
+};
 
 const MAGIC: &[u8] = b"fermata backup\n";
-/// Raised when an older release could no longer restore all that a file holds.
-const VERSION: u32 = 1;
 /// Twice the largest record that an engine stores.
 const MAX_ENTRY_BYTES: usize = 8 << 20;
 
@@ -106,9 +108,9 @@ struct Tally {
 }
 
 impl Tally {
-    fn new() -> Self {
+    fn new(level: Level) -> Self {
         let mut digest = Context::new(&SHA256);
-        digest.update(&preamble());
+        digest.update(&preamble(level));
         Self { counts: Trailer::default(), digest }
     }
 
@@ -124,19 +126,19 @@ impl Tally {
     }
 }
 
-fn preamble() -> Vec<u8> {
-    [MAGIC, &VERSION.to_be_bytes()].concat()
+fn preamble(level: Level) -> Vec<u8> {
+    [MAGIC, &version_of(level).to_be_bytes()].concat()
 }
 
-pub(super) struct Writer {
+pub(super) struct Encoder {
     /// Written, and not yet taken.
     pub bytes: Vec<u8>,
     tally: Tally,
 }
 
-impl Writer {
-    pub fn new() -> Self {
-        Self { bytes: preamble(), tally: Tally::new() }
+impl Encoder {
+    pub fn new(level: Level) -> Self {
+        Self { bytes: preamble(level), tally: Tally::new(level) }
     }
 
     pub fn add(&mut self, entry: Entry) {
@@ -152,7 +154,9 @@ impl Writer {
     }
 }
 
-pub(super) struct Reader {
+pub(super) struct Decoder {
+    /// Of the data, once the first entry is read.
+    pub level: Level,
     unread: BytesMut,
     /// Of the first unread byte. Zero until the preamble is read.
     offset: u64,
@@ -160,9 +164,10 @@ pub(super) struct Reader {
     ended: bool,
 }
 
-impl Reader {
+impl Decoder {
     pub fn new() -> Self {
-        Self { unread: BytesMut::new(), offset: 0, tally: Tally::new(), ended: false }
+        let level = Level::FIRST;
+        Self { level, unread: BytesMut::new(), offset: 0, tally: Tally::new(level), ended: false }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
@@ -221,15 +226,14 @@ impl Reader {
         let Some(version) = self.unread.get(MAGIC.len()..).and_then(<[u8]>::first_chunk) else {
             return Ok(false);
         };
-        match u32::from_be_bytes(*version) {
-            VERSION => self.consume(MAGIC.len() + 4),
+        let level = match u32::from_be_bytes(*version) {
             0 => return Err(self.damaged("it has no format version")),
-            newer => {
-                return Err(invalid(format!(
-                    "the backup has format version {newer}, and this release reads version {VERSION}: use a newer release"
-                )));
+            version => {
+                level_of(version).ok_or_else(|| invalid(unknown_version("the backup", version)))?
             }
-        }
+        };
+        (self.level, self.tally) = (level, Tally::new(level));
+        self.consume(MAGIC.len() + 4);
         Ok(true)
     }
 
@@ -257,14 +261,14 @@ mod tests {
     }
 
     fn file() -> Vec<u8> {
-        let mut writer = Writer::new();
+        let mut writer = Encoder::new(Level::FIRST);
         entries().into_iter().for_each(|entry| writer.add(entry));
         writer.end();
         writer.bytes
     }
 
     fn read(file: &[u8], piece: usize) -> Result<Vec<Entry>> {
-        let (mut reader, mut entries) = (Reader::new(), Vec::new());
+        let (mut reader, mut entries) = (Decoder::new(), Vec::new());
         for piece in file.chunks(piece) {
             reader.feed(piece);
             while let Some(entry) = reader.next()? {
@@ -298,7 +302,7 @@ mod tests {
     #[test]
     fn a_missing_frame_is_refused() {
         let mut file = file();
-        let first = preamble().len();
+        let first = preamble(Level::FIRST).len();
         file.drain(first..first + 4 + 2 + 4);
         assert!(read(&file, 64).unwrap_err().message.contains("counts and digest"));
     }

@@ -9,13 +9,13 @@ mod staging;
 
 use fermata_common::{Error, Principal, Reason, Result, Role, Time};
 use fermata_proto as pb;
-use fermata_session::SessionKey;
+use fermata_session::{Level, SessionKey};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
-use self::format::{Entry, FiledReceipt, Notice, Session, Writer};
+use self::format::{Encoder, Entry, FiledReceipt, Notice, Session};
 use crate::{
     engine::Record,
-    records::{Head, PAGE_EVENTS, Records, keys, open, skip_damaged},
+    records::{Head, PAGE_EVENTS, Records, format::stored_level, keys, open, skip_damaged},
 };
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -30,7 +30,8 @@ pub async fn backup(
     principal.require(&[Role::Admin])?;
     records.refuse_during_restore().await?;
     let sessions_total = records.count(keys::heads().scan(None, 0)).await?;
-    let (mut entries, mut writer) = (entries(records.clone(), now), Writer::new());
+    let level = stored_level(records).await?;
+    let (mut entries, mut writer) = (entries(records.clone(), now, level), Encoder::new(level));
     Ok(Box::pin(async_stream::try_stream! {
         let (mut sessions_done, mut ended) = (0, false);
         while !ended {
@@ -53,7 +54,7 @@ pub async fn backup(
     }))
 }
 
-fn entries(records: Records, now: Time) -> BoxStream<'static, Result<Entry>> {
+fn entries(records: Records, now: Time, level: Level) -> BoxStream<'static, Result<Entry>> {
     Box::pin(async_stream::try_stream! {
         yield Entry::Began(now.millis());
         let reader = records.clone();
@@ -94,6 +95,9 @@ fn entries(records: Records, now: Time) -> BoxStream<'static, Result<Entry>> {
             }
         }
         records.refuse_during_restore().await?;
+        if stored_level(&records).await? != level {
+            Err(Reason::StoreUnavailable.because("the data's format rose during the backup; back up again"))?;
+        }
     })
 }
 

@@ -13,14 +13,14 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     claim::{Claim, Phase},
-    format::{Reader, invalid},
+    format::{Decoder, invalid},
     publish,
     staging::Staging,
 };
 use crate::{
     admin::garbage,
     engine::{Stamp, Written},
-    records::{Stamped, Writer, keys},
+    records::{Stamped, Writer, format::allow, keys},
 };
 
 /// How often a live restore renews its marker.
@@ -88,13 +88,14 @@ async fn stage(
     require_empty(writer).await?;
     // What is left of deleted sessions may share approval ids with the file.
     garbage::collect_all(writer).await?;
-    let (mut reader, mut staging) = (Reader::new(), Staging::new(writer));
+    let (mut reader, mut staging) = (Decoder::new(), Staging::new(writer));
     let mut heard = Instant::now();
     loop {
         match tokio::time::timeout(RENEW_EVERY, file.next()).await {
             Ok(Some(piece)) => {
                 reader.feed(&piece.data);
                 while let Some(entry) = reader.next()? {
+                    allow(writer, reader.level).await?;
                     staging.add(entry, claim).await?;
                 }
                 heard = Instant::now();

@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Heard;
 use super::database::{DEADLINE, Database, Failure};
+use super::peers;
 use super::url::Target;
 
 const MESSAGE_BYTES: usize = 4096;
@@ -75,6 +76,10 @@ impl Gossip {
         Ok(Self { outbox, line, _tasks: [speaking, listening].map(AbortOnDropHandle::new) })
     }
 
+    pub(super) fn listen_statement(&self) -> String {
+        self.line.listen_statement()
+    }
+
     pub(super) fn tell(&self, message: Bytes) {
         if message.len() > MESSAGE_BYTES || self.outbox.try_send(message).is_err() {
             self.line.has_lost.store(true, Ordering::SeqCst);
@@ -88,6 +93,10 @@ impl Gossip {
 }
 
 impl Line {
+    fn listen_statement(&self) -> String {
+        format!("LISTEN {}", self.channel)
+    }
+
     async fn speak(self: Arc<Self>, database: Database, mut outbox: mpsc::Receiver<Bytes>) {
         let mut messages = Vec::new();
         loop {
@@ -140,7 +149,8 @@ impl Line {
                     }
                 }
             }));
-            client.batch_execute(&format!("LISTEN {}", self.channel)).await?;
+            client.batch_execute(&peers::announcement()).await?;
+            client.batch_execute(&self.listen_statement()).await?;
             Ok(Subscription { client, connection })
         };
         timeout(DEADLINE, subscribe).await.unwrap_or(Err(Failure::Deadline))

@@ -7,6 +7,7 @@ mod batch;
 mod database;
 mod gossip;
 mod hosts;
+mod peers;
 mod schema;
 mod tls;
 mod url;
@@ -128,6 +129,10 @@ impl Engine for PostgresEngine {
 
     fn is_shared(&self) -> bool {
         true
+    }
+
+    async fn has_older_peers(&self) -> Result<bool, EngineError> {
+        peers::any_older(&self.reads, &self.gossip.listen_statement()).await
     }
 
     fn tell(&self, message: Bytes) {

@@ -2,7 +2,11 @@
 
 use fermata_common::{Error, Reason, Result, Time, limits};
 use fermata_proto as pb;
-use fermata_session::{Lease, State, event};
+use fermata_session::{
+    Lease, Level, State,
+    event::{self, Event},
+    level,
+};
 use prost::Message;
 
 use crate::records::Head;
@@ -10,6 +14,8 @@ use crate::records::Head;
 /// A `SaveCheckpoint` request that is sound in itself.
 pub struct Commit {
     pub lease: Lease,
+    /// What a store needs to keep it.
+    pub level: Level,
     id: u64,
     state: State,
     pub events: Vec<pb::Event>,
@@ -22,10 +28,16 @@ impl TryFrom<pb::SaveCheckpointRequest> for Commit {
     type Error = Error;
 
     fn try_from(request: pb::SaveCheckpointRequest) -> Result<Self> {
-        let lease = request.lease.try_into()?;
-        let state = State::try_from(request.checkpoint).map_err(|it| Error::invalid(it.message))?;
+        if Level(request.level) > Level::CURRENT {
+            let message = "the runner is newer than this store, which would drop some of its commit; upgrade the stores";
+            return Err(Reason::UpgradeNeeded.because(message));
+        }
+        let lease = request.newer_lease.or(request.lease).try_into()?;
+        let mut state =
+            State::try_from(request.checkpoint).map_err(|it| Error::invalid(it.message))?;
         limits::check_optional_id("checkpoint.agent", &state.agent)?;
         for event in &request.events {
+            Event::try_from(event).map_err(|it| Error::invalid(it.message))?;
             limits::check_size("an event", event.encoded_len(), limits::EVENT_BYTES)?;
             limits::check_optional_id("an event's run_id", &event.run_id)?;
             if let Some(approval) = event::approval_in(event) {
@@ -33,6 +45,7 @@ impl TryFrom<pb::SaveCheckpointRequest> for Commit {
             }
         }
         Ok(Self {
+            level: level::raise(&mut state, &request.events),
             lease,
             id: request.commit_id,
             state,
@@ -72,6 +85,7 @@ pub fn admit(head: &Head, commit: &Commit, now: Time) -> Result<Option<Head>> {
         updated: now,
         ..head.clone()
     };
+    next.state.level = next.state.level.max(head.state.level);
     if commit.release {
         next.holder = None;
     }

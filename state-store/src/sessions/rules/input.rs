@@ -2,7 +2,7 @@
 
 use fermata_common::{Result, limits};
 use fermata_proto as pb;
-use fermata_session::{Draft, restore};
+use fermata_session::{Draft, Level, restore};
 use prost::Message;
 
 use crate::records::{Change, Head};
@@ -24,7 +24,11 @@ pub fn conclude(mut head: Head, mut draft: Draft, origin: &pb::Origin) -> Result
     if head.is_due(now) {
         let agent = head.needed_agent();
         let wanted = origin.claim_agents.iter().any(|offered| agent.is_empty() || offered == agent);
-        head.begin_epoch((wanted && !head.is_suspect()).then_some(&origin.runner_id), now);
+        let is_fit = head.state.level <= Level(origin.level) && !head.is_suspect();
+        head.begin_epoch(
+            (wanted && is_fit).then_some((&origin.runner_id, Level(origin.level))),
+            now,
+        );
     }
     Ok(change)
 }

@@ -2,13 +2,13 @@
 
 use fermata_common::{Result, SYSTEM_ACTOR, Time};
 use fermata_proto as pb;
-use fermata_session::{CallPhase, Cause, RunFailure};
+use fermata_session::{CallPhase, Cause, Level, RunFailure};
 
 use crate::records::{Change, Head};
 
-pub fn grant(head: &Head, runner_id: &str, now: Time) -> Change {
+pub fn grant(head: &Head, runner: (&str, Level), now: Time) -> Change {
     let mut head = head.clone();
-    head.begin_epoch(Some(runner_id), now);
+    head.begin_epoch(Some(runner), now);
     Change { head, events: Vec::new() }
 }
 

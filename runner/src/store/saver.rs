@@ -1,0 +1,88 @@
+//! Sends commits, and none with anything that the store is too old to keep.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use fermata_common::{Error, Reason, Result, StoreApi};
+use fermata_proto as pb;
+use fermata_session::{Draft, Level, level};
+
+use super::retry;
+
+/// How often a commit that waits for an upgrade is tried.
+pub const UPGRADE_POLL: Duration = Duration::from_secs(1);
+
+pub struct Saver {
+    store: Arc<dyn StoreApi>,
+    /// As last heard.
+    level: AtomicU32,
+}
+
+impl Saver {
+    pub fn new(store: Arc<dyn StoreApi>) -> Self {
+        Self { store, level: Level::CURRENT.0.into() }
+    }
+
+    pub fn note_level(&self, level: Level) {
+        let was = Level(self.level.swap(level.0, Ordering::Relaxed));
+        if level < was.min(Level::CURRENT) {
+            tracing::warn!(
+                "a state store is older than this runner; upgrade every store. Until then, newer details are left out of events, and a run that needs a newer feature waits"
+            );
+        } else if level > was && was < Level::CURRENT {
+            tracing::info!("the state stores have been upgraded");
+        }
+    }
+
+    /// Leaves out the details that the store would drop. Gives the draft's level, unless that is
+    /// still too high. `before` is the session's level without the draft.
+    pub fn fit(&self, draft: &mut Draft, before: Level) -> Option<Level> {
+        let (Draft { session, events, .. }, known) = (draft, self.level.load(Ordering::Relaxed));
+        let fits = |level: &Level| *level <= Level(known);
+        Some(level::raise(&mut session.state, events))
+            .filter(fits)
+            .or_else(|| Some(level::lower(&mut session.state, events, before)).filter(fits))
+    }
+
+    /// Stores the draft, with the lease, id and flags of `commit`. Returns only once it is synced or
+    /// refused, however long the store is away.
+    pub async fn save(
+        &self,
+        draft: &mut Draft,
+        before: Level,
+        commit: pb::SaveCheckpointRequest,
+    ) -> Result<()> {
+        let mut needed = level::raise(&mut draft.session.state, &draft.events);
+        loop {
+            let request = || {
+                let mut request = pb::SaveCheckpointRequest {
+                    checkpoint: Some(draft.state().into()),
+                    events: draft.events.clone(),
+                    level: needed.0,
+                    ..commit.clone()
+                };
+                request.newer_lease = request.lease.take_if(|_| needed > Level::FIRST);
+                request
+            };
+            match retry::patiently(|| self.store.save_checkpoint(request())).await {
+                Err(error) if is_too_old(&error) => self.note_level(Level::FIRST),
+                saved => return saved,
+            }
+            // An earlier try may have reached a newer store, so the plan and its id must stay.
+            match self.fit(draft, before) {
+                Some(lower) => needed = lower,
+                None => tokio::time::sleep(UPGRADE_POLL).await,
+            }
+        }
+    }
+}
+
+/// A store of level 0 does not see `newer_lease`, and has only these words for that.
+fn is_too_old(error: &Error) -> bool {
+    error.reason == Reason::UpgradeNeeded || *error == Error::missing("lease")
+}

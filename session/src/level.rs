@@ -1,0 +1,99 @@
+//! Feature levels, which keep old and new releases safe side by side.
+//!
+//! Protobuf drops the fields that it does not know. So a runner is given no session above its
+//! level, and nothing is stored above the level of the oldest store. A new field is of one of two
+//! sorts: a run *depends* on it, or it is a *detail* that may be left out while something is old.
+
+use fermata_proto::{self as pb, StopReason, event::Kind, part};
+
+use crate::{
+    call::OpenCall,
+    event::{approval_in, calls_in},
+    ids::Level,
+    state::State,
+};
+
+/// Raises the session's level to what a runner now needs. Gives the level that a store needs.
+pub fn raise(state: &mut State, events: &[pb::Event]) -> Level {
+    if is_new_state(state) || events.iter().any(is_new_to_runners) {
+        state.level = state.level.max(Level::CURRENT);
+    }
+    let has_details = events.iter().any(is_new_to_stores);
+    state.level.max(if has_details { Level::CURRENT } else { Level::FIRST })
+}
+
+/// Takes out the details, and gives the level that a store still needs. `before` is the session's
+/// level without these events.
+pub fn lower(state: &mut State, events: &mut [pb::Event], before: Level) -> Level {
+    if before == Level::FIRST {
+        let usages = state.run.iter_mut().map(|run| &mut run.usage).chain([&mut state.usage]);
+        usages.for_each(leave_out_estimate);
+        events.iter_mut().filter_map(|event| event.kind.as_mut()).for_each(leave_out_details);
+    }
+    state.level = before;
+    raise(state, events)
+}
+
+fn is_new_state(state: &State) -> bool {
+    let is_estimate = |usage: Option<pb::Usage>| usage.is_some_and(|it| it.estimated_tokens > 0);
+    is_estimate(state.usage)
+        || state.run.as_ref().is_some_and(|run| {
+            run.overtime
+                || is_estimate(run.usage)
+                || run.retry.as_ref().is_some_and(|retry| retry.treatment.is_some())
+                || run.calls.iter().any(OpenCall::is_unreached)
+        })
+}
+
+/// An old runner would act otherwise on it, or would write it again with something missing.
+fn is_new_to_runners(event: &pb::Event) -> bool {
+    match &event.kind {
+        Some(Kind::ModelResponded(turn)) => {
+            !(turn.cures.is_empty() && turn.asked_again.is_empty() && turn.prompt_digest.is_empty())
+                || turn.stop_reason() == StopReason::MalformedCall
+                || turn.usage.is_some_and(|usage| usage.estimated_tokens > 0)
+        }
+        _ => approval_in(event)
+            .is_some_and(|it| !(it.doubt.is_empty() && it.proposed_arguments_json.is_empty())),
+    }
+}
+
+/// An old runner has no use for it, but an old store would drop it.
+fn is_new_to_stores(event: &pb::Event) -> bool {
+    match &event.kind {
+        Some(Kind::ModelResponded(turn)) => calls_in(turn).any(|call| !call.raw_tool.is_empty()),
+        Some(Kind::RunFinished(end)) => {
+            end.stop_reason != 0 || end.usage.is_some_and(|usage| usage.estimated_tokens > 0)
+        }
+        _ => approval_in(event).is_some_and(|approval| !approval.exact_target_digest.is_empty()),
+    }
+}
+
+fn leave_out_details(kind: &mut Kind) {
+    match kind {
+        Kind::ModelResponded(turn) => {
+            turn.prompt_digest.clear();
+            leave_out_estimate(&mut turn.usage);
+            for part in &mut turn.parts {
+                if let Some(part::Kind::ToolCall(call)) = &mut part.kind {
+                    call.raw_tool.clear();
+                }
+            }
+        }
+        Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) })
+        | Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) }) => {
+            approval.doubt.clear();
+            approval.proposed_arguments_json.clear();
+            approval.exact_target_digest.clear();
+        }
+        Kind::RunFinished(end) => {
+            end.stop_reason = 0;
+            leave_out_estimate(&mut end.usage);
+        }
+        _ => {}
+    }
+}
+
+fn leave_out_estimate(usage: &mut Option<pb::Usage>) {
+    usage.iter_mut().for_each(|usage| usage.estimated_tokens = 0);
+}
