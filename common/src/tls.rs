@@ -16,6 +16,14 @@ use tokio_rustls::{Accept, TlsAcceptor};
 
 use crate::{Error, Result, reload};
 
+/// Whether a connection failed because a certificate was refused, which no retry will mend.
+pub fn is_about_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
+    // An I/O error does not give what it wraps as its source.
+    let inner = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
+    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+        || inner.map(|inner| inner as _).or(error.source()).is_some_and(is_about_certificate)
+}
+
 /// What a server presents, and whom it lets in.
 #[derive(Clone, Debug)]
 pub struct ServerTls {

@@ -2,7 +2,6 @@
 //!
 //! An error never quotes a line of the file, since a secret may have been pasted there.
 
-mod decode;
 mod explain;
 #[cfg(test)]
 mod tests;
@@ -11,6 +10,7 @@ use std::{fmt, fs::File, io, io::Read, path::Path};
 
 pub use explain::nearest;
 use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -39,21 +39,36 @@ impl TomlFile {
         let name = path.display().to_string();
         let refuse = |line, message| FileError { file: name.clone(), line, key: None, message };
         let bytes = read_bounded(path).map_err(|error| refuse(None, describe(&error)))?;
-        let text = decode::text(bytes).map_err(|(line, message)| refuse(line, message))?;
+        // This honours a byte order mark. A guess at a code page could change a name in a rule.
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if let Some(at) =
+            text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER))
+        {
+            let line = text[..at].matches('\n').count() + 1;
+            return Err(refuse(
+                Some(line),
+                "this is not UTF-8 text; save the file as UTF-8".into(),
+            ));
+        }
         Ok(Self::from_text(&name, text))
     }
 
     /// `name` stands for the file in errors.
     pub fn from_text(name: impl Into<String>, text: impl AsRef<str>) -> Self {
-        Self { name: name.into(), text: decode::normalize(text.as_ref()) }
+        let text = text.as_ref().trim_start_matches('\u{FEFF}').trim_end_matches('\u{1A}');
+        let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+        Self { name: name.into(), text }
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
-        let root = self.root().map_err(|error| self.syntax_error(&error))?;
-        toml::from_str(&self.text).map_err(|error: toml::de::Error| {
-            let offset = error.span().filter(|span| !span.is_empty()).map(|span| span.start);
-            let path = offset.and_then(|offset| path_to(&root, offset)).unwrap_or_default();
-            self.error(offset, render(&root, &path), explain::mismatch(error.message()))
+        let parser = toml::Deserializer::parse(&self.text).map_err(|it| self.syntax_error(&it))?;
+        serde_path_to_error::deserialize(parser).map_err(|error| {
+            let steps = error.path().iter().filter_map(|segment| match segment {
+                Segment::Seq { index } => Some(index.to_string()),
+                Segment::Map { key } | Segment::Enum { variant: key } => Some(key.clone()),
+                Segment::Unknown => None,
+            });
+            self.error_at(&steps.collect::<Vec<_>>(), explain::mismatch(error.inner().message()))
         })
     }
 
@@ -61,13 +76,10 @@ impl TomlFile {
     /// file lacks that key, the line is that of the nearest table around it.
     pub fn error_at(&self, path: &[impl AsRef<str>], message: impl fmt::Display) -> FileError {
         let path: Vec<String> = path.iter().map(|step| step.as_ref().to_owned()).collect();
-        let root = self.root().unwrap_or_else(|_| DeValue::Table(DeTable::new()));
+        let root =
+            DeValue::Table(DeTable::parse(&self.text).map(Spanned::into_inner).unwrap_or_default());
         let offset = descend(&root, &path).last().map(|value| value.span().start);
         self.error(offset, render(&root, &path), message.to_string())
-    }
-
-    fn root(&self) -> Result<DeValue<'_>, toml::de::Error> {
-        DeTable::parse(&self.text).map(|table| DeValue::Table(table.into_inner()))
     }
 
     fn syntax_error(&self, error: &toml::de::Error) -> FileError {
@@ -150,29 +162,6 @@ fn descend<'a, 'i>(root: &'a DeValue<'i>, path: &[String]) -> Vec<&'a Spanned<De
         Some(next)
     };
     path.iter().map_while(step_down).collect()
-}
-
-/// The path of the innermost key or value that covers `offset`.
-fn path_to(value: &DeValue<'_>, offset: usize) -> Option<Vec<String>> {
-    let within = |step: String, named_here: bool, child: &Spanned<DeValue<'_>>| {
-        let covers = named_here || child.span().contains(&offset);
-        let mut path = match named_here {
-            true => Vec::new(),
-            false => path_to(child.get_ref(), offset).or(covers.then(Vec::new))?,
-        };
-        path.insert(0, step);
-        Some(path)
-    };
-    match value {
-        DeValue::Table(table) => table.iter().find_map(|(key, child)| {
-            within(key.get_ref().to_string(), key.span().contains(&offset), child)
-        }),
-        DeValue::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(index, item)| within(index.to_string(), false, item)),
-        _ => None,
-    }
 }
 
 fn render(root: &DeValue<'_>, path: &[String]) -> Option<String> {

@@ -9,6 +9,7 @@ mod blocking;
 pub mod config;
 mod drive;
 mod fleet;
+mod http_client;
 mod live;
 pub mod proto_json;
 mod store;

@@ -1,12 +1,12 @@
 //! Delivers the store's notices of new approvals, signed as Standard Webhooks specifies.
 
-use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
-use fermata_common::{Host, StoreApi, Tasks, Time, client::causes};
+use fermata_common::{Host, StoreApi, Tasks, Time};
 use fermata_proto as pb;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use reqwest::{Client, Url};
@@ -14,7 +14,11 @@ use ring::hmac;
 use serde_json::json;
 use tokio::{sync::OnceCell, time::sleep};
 
-use crate::{live::ApprovalNews, proto_json};
+use crate::{
+    http_client::{self, explain},
+    live::ApprovalNews,
+    proto_json,
+};
 
 const PARALLEL_DELIVERIES: usize = 16;
 /// Finds retries, and the notices of runners that are gone.
@@ -112,7 +116,7 @@ impl Receiver {
 
     /// The error is for the log, so it holds neither the URL nor the reply, which may echo it.
     async fn post(&self, approval: &pb::Approval, now: Time) -> Result<(), String> {
-        let data = proto_json::encode(approval).map_err(|error| error.message)?;
+        let data = proto_json::to_value(approval).map_err(|error| error.message)?;
         let body =
             json!({ "type": "approval.requested", "timestamp": data["requested_at"], "data": data })
                 .to_string();
@@ -134,27 +138,9 @@ impl Receiver {
     }
 
     async fn build_client(&self) -> Result<Client, String> {
-        fermata_common::tls::install_provider();
         let url = Url::parse(&self.config.url).map_err(|error| error.to_string())?;
-        let mut builder = Client::builder()
-            .timeout(self.config.timeout)
-            .redirect(reqwest::redirect::Policy::none())
-            .user_agent(concat!("fermata/", env!("CARGO_PKG_VERSION")));
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()) {
-            builder = builder.no_proxy();
-        }
-        if url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        // Building may read the system's root certificates.
-        let built = tokio::task::spawn_blocking(|| builder.build()).await;
-        built.map_err(|error| error.to_string())?.map_err(explain)
+        http_client::build(&url, |builder| builder.timeout(self.config.timeout)).await
     }
-}
-
-fn explain(error: reqwest::Error) -> String {
-    causes(&error.without_url())
 }
 
 /// The bytes behind `whsec_` and base64. Any other secret is its own key.

@@ -4,9 +4,8 @@ use serde_json::Value;
 
 use super::escape;
 
-/// `message` must be a type of `fermata_proto`.
-pub fn of(message: &impl prost::Message) -> anyhow::Result<Value> {
-    Ok(fermata_runner::proto_json::encode(message)?)
+pub fn of(message: &impl prost::Name) -> anyhow::Result<Value> {
+    Ok(fermata_runner::proto_json::to_value(message)?)
 }
 
 /// A command's whole output.

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use fermata_common::Reason;
+use fermata_common::{Reason, client::root_cause};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
@@ -27,6 +27,8 @@ pub const STORE: Service = Service { name: "store", default_url: "http://127.0.0
 pub enum Fault {
     /// Nothing was sent.
     NoConnection(String),
+    /// Nothing was sent, since one side refused the other's certificate.
+    Untrusted(String),
     /// Something was sent, and no answer came.
     Broken(String),
     /// Something else answers there, so nothing was carried out.
@@ -49,9 +51,10 @@ impl From<Status> for Fault {
         if info.is_none() && of_transport {
             let cause = status.source().map_or(status.message().into(), root_cause);
             // In TLS 1.3, a client learns that its certificate was refused only when it first reads.
+            // HTTP/2 passes that error on as text.
             let is_handshake =
                 ["Certificate", "UnknownCA"].iter().any(|alert| cause.contains(alert));
-            return if is_handshake { Self::NoConnection(cause) } else { Self::Broken(cause) };
+            return if is_handshake { Self::Untrusted(cause) } else { Self::Broken(cause) };
         }
         let reason = info.and_then(|info| Reason::from_name(&info.reason));
         Self::Refused { code, reason, message: status.message().into() }
@@ -66,7 +69,7 @@ impl Fault {
     pub fn explain(&self, service: &Service, urls: &str) -> Failure {
         let name = service.name;
         match self {
-            Self::NoConnection(cause) if cause.to_lowercase().contains("certificate") => Exit::Unreachable
+            Self::Untrusted(cause) => Exit::Unreachable
                 .because(format!("cannot secure the connection to the {name} at {urls}: {cause}"))
                 .hint("--tls-ca names the authority behind its certificate; --tls-cert gives yours"),
             Self::NoConnection(cause) => Exit::Unreachable
@@ -145,9 +148,4 @@ fn hint_for(reason: Reason) -> Option<&'static str> {
         Reason::SeqBeyondLog => "`fermata run --session ID` picks the session up as it now stands",
         _ => return None,
     })
-}
-
-/// The layers above it say only "transport error".
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -12,8 +12,11 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use fermata_common::client::Credentials;
 use fermata_common::{Host, SystemHost};
+use fermata_common::{
+    client::{Credentials, root_cause},
+    tls::is_about_certificate,
+};
 use fermata_proto::runner_service_client::RunnerServiceClient;
 use fermata_proto::state_store_service_client::StateStoreServiceClient;
 use tonic::body::Body;
@@ -117,7 +120,7 @@ impl<C> Remote<C> {
                 Err(fault) if fault.may_pass() => fault,
                 Err(fault) => return Err(self.failure(&fault)),
             };
-            let was_sent = !matches!(fault, Fault::NoConnection(_));
+            let was_sent = !matches!(fault, Fault::NoConnection(_) | Fault::Untrusted(_));
             may_have_landed |= mutates && was_sent && !matches!(fault, Fault::Stranger(_));
             // `NoConnection` means that every server was tried.
             untried = if was_sent { untried.saturating_sub(1) } else { 0 };
@@ -193,7 +196,7 @@ impl<C> Remote<C> {
 
     /// Uses the open connection, or else the next server that takes one.
     async fn connect(&self) -> Result<C, Fault> {
-        let mut cause = String::new();
+        let (mut cause, mut untrusted) = (String::new(), false);
         for _ in &self.endpoints {
             if self.channel.borrow().is_some() {
                 break;
@@ -203,12 +206,15 @@ impl<C> Remote<C> {
             self.next_endpoint.set((index + 1) % self.endpoints.len());
             match self.endpoints[index].connect().await {
                 Ok(channel) => drop(self.channel.replace(Some(channel))),
-                Err(error) => cause = fault::root_cause(&error),
+                Err(error) => {
+                    (cause, untrusted) = (root_cause(&error), is_about_certificate(&error))
+                }
             }
         }
         let Some(channel) = self.channel.borrow().clone() else {
+            let fault = if untrusted { Fault::Untrusted } else { Fault::NoConnection };
             let stranger = Stranger::in_handshake(&cause);
-            return Err(stranger.map_or(Fault::NoConnection(cause), Fault::Stranger));
+            return Err(stranger.map_or(fault(cause), Fault::Stranger));
         };
         let channel = MapResponse::new(channel, stranger::require_grpc as Check);
         Ok((self.client)(InterceptedService::new(channel, self.credentials.clone())))

@@ -63,7 +63,7 @@ impl Screen {
 /// Prints a command's result: `message` with `--json`, and otherwise `text`.
 pub fn report(
     as_json: bool,
-    message: &impl prost::Message,
+    message: &impl prost::Name,
     text: impl FnOnce(Look) -> String,
 ) -> anyhow::Result<()> {
     let out = Screen::Out;

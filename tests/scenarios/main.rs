@@ -48,4 +48,5 @@ mod tool_kinds;
 mod tool_order;
 mod tool_outages;
 mod tool_targets;
+mod upgrades;
 mod webhook;

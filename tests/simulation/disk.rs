@@ -143,6 +143,10 @@ impl Engine for Disk {
         self.engine.is_shared()
     }
 
+    async fn has_older_peers(&self) -> Result<bool, EngineError> {
+        self.reach(false).await.map(|()| self.process.sim.faults().older_store)
+    }
+
     fn tell(&self, message: Bytes) {
         if !self.process.is_dead() {
             self.engine.tell(message);

@@ -23,6 +23,8 @@ pub struct Faults {
     pub hint_gap: f64,
     /// The chance that a runner misses a hint, and nobody knows.
     pub hint_loss: f64,
+    /// A store of a lower feature level is on the database.
+    pub older_store: bool,
     pub model_failure: f64,
     /// Until when, and the `Retry-After` meanwhile.
     pub model_outage: Option<(Instant, Option<Duration>)>,
@@ -45,6 +47,7 @@ impl Default for Faults {
             mishap: 0.0,
             hint_gap: 0.0,
             hint_loss: 0.0,
+            older_store: false,
             model_failure: 0.0,
             model_outage: None,
             tool_timeout: 0.0,

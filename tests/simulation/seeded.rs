@@ -68,6 +68,7 @@ impl Weather {
         let mild = Faults {
             slowness: rate(0.05),
             model_failure: rate(0.05),
+            older_store: sim.chance(0.15),
             appetite: 0.7,
             ..Faults::default()
         };

@@ -14,6 +14,8 @@ pub(super) fn syntax(complaint: &str, line: &str) -> String {
             "this line has a non-breaking or invisible space (U+{:04X}); use a plain one",
             u32::from(c)
         )
+    } else if line.starts_with("{\\rtf") {
+        "the file is rich text (RTF); save it as plain text".into()
     } else if line.contains('\\') && ["escape", "unicode"].iter().any(|w| complaint.contains(w)) {
         "a backslash in double quotes starts an escape, so put a Windows path or a regular \
          expression in single quotes"
@@ -86,21 +88,8 @@ fn plain(kind: &str) -> String {
 /// The known key that `typed` is a slip or two away from.
 pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = limits::clip(typed, 64).to_ascii_lowercase();
-    let scored = known.map(|key| (edit_distance(typed.as_bytes(), key.as_bytes()), key));
+    let scored = known.map(|key| (strsim::levenshtein(&typed, key), key));
     scored.min().filter(|&(distance, key)| distance <= 2 && distance * 2 < key.len()).map(|s| s.1)
-}
-
-fn edit_distance(a: &[u8], b: &[u8]) -> usize {
-    let mut row: Vec<usize> = (0..=b.len()).collect();
-    for x in a {
-        let mut diagonal = row[0];
-        row[0] += 1;
-        for (j, y) in b.iter().enumerate() {
-            let best = (diagonal + usize::from(x != y)).min(row[j] + 1).min(row[j + 1] + 1);
-            diagonal = std::mem::replace(&mut row[j + 1], best);
-        }
-    }
-    row[b.len()]
 }
 
 /// `message` on one bounded line, without any word of `file` that looks like a secret.

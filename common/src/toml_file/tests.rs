@@ -66,7 +66,10 @@ fn a_file_means_the_same_however_it_was_saved() {
             assert_eq!(read(text.as_bytes()).unwrap(), plain);
             for unit in [u16::to_le_bytes, u16::to_be_bytes] {
                 let bytes: Vec<u8> = text.encode_utf16().flat_map(unit).collect();
-                assert_eq!(read(&bytes).unwrap(), plain);
+                match mark {
+                    "" => assert!(read(&bytes).unwrap_err().message.ends_with("as UTF-8")),
+                    _ => assert_eq!(read(&bytes).unwrap(), plain),
+                }
             }
         }
     }
@@ -78,9 +81,9 @@ fn what_cannot_be_read_names_the_cause() {
     assert_eq!(latin.line, Some(2));
     let folder = tempfile::tempdir().unwrap();
     for (error, cause) in [
-        (latin, "Latin-1"),
-        (read(b"PK\x03\x04\0\0").unwrap_err(), "not a text file"),
-        (read(b"\xFF\xFEa\0b").unwrap_err(), "UTF-16"),
+        (latin, "save the file as UTF-8"),
+        (read(b"PK\x03\x04\0\0").unwrap_err(), "not UTF-8 text"),
+        (read(b"\xFF\xFEa\0b").unwrap_err(), "not UTF-8 text"),
         (read(b"{\\rtf1").unwrap_err(), "rich text"),
         (read(&vec![b'#'; 9 << 20]).unwrap_err(), "8 MiB"),
         (TomlFile::read(folder.path()).unwrap_err(), "a folder"),

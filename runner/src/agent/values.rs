@@ -9,20 +9,35 @@ use serde::{Deserialize, Deserializer, de};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span(pub Duration);
 
-impl Span {
-    const SHORTEST: Duration = Duration::from_millis(1);
-    const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
-}
+const SHORTEST: Duration = Duration::from_millis(1);
+const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let example = r#"write a duration with its unit, such as "90s", "15m", "24h" or "7d""#;
-        let text = String::deserialize(deserializer).map_err(|_| de::Error::custom(example))?;
-        match parse_duration(&text) {
-            Ok(span) if (Self::SHORTEST..=Self::LONGEST).contains(&span) => Ok(Self(span)),
-            Ok(_) => Err(de::Error::custom("must be between 1ms and 10 years")),
-            Err(why) => Err(de::Error::custom(why)),
-        }
+        duration(deserializer, SHORTEST).map(Self)
+    }
+}
+
+/// For an optional key that holds a [`Span`].
+pub fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer, SHORTEST).map(Some)
+}
+
+pub fn span_or_zero<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer, Duration::ZERO).map(Some)
+}
+
+fn duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+    shortest: Duration,
+) -> Result<Duration, D::Error> {
+    let example = r#"not a duration; write one with its unit, such as "90s", "15m", "24h" or "7d""#;
+    let text = String::deserialize(deserializer).map_err(|_| de::Error::custom(example))?;
+    match parse_duration(&text).map_err(de::Error::custom)? {
+        span if (shortest..=LONGEST).contains(&span) => Ok(span),
+        _ => Err(de::Error::custom(format!("must be between {shortest:?} and 10 years"))),
     }
 }
 

@@ -35,114 +35,54 @@ fn traceparent<T>(request: &Request<T>) -> String {
     telemetry::current_traceparent().or_else(sent).unwrap_or_default()
 }
 
-#[async_trait::async_trait]
-impl RunnerService for Service {
-    type ConverseStream = Replies<pb::ConverseResponse>;
+/// Hands each RPC to the runner's method of the same name.
+macro_rules! service {
+    (
+        unary { $($name:ident($request:ident $(, $trace:ident)?) -> $reply:ident;)* }
+        streams { $($stream:ident($asked:ident) -> $alias:ident<$item:ident>;)* }
+    ) => {
+        #[async_trait::async_trait]
+        impl RunnerService for Service {
+            type ConverseStream = Replies<pb::ConverseResponse>;
 
-    async fn converse(
-        &self,
-        request: Request<Streaming<pb::ConverseRequest>>,
-    ) -> Reply<Self::ConverseStream> {
-        let traceparent = traceparent(&request);
-        let (principal, requests) = caller(request)?;
-        let (requests, failure) = serving::inbound(requests);
-        let responses = self.0.converse(&principal, requests, &traceparent)?;
-        Ok(Response::new(failure.ends(responses)))
+            async fn converse(&self, request: Request<Streaming<pb::ConverseRequest>>) -> Reply<Self::ConverseStream> {
+                let traceparent = traceparent(&request);
+                let (principal, requests) = caller(request)?;
+                let (requests, failure) = serving::inbound(requests);
+                Ok(Response::new(failure.ends(self.0.converse(&principal, requests, &traceparent)?)))
+            }
+
+            $(async fn $name(&self, request: Request<pb::$request>) -> Reply<pb::$reply> {
+                $(let $trace = traceparent(&request);)?
+                let (principal, request) = caller(request)?;
+                Ok(Response::new(self.0.$name(&principal, request $(, &$trace)?).await?))
+            })*
+
+            $(type $alias = Replies<pb::$item>;
+
+            async fn $stream(&self, request: Request<pb::$asked>) -> Reply<Self::$alias> {
+                let (principal, request) = caller(request)?;
+                Ok(Response::new(self.0.$stream(&principal, request).await?.err_into().boxed()))
+            })*
+        }
+    };
+}
+
+service! {
+    unary {
+        start_run(StartRunRequest, trace) -> StartRunResponse;
+        retry_run(RetryRunRequest, trace) -> RetryRunResponse;
+        cancel_run(CancelRunRequest) -> CancelRunResponse;
+        decide(DecideRequest) -> DecideResponse;
+        submit_tool_result(SubmitToolResultRequest) -> SubmitToolResultResponse;
+        get_session(GetSessionRequest) -> GetSessionResponse;
+        get_approval(GetApprovalRequest) -> GetApprovalResponse;
+        list_approvals(ListApprovalsRequest) -> ListApprovalsResponse;
+        list_agents(ListAgentsRequest) -> ListAgentsResponse;
+        wait_run(WaitRunRequest) -> WaitRunResponse;
     }
-
-    async fn start_run(
-        &self,
-        request: Request<pb::StartRunRequest>,
-    ) -> Reply<pb::StartRunResponse> {
-        let traceparent = traceparent(&request);
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.start_run(&principal, request, &traceparent).await?))
-    }
-
-    async fn wait_run(&self, request: Request<pb::WaitRunRequest>) -> Reply<pb::WaitRunResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.wait_run(&principal, request).await?))
-    }
-
-    type WatchSessionStream = Replies<pb::WatchSessionResponse>;
-
-    async fn watch_session(
-        &self,
-        request: Request<pb::WatchSessionRequest>,
-    ) -> Reply<Self::WatchSessionStream> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.watch_session(&principal, request).await?.err_into().boxed()))
-    }
-
-    async fn decide(&self, request: Request<pb::DecideRequest>) -> Reply<pb::DecideResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.decide(&principal, request).await?))
-    }
-
-    async fn submit_tool_result(
-        &self,
-        request: Request<pb::SubmitToolResultRequest>,
-    ) -> Reply<pb::SubmitToolResultResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.submit_tool_result(&principal, request).await?))
-    }
-
-    async fn cancel_run(
-        &self,
-        request: Request<pb::CancelRunRequest>,
-    ) -> Reply<pb::CancelRunResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.cancel_run(&principal, request).await?))
-    }
-
-    async fn retry_run(
-        &self,
-        request: Request<pb::RetryRunRequest>,
-    ) -> Reply<pb::RetryRunResponse> {
-        let traceparent = traceparent(&request);
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.retry_run(&principal, request, &traceparent).await?))
-    }
-
-    async fn get_session(
-        &self,
-        request: Request<pb::GetSessionRequest>,
-    ) -> Reply<pb::GetSessionResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.get_session(&principal, request).await?))
-    }
-
-    async fn get_approval(
-        &self,
-        request: Request<pb::GetApprovalRequest>,
-    ) -> Reply<pb::GetApprovalResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.get_approval(&principal, request).await?))
-    }
-
-    async fn list_approvals(
-        &self,
-        request: Request<pb::ListApprovalsRequest>,
-    ) -> Reply<pb::ListApprovalsResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.list_approvals(&principal, request).await?))
-    }
-
-    type WatchApprovalsStream = Replies<pb::WatchApprovalsResponse>;
-
-    async fn watch_approvals(
-        &self,
-        request: Request<pb::WatchApprovalsRequest>,
-    ) -> Reply<Self::WatchApprovalsStream> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.watch_approvals(&principal, request).await?.err_into().boxed()))
-    }
-
-    async fn list_agents(
-        &self,
-        request: Request<pb::ListAgentsRequest>,
-    ) -> Reply<pb::ListAgentsResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.0.list_agents(&principal, request).await?))
+    streams {
+        watch_session(WatchSessionRequest) -> WatchSessionStream<WatchSessionResponse>;
+        watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<WatchApprovalsResponse>;
     }
 }

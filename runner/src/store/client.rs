@@ -231,7 +231,8 @@ impl Connection {
 
 #[async_trait]
 impl StoreApi for StoreClient {
-    async fn save_checkpoint(&self, request: pb::SaveCheckpointRequest) -> Result<()> {
+    async fn save_checkpoint(&self, mut request: pb::SaveCheckpointRequest) -> Result<()> {
+        request.newer_lease = request.lease.take_if(|_| request.level > 0);
         let bytes = request.encoded_len();
         limits::check_size("a commit", bytes, limits::STORE_MESSAGE_BYTES)?;
         // A large commit would hold up those behind it, and a trace needs a call of its own.

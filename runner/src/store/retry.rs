@@ -1,7 +1,8 @@
 //! Repeats calls to the store while it is out of reach. Every such call is safe to repeat.
 
-use std::time::Duration;
+use std::{mem::take, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use fermata_common::Result;
 use tokio::time::Instant;
 
@@ -22,17 +23,13 @@ pub async fn patiently<T, F: Future<Output = Result<T>>>(call: impl FnMut() -> F
 
 async fn until<T, F: Future<Output = Result<T>>>(
     deadline: Option<Instant>,
-    mut call: impl FnMut() -> F,
+    call: impl FnMut() -> F,
 ) -> Result<T> {
-    let mut pause = FIRST_PAUSE;
-    loop {
-        // The first try may have hung on a frozen store for the whole time, so there is always a second.
-        let in_time =
-            || pause == FIRST_PAUSE || deadline.is_none_or(|deadline| Instant::now() < deadline);
-        match call().await {
-            Err(error) if error.is_transient() && in_time() => tokio::time::sleep(pause).await,
-            answer => return answer,
-        }
-        pause = LONGEST_PAUSE.min(pause * 2);
-    }
+    let pauses =
+        ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+    // The first try may have hung on a frozen store for the whole time, so there is always a second.
+    let mut is_first = true;
+    let mut in_time =
+        move || take(&mut is_first) || deadline.is_none_or(|end| Instant::now() < end);
+    call.retry(pauses.without_max_times()).when(|error| error.is_transient() && in_time()).await
 }

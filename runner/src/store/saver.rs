@@ -59,15 +59,11 @@ impl Saver {
     ) -> Result<()> {
         let mut needed = level::raise(&mut draft.session.state, &draft.events);
         loop {
-            let request = || {
-                let mut request = pb::SaveCheckpointRequest {
-                    checkpoint: Some(draft.state().into()),
-                    events: draft.events.clone(),
-                    level: needed.0,
-                    ..commit.clone()
-                };
-                request.newer_lease = request.lease.take_if(|_| needed > Level::FIRST);
-                request
+            let request = || pb::SaveCheckpointRequest {
+                checkpoint: Some(draft.state().into()),
+                events: draft.events.clone(),
+                level: needed.0,
+                ..commit.clone()
             };
             match retry::patiently(|| self.store.save_checkpoint(request())).await {
                 Err(error) if is_too_old(&error) => self.note_level(Level::FIRST),

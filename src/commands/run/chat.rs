@@ -3,7 +3,7 @@
 use fermata_proto as pb;
 use tokio::signal::unix::Signal;
 
-use super::conversation::Conversation;
+use super::follow::Following;
 use crate::display::{Tone, words};
 use crate::exit::{self, Exit};
 use crate::terminal::{TextEditor, Typed};
@@ -46,7 +46,7 @@ impl Command {
     }
 }
 
-impl Conversation<'_> {
+impl Following<'_> {
     pub async fn chat(&mut self, interrupt: &mut Signal) -> anyhow::Result<Exit> {
         let is_busy = tokio::select! {
             is_busy = self.greet() => is_busy?,

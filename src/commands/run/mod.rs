@@ -1,8 +1,8 @@
 //! `fermata run`: one message, or a chat.
 
 mod chat;
-mod conversation;
 mod dialog;
+mod follow;
 mod piped;
 mod progress;
 mod view;
@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use fermata_proto as pb;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::conversation::Conversation;
+use self::follow::Following;
 use self::piped::Stdin;
 use self::view::View;
 use crate::display::Tone;
@@ -107,7 +107,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut conversation = Conversation::new(&runner, view, template);
+    let mut conversation = Following::new(&runner, view, template);
     let exit = match is_chat {
         true => conversation.chat(&mut interrupt).await?,
         false => conversation.exchange(text, &mut interrupt).await?,

@@ -146,6 +146,6 @@ impl View {
     }
 }
 
-fn data(message: &impl prost::Message) -> anyhow::Result<()> {
+fn data(message: &impl prost::Name) -> anyhow::Result<()> {
     Screen::Out.show(&json::line(&json::of(message)?))
 }

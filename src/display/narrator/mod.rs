@@ -1,6 +1,6 @@
 //! Tells a session as a conversation, from its events and deltas.
 
-mod draft;
+mod streamed;
 #[cfg(test)]
 mod tests;
 
@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use fermata_common::SYSTEM_ACTOR;
 use fermata_proto::{self as pb, Outcome, RunStatus, StopReason, event::Kind};
 
-use self::draft::{Draft, Strand};
+use self::streamed::{Strand, Streamed};
 use super::look::Flow;
 use super::{Look, Tone, approval, arguments, words};
 
@@ -27,7 +27,7 @@ pub struct Narrator {
     look: Look,
     voice: Voice,
     agent: String,
-    draft: Draft,
+    streamed: Streamed,
     /// The quotation that deltas are being added to.
     open: Option<(Strand, Flow)>,
     /// The cures told so far. Each turn repeats those that still apply.
@@ -40,14 +40,14 @@ impl Narrator {
             look,
             voice,
             agent: "agent".into(),
-            draft: Draft::default(),
+            streamed: Streamed::default(),
             open: None,
             cures: HashSet::new(),
         }
     }
 
     pub fn delta(&mut self, delta: &pb::Delta) -> String {
-        let Some(news) = self.draft.add(delta) else { return String::new() };
+        let Some(news) = self.streamed.add(delta) else { return String::new() };
         self.void(news.voids) + &self.speak(news.strand, news.text)
     }
 
@@ -150,7 +150,7 @@ impl Narrator {
         }
         let mut out = String::new();
         if self.voice == Voice::Live {
-            let news = self.draft.settle(&event.run_id, turn.step, &text);
+            let news = self.streamed.settle(&event.run_id, turn.step, &text);
             out = self.void(news.voids) + &self.speak(news.strand, news.text) + &self.pause();
         } else {
             let reasoning = if self.voice == Voice::Full { reasoning.as_str() } else { "" };

@@ -55,17 +55,56 @@ async fn commit(
     (tag, result)
 }
 
-#[async_trait::async_trait]
-impl StateStoreService for Service {
-    async fn save_checkpoint(
-        &self,
-        request: Request<pb::SaveCheckpointRequest>,
-    ) -> Reply<pb::SaveCheckpointResponse> {
-        self.store.save_checkpoint(from_runner(request)?).await?;
-        Ok(Response::new(pb::SaveCheckpointResponse {}))
+/// Hands each RPC to the store's method of the same name. A runner's RPC may wrap what that gives.
+macro_rules! service {
+    (
+        runners { $($name:ident($request:ident) -> $reply:ident $(= $wrap:expr)?;)* }
+        operators { $($op:ident($asked:ident) -> $answer:ident;)* }
+        $($others:tt)*
+    ) => {
+        #[async_trait::async_trait]
+        impl StateStoreService for Service {
+            $(async fn $name(&self, request: Request<pb::$request>) -> Reply<pb::$reply> {
+                Ok(Response::new(self.store.$name(from_runner(request)?).await$(.map($wrap))??))
+            })*
+
+            $(async fn $op(&self, request: Request<pb::$asked>) -> Reply<pb::$answer> {
+                let (principal, request) = caller(request)?;
+                Ok(Response::new(self.store.$op(&principal, request).await?))
+            })*
+
+            $($others)*
+        }
+    };
+}
+
+service! {
+    runners {
+        save_checkpoint(SaveCheckpointRequest) -> SaveCheckpointResponse = |()| Default::default();
+        load_checkpoint(LoadCheckpointRequest) -> LoadCheckpointResponse;
+        delete_then_continue(DeleteThenContinueRequest) -> DeleteThenContinueResponse
+            = |it| pb::DeleteThenContinueResponse { accepted: Some(it) };
+        submit_input(SubmitInputRequest) -> SubmitInputResponse
+            = |it| pb::SubmitInputResponse { accepted: Some(it) };
+        claim_sessions(ClaimSessionsRequest) -> ClaimSessionsResponse;
+        abandon_run(AbandonRunRequest) -> AbandonRunResponse = |()| Default::default();
+        find_session(FindSessionRequest) -> FindSessionResponse;
+        find_approvals(FindApprovalsRequest) -> FindApprovalsResponse
+            = |it| pb::FindApprovalsResponse { page: Some(it) };
+        take_notices(TakeNoticesRequest) -> TakeNoticesResponse;
+    }
+    operators {
+        list_sessions(ListSessionsRequest) -> ListSessionsResponse;
+        get_session(GetSessionRequest) -> GetSessionResponse;
+        list_events(ListEventsRequest) -> ListEventsResponse;
+        list_approvals(ListApprovalsRequest) -> ListApprovalsResponse;
+        delete_session(DeleteSessionRequest) -> DeleteSessionResponse;
+        list_deletions(ListDeletionsRequest) -> ListDeletionsResponse;
     }
 
     type SaveCheckpointsStream = Replies<pb::SaveCheckpointsResponse>;
+    type LinkStream = Replies<pb::LinkResponse>;
+    type BackupStream = Replies<pb::BackupResponse>;
 
     async fn save_checkpoints(
         &self,
@@ -83,46 +122,6 @@ impl StateStoreService for Service {
         Ok(Response::new(failure.ends(results)))
     }
 
-    async fn load_checkpoint(
-        &self,
-        request: Request<pb::LoadCheckpointRequest>,
-    ) -> Reply<pb::LoadCheckpointResponse> {
-        Ok(Response::new(self.store.load_checkpoint(from_runner(request)?).await?))
-    }
-
-    async fn delete_then_continue(
-        &self,
-        request: Request<pb::DeleteThenContinueRequest>,
-    ) -> Reply<pb::DeleteThenContinueResponse> {
-        let accepted = self.store.delete_then_continue(from_runner(request)?).await?;
-        Ok(Response::new(pb::DeleteThenContinueResponse { accepted: Some(accepted) }))
-    }
-
-    async fn submit_input(
-        &self,
-        request: Request<pb::SubmitInputRequest>,
-    ) -> Reply<pb::SubmitInputResponse> {
-        let accepted = self.store.submit_input(from_runner(request)?).await?;
-        Ok(Response::new(pb::SubmitInputResponse { accepted: Some(accepted) }))
-    }
-
-    async fn claim_sessions(
-        &self,
-        request: Request<pb::ClaimSessionsRequest>,
-    ) -> Reply<pb::ClaimSessionsResponse> {
-        Ok(Response::new(self.store.claim_sessions(from_runner(request)?).await?))
-    }
-
-    async fn abandon_run(
-        &self,
-        request: Request<pb::AbandonRunRequest>,
-    ) -> Reply<pb::AbandonRunResponse> {
-        self.store.abandon_run(from_runner(request)?).await?;
-        Ok(Response::new(pb::AbandonRunResponse {}))
-    }
-
-    type LinkStream = Replies<pb::LinkResponse>;
-
     async fn link(&self, request: Request<Streaming<pb::LinkRequest>>) -> Reply<Self::LinkStream> {
         let (requests, failure) = serving::inbound(from_runner(request)?);
         match self.store.link(requests).await {
@@ -131,84 +130,12 @@ impl StateStoreService for Service {
         }
     }
 
-    async fn find_session(
-        &self,
-        request: Request<pb::FindSessionRequest>,
-    ) -> Reply<pb::FindSessionResponse> {
-        Ok(Response::new(self.store.find_session(from_runner(request)?).await?))
-    }
-
-    async fn find_approvals(
-        &self,
-        request: Request<pb::FindApprovalsRequest>,
-    ) -> Reply<pb::FindApprovalsResponse> {
-        let page = self.store.find_approvals(from_runner(request)?).await?;
-        Ok(Response::new(pb::FindApprovalsResponse { page: Some(page) }))
-    }
-
-    async fn take_notices(
-        &self,
-        request: Request<pb::TakeNoticesRequest>,
-    ) -> Reply<pb::TakeNoticesResponse> {
-        Ok(Response::new(self.store.take_notices(from_runner(request)?).await?))
-    }
-
-    async fn list_sessions(
-        &self,
-        request: Request<pb::ListSessionsRequest>,
-    ) -> Reply<pb::ListSessionsResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.store.list_sessions(&principal, request).await?))
-    }
-
-    async fn get_session(
-        &self,
-        request: Request<pb::GetSessionRequest>,
-    ) -> Reply<pb::GetSessionResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.store.get_session(&principal, request).await?))
-    }
-
-    async fn list_events(
-        &self,
-        request: Request<pb::ListEventsRequest>,
-    ) -> Reply<pb::ListEventsResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.store.list_events(&principal, request).await?))
-    }
-
-    async fn list_approvals(
-        &self,
-        request: Request<pb::ListApprovalsRequest>,
-    ) -> Reply<pb::ListApprovalsResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.store.list_approvals(&principal, request).await?))
-    }
-
-    async fn delete_session(
-        &self,
-        request: Request<pb::DeleteSessionRequest>,
-    ) -> Reply<pb::DeleteSessionResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.store.delete_session(&principal, request).await?))
-    }
-
-    async fn list_deletions(
-        &self,
-        request: Request<pb::ListDeletionsRequest>,
-    ) -> Reply<pb::ListDeletionsResponse> {
-        let (principal, request) = caller(request)?;
-        Ok(Response::new(self.store.list_deletions(&principal, request).await?))
-    }
-
     async fn get_stats(
         &self,
         request: Request<pb::GetStatsRequest>,
     ) -> Reply<pb::GetStatsResponse> {
         Ok(Response::new(self.store.get_stats(&caller(request)?.0).await?))
     }
-
-    type BackupStream = Replies<pb::BackupResponse>;
 
     async fn backup(&self, request: Request<pb::BackupRequest>) -> Reply<Self::BackupStream> {
         let pieces = self.store.backup(&caller(request)?.0).await?;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 
-use super::page::Page;
+use super::scanned::Scanned;
 use super::{Engine, EngineError, Heard, Key, Record, Scan, Write, Written};
 
 /// A listener that falls this far behind hears a gap instead.
@@ -60,7 +60,7 @@ impl Engine for MemoryEngine {
     }
 
     async fn scan(&self, scan: Scan) -> Result<Vec<(Key, Record)>, EngineError> {
-        let mut page = Page::new(&scan);
+        let mut page = Scanned::new(&scan);
         if page.is_full() {
             return Ok(Vec::new());
         }

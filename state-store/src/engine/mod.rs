@@ -1,8 +1,8 @@
 //! Engines store ordered records and write them atomically. They know nothing of sessions or leases.
 
 mod memory;
-mod page;
 mod postgres;
+mod scanned;
 mod sled;
 
 use async_trait::async_trait;

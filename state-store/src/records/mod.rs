@@ -8,6 +8,8 @@ pub mod keys;
 mod page;
 mod read;
 mod seal;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use self::{

@@ -3,6 +3,7 @@
 //! Repairs splice the text. Nothing passes through `serde_json::Value`, which rounds long numbers.
 
 mod key;
+mod kinds;
 mod repair;
 mod scalar;
 mod schema;

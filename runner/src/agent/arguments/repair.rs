@@ -8,8 +8,9 @@ use std::{
 use serde_json::Value;
 
 use super::{
+    kinds::Kinds,
     scalar,
-    schema::{Kinds, Schema, Siblings, Step, pointer},
+    schema::{Schema, Siblings, Step, pointer},
     strict,
 };
 

@@ -2,7 +2,7 @@
 
 use serde_json::Number;
 
-use super::schema::Kinds;
+use super::kinds::Kinds;
 
 /// The JSON that `text` spells, and its kind. A number must be written as JSON writes it: `007` and
 /// `1,000` have more than one reading.

@@ -7,7 +7,7 @@ use std::{collections::HashMap, rc::Rc};
 use fermata_common::limits;
 use serde_json::Value;
 
-use super::{scalar, strict};
+use super::{kinds::Kinds, scalar, strict};
 
 /// Bounds on following a schema, whose references may form cycles.
 const VISITS: usize = 500_000;
@@ -56,72 +56,6 @@ pub fn pointer(path: &[Step]) -> String {
         Step::Index(index) => format!("/{index}"),
     });
     format!("{:?}", limits::clip(&steps.collect::<String>(), 128))
-}
-
-/// A set of the kinds that matter to a repair.
-#[derive(Clone, Copy)]
-pub struct Kinds(u8);
-
-impl Kinds {
-    pub const STRING: Self = Self(1);
-    pub const OBJECT: Self = Self(2);
-    pub const ARRAY: Self = Self(4);
-    pub const NULL: Self = Self(8);
-    pub const BOOLEAN: Self = Self(16);
-    pub const INTEGER: Self = Self(32);
-    /// A number that is written with a fraction or an exponent.
-    pub const FRACTION: Self = Self(64);
-    const NUMBER: Self = Self(32 | 64);
-    const NONE: Self = Self(0);
-    const ANY: Self = Self(127);
-
-    pub fn includes(self, kind: Self) -> bool {
-        self.0 & kind.0 != 0
-    }
-
-    fn and(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-
-    fn or(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    fn named(name: &Value) -> Self {
-        match name.as_str() {
-            Some("string") => Self::STRING,
-            Some("object") => Self::OBJECT,
-            Some("array") => Self::ARRAY,
-            Some("null") => Self::NULL,
-            Some("boolean") => Self::BOOLEAN,
-            Some("integer") => Self::INTEGER,
-            Some("number") => Self::NUMBER,
-            _ => Self::ANY,
-        }
-    }
-
-    fn of(value: &Value) -> Self {
-        match value {
-            Value::String(_) => Self::STRING,
-            Value::Object(_) => Self::OBJECT,
-            Value::Array(_) => Self::ARRAY,
-            Value::Null => Self::NULL,
-            Value::Bool(_) => Self::BOOLEAN,
-            Value::Number(_) => Self::NUMBER,
-        }
-    }
-
-    /// What a schema's own `type`, `enum` and `const` leave.
-    fn declared(schema: &Value) -> Self {
-        let typed = match &schema["type"] {
-            Value::Array(names) => names.iter().map(Self::named).fold(Self::NONE, Self::or),
-            name => Self::named(name),
-        };
-        let listed = schema["enum"]
-            .as_array()
-            .map_or(Self::ANY, |values| values.iter().map(Self::of).fold(Self::NONE, Self::or));
-        typed.and(listed).and(schema.get("const").map_or(Self::ANY, Self::of))
-    }
 }
 
 pub struct Schema<'a> {

@@ -8,7 +8,7 @@ use crate::agent::prompt::READ_RESULT;
 /// The most that the last line of a page from `read_result` takes.
 pub const FOOTER_CHARS: usize = 64;
 
-pub struct Call {
+pub struct PastCall {
     /// As the model made it or, after a reissue, as it took it up.
     pub asked: pb::ToolCall,
     pub provider_data_json: String,
@@ -43,7 +43,7 @@ impl StoredResult {
     }
 }
 
-impl Call {
+impl PastCall {
     pub fn new(asked: &pb::ToolCall, provider_data_json: &str, entry: usize) -> Self {
         Self {
             asked: asked.clone(),

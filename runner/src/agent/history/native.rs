@@ -6,10 +6,10 @@ use fermata_proto::{self as pb, Outcome, part};
 
 use super::{
     Rendered, Window,
-    call::{Call, StoredResult, images_left_out},
+    call::{PastCall, StoredResult, images_left_out},
     chars, images_chars,
     transcript::{Conversation, Entry, GO_ON, Turn, TurnPart},
-    window::{Page, Piece, Size, Sizes, gap_note},
+    window::{Material, Piece, Size, Sizes, gap_note},
 };
 use crate::agent::prompt::{CallResult, Message};
 
@@ -42,7 +42,8 @@ impl Renderer {
 
         let closing = (entries == 0 || conversation.ends_with_answer()).then_some(GO_ON);
         let frame_chars = chars(&conversation.system) + closing.map_or(0, chars);
-        let page = Page { conversation, sizes: &self.sizes, entries, frame_chars, gap_chars: 0 };
+        let page =
+            Material { conversation, sizes: &self.sizes, entries, frame_chars, gap_chars: 0 };
         let layout = page.lay_out(window.max_chars);
 
         let mut messages = Vec::with_capacity(layout.pieces.len() + 1);
@@ -136,7 +137,7 @@ fn turn_message(conversation: &Conversation, turn: &Turn, cap: Option<usize>) ->
     }
 }
 
-fn result(call: &Call, cap: Option<usize>) -> CallResult {
+fn result(call: &PastCall, cap: Option<usize>) -> CallResult {
     let is_error = call.result.as_ref().is_none_or(|result| result.outcome != Outcome::Ok);
     if let Some(text) = cap.and_then(|cap| cut_text(call, cap)) {
         return CallResult { text, attachments: Vec::new(), is_error };
@@ -145,7 +146,7 @@ fn result(call: &Call, cap: Option<usize>) -> CallResult {
     CallResult { text: preface(call) + body, attachments: images.to_vec(), is_error }
 }
 
-fn body(call: &Call) -> (&str, &[pb::Attachment]) {
+fn body(call: &PastCall) -> (&str, &[pb::Attachment]) {
     match &call.result {
         None => (NO_RESULT_YET, &[]),
         Some(StoredResult { outcome: Outcome::Error, chars: 0, attachments, .. }) => {
@@ -156,7 +157,7 @@ fn body(call: &Call) -> (&str, &[pb::Attachment]) {
 }
 
 /// The turn keeps the model's own arguments, which a signature may cover, so edits are told here.
-fn preface(call: &Call) -> String {
+fn preface(call: &PastCall) -> String {
     let mut preface: String = call.notes().flat_map(|note| [note, "\n"]).collect();
     if let Some(edited) = &call.edited {
         let verb = if call.started { "It ran with" } else { "They became" };
@@ -165,13 +166,13 @@ fn preface(call: &Call) -> String {
     preface
 }
 
-fn whole_chars(call: &Call) -> usize {
+fn whole_chars(call: &PastCall) -> usize {
     let (body, images) = body(call);
     chars(&preface(call)) + chars(body) + images_chars(images)
 }
 
 /// The result cut and without its images, unless that would save nothing.
-fn cut_text(call: &Call, cap: usize) -> Option<String> {
+fn cut_text(call: &PastCall, cap: usize) -> Option<String> {
     let result = call.result.as_ref()?;
     let (kept, ending) = call.excerpt(result, cap);
     let images = images_left_out(&result.attachments);

@@ -6,7 +6,7 @@ use fermata_common::limits;
 use serde_json::{json, value::to_raw_value};
 
 use super::{
-    call::{Call, FOOTER_CHARS, StoredResult},
+    call::{FOOTER_CHARS, PastCall, StoredResult},
     chars, plural,
     replay::one_line,
     split_chars,
@@ -109,7 +109,7 @@ fn list(conversation: &Conversation, offset: usize, mut room: usize) -> String {
     page + "[end of list]"
 }
 
-fn list_line(call: &Call, result: &StoredResult) -> String {
+fn list_line(call: &PastCall, result: &StoredResult) -> String {
     let tool = alias(&call.asked.tool);
     let (arguments, rest) = split_chars(call.arguments(), PREVIEW_CHARS);
     format!(

@@ -9,10 +9,10 @@ use fermata_proto::{self as pb, ApprovalState, Outcome};
 
 use super::{
     Rendered, Window,
-    call::{Call, images_left_out},
+    call::{PastCall, images_left_out},
     chars, images_chars, plural,
     transcript::{Conversation, Entry, Turn, TurnPart, UserMessage},
-    window::{Page, Piece, Size, Sizes, gap_note},
+    window::{Material, Piece, Size, Sizes, gap_note},
 };
 use crate::agent::{alias::alias, prompt::Message};
 
@@ -55,7 +55,7 @@ impl Renderer {
         let beside_text = chars(&conversation.system) + images_chars(&attachments);
         let frame_chars = beside_text + chars(HEADING) + chars(&closing);
         let gap_chars = BREAK.len();
-        let page = Page { conversation, sizes: &self.sizes, entries, frame_chars, gap_chars };
+        let page = Material { conversation, sizes: &self.sizes, entries, frame_chars, gap_chars };
         let layout = page.lay_out(window.max_chars);
 
         let mut script = Script::new(conversation, cap);
@@ -75,7 +75,7 @@ impl Renderer {
              pending_call={} resume_frame={} prompt_chars={}",
             self.sizes.before(entries).cut,
             layout.chars - frame_chars,
-            conversation.open_calls().any(Call::awaits_reissue),
+            conversation.open_calls().any(PastCall::awaits_reissue),
             frame.message.is_none(),
             layout.chars - beside_text,
         );
@@ -103,7 +103,7 @@ impl<'a> Frame<'a> {
                 let words = if conversation.steering.is_empty() { NEW_MESSAGE } else { STEERING };
                 Self { words, message: Some(&user.text) }
             }
-            _ if conversation.open_calls().any(Call::awaits_reissue) => {
+            _ if conversation.open_calls().any(PastCall::awaits_reissue) => {
                 Self { words: REISSUE, message: None }
             }
             _ => Self { words: RESUME, message: None },
@@ -167,7 +167,7 @@ impl<'a> Script<'a> {
         }
     }
 
-    fn call(&mut self, call: &Call) {
+    fn call(&mut self, call: &PastCall) {
         // The alias is the name under which the model can make the call again.
         let (tool, arguments) = (alias(&call.asked.tool), one_line(call.arguments()));
         self.line(&format!("[CALL {}] {tool} {arguments}", status(call)));
@@ -196,7 +196,7 @@ impl<'a> Script<'a> {
     }
 }
 
-fn status(call: &Call) -> &'static str {
+fn status(call: &PastCall) -> &'static str {
     let approved = call.approval == ApprovalState::Approved && call.started;
     match call.result.as_ref().map(|result| result.outcome) {
         None if call.due => "APPROVED, not yet run",

@@ -12,7 +12,7 @@ use fermata_session::{
 };
 
 use super::{
-    call::{Call, StoredResult},
+    call::{PastCall, StoredResult},
     split_chars,
 };
 
@@ -88,7 +88,7 @@ pub struct Conversation {
     pub system: Arc<str>,
     pub entries: Vec<Entry>,
     /// In the order in which they were made.
-    pub calls: Vec<Call>,
+    pub calls: Vec<PastCall>,
     /// The entries that hold the session's first user message, the current run's, and the model's
     /// newest turn.
     pub first_message: Option<usize>,
@@ -158,12 +158,12 @@ impl Conversation {
         self.first_changed.take()
     }
 
-    pub fn open_calls(&self) -> impl Iterator<Item = &Call> {
+    pub fn open_calls(&self) -> impl Iterator<Item = &PastCall> {
         self.open_calls.iter().map(|&call| &self.calls[call])
     }
 
     /// By our id or else, since providers repeat theirs, the newest call with that provider's id.
-    pub fn find_call(&self, id: &str) -> Option<&Call> {
+    pub fn find_call(&self, id: &str) -> Option<&PastCall> {
         self.by_id.get(id).or_else(|| self.by_provider_id.get(id)).map(|&call| &self.calls[call])
     }
 
@@ -273,7 +273,7 @@ impl Conversation {
             }
             _ => {
                 let index = self.calls.len();
-                self.calls.push(Call::new(asked, provider_data_json, self.entries.len()));
+                self.calls.push(PastCall::new(asked, provider_data_json, self.entries.len()));
                 self.by_id.insert(asked.call_id.clone(), index);
                 self.open_calls.insert(index);
                 index
@@ -334,7 +334,7 @@ impl Conversation {
         }
     }
 
-    fn change_call(&mut self, call_id: &str) -> Option<&mut Call> {
+    fn change_call(&mut self, call_id: &str) -> Option<&mut PastCall> {
         let call = *self.by_id.get(call_id)?;
         self.mark_changed(self.calls[call].entry);
         Some(&mut self.calls[call])

@@ -86,7 +86,7 @@ pub struct Layout {
 }
 
 /// What is to be laid out.
-pub struct Page<'a> {
+pub struct Material<'a> {
     pub conversation: &'a Conversation,
     pub sizes: &'a Sizes,
     /// How many of the conversation's entries take part.
@@ -97,7 +97,7 @@ pub struct Page<'a> {
     pub gap_chars: usize,
 }
 
-impl Page<'_> {
+impl Material<'_> {
     pub fn lay_out(&self, max_chars: usize) -> Layout {
         let required = Plan { page: self, pins: self.pins(0) };
         let end = self.entries;
@@ -155,7 +155,7 @@ fn stride(max_chars: usize, room: usize) -> usize {
 }
 
 struct Plan<'a> {
-    page: &'a Page<'a>,
+    page: &'a Material<'a>,
     pins: Vec<usize>,
 }
 
@@ -220,7 +220,7 @@ impl Plan<'_> {
     }
 
     fn chars(&self, keep_from: usize, whole_from: usize) -> usize {
-        let Page { sizes, entries: end, frame_chars, gap_chars, .. } = *self.page;
+        let Material { sizes, entries: end, frame_chars, gap_chars, .. } = *self.page;
         let older = self.older(keep_from, whole_from).into_iter().map(|piece| match piece {
             Piece::Whole(entry) => sizes.of(entry).cut + sizes.of(entry).extra,
             Piece::Cut(entry) => sizes.of(entry).cut,

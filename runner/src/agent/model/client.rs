@@ -11,10 +11,11 @@ use humantime::format_duration;
 use tokio::time::timeout;
 
 use super::{
-    Model, ModelError, OnDelta, Turn, anthropic, chat,
-    config::Api,
-    draft::Draft,
+    Model, ModelError, OnDelta, Turn, anthropic,
+    api::Api,
+    chat,
     failure::{self, Secrets},
+    partial::PartialTurn,
     quirks,
     request::Settings,
     responses,
@@ -132,10 +133,10 @@ pub(super) async fn read_answer(
     body: Body,
     on_delta: OnDelta<'_>,
 ) -> Result<Turn, ModelError> {
-    let draft = Draft::new(on_delta);
+    let partial = PartialTurn::new(on_delta);
     match api {
-        Api::Chat => stream::read(body, chat::Decoder::default(), draft).await,
-        Api::Anthropic => stream::read(body, anthropic::Decoder::default(), draft).await,
-        Api::Responses => stream::read(body, responses::Decoder::default(), draft).await,
+        Api::Chat => stream::read(body, chat::Decoder::default(), partial).await,
+        Api::Anthropic => stream::read(body, anthropic::Decoder::default(), partial).await,
+        Api::Responses => stream::read(body, responses::Decoder::default(), partial).await,
     }
 }

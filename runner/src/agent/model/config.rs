@@ -4,24 +4,26 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use reqwest::Url;
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
     Model,
+    api::Api,
     client::{Deadlines, HttpModel, LowerLimit},
     failure::Secrets,
     quirks::{self, Quirks},
     request::Settings,
-    transport::{Transport, is_loopback},
+    transport::Transport,
 };
+use crate::agent::values::span_or_zero;
+use crate::http_client::is_loopback;
 
 /// The key at fault, and what is wrong with it.
 type Fault = (&'static str, String);
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Longer deadlines could overflow the clock.
-const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Request fields that come from the run.
 const RESERVED_FIELDS: [&str; 7] =
     ["model", "stream", "messages", "input", "system", "instructions", "tools"];
@@ -37,14 +39,14 @@ pub struct ModelConfig {
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
     max_tokens_field: Option<MaxTokensField>,
-    #[serde(default, deserialize_with = "duration")]
+    #[serde(default, deserialize_with = "span_or_zero")]
     connect_timeout: Option<Duration>,
-    #[serde(default, deserialize_with = "duration")]
+    #[serde(default, deserialize_with = "span_or_zero")]
     idle_timeout: Option<Duration>,
-    #[serde(default, deserialize_with = "duration")]
+    #[serde(default, deserialize_with = "span_or_zero")]
     timeout: Option<Duration>,
     /// How long the driver retries transient failures.
-    #[serde(default, deserialize_with = "duration")]
+    #[serde(default, deserialize_with = "span_or_zero")]
     pub retry_for: Option<Duration>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
@@ -58,32 +60,11 @@ pub struct ModelConfig {
     prompt_caching: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
-pub(super) enum Api {
-    #[default]
-    #[serde(rename = "openai")]
-    Chat,
-    #[serde(rename = "anthropic")]
-    Anthropic,
-    #[serde(rename = "openai-responses")]
-    Responses,
-}
-
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum MaxTokensField {
     MaxTokens,
     MaxCompletionTokens,
-}
-
-impl Api {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Chat => "openai",
-            Self::Anthropic => "anthropic",
-            Self::Responses => "openai-responses",
-        }
-    }
 }
 
 impl ModelConfig {
@@ -310,13 +291,4 @@ fn to_json(value: &toml::Value) -> Result<Value, String> {
             Value::Object(object)
         }
     })
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    match fermata_common::parse_duration(&text) {
-        Ok(duration) if duration <= LONGEST_DURATION => Ok(Some(duration)),
-        Ok(_) => Err(D::Error::custom(format!("{text:?} is longer than a year"))),
-        Err(error) => Err(D::Error::custom(error)),
-    }
 }

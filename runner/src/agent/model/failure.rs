@@ -184,3 +184,11 @@ impl Secrets {
         ModelError { kind, message: message.replace(char::is_control, " ") }
     }
 }
+
+pub(super) fn cut_short() -> ModelError {
+    ModelError::transient("the stream closed before the answer was complete")
+}
+
+pub(super) fn wrong_format(what: &str) -> ModelError {
+    ModelError::permanent(format!("the server answered with {what}; check api and base_url"))
+}

@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{ModelError, stream};
+use super::{ModelError, failure};
 
 const BLOCK: usize = 16;
 
@@ -57,8 +57,9 @@ impl Writer {
         self.raw("\"").escaped(text).raw("\"")
     }
 
-    /// Writes the inside of a string. The whole history passes here at every step, so it goes by
-    /// blocks, with checks that compile to vector instructions and no branch for each quote.
+    /// Writes the inside of a string. The whole history passes here at every step, and `serde_json`
+    /// takes a quarter to three quarters longer. So it goes by blocks, with checks that compile to
+    /// vector instructions and no branch for each quote.
     pub fn escaped(&mut self, text: &str) -> &mut Self {
         let (blocks, tail) = text.as_bytes().as_chunks::<BLOCK>();
         for block in blocks {
@@ -106,9 +107,9 @@ impl Writer {
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, ModelError> {
     serde_json::from_str(json).map_err(|error| {
         if error.is_eof() {
-            stream::cut_short()
+            failure::cut_short()
         } else if error.is_data() {
-            stream::wrong_format(&format!("JSON of another shape ({error})"))
+            failure::wrong_format(&format!("JSON of another shape ({error})"))
         } else {
             ModelError::transient(format!("the answer is not valid JSON: {error}"))
         }

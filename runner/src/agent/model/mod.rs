@@ -1,14 +1,15 @@
 //! Streaming clients for model providers, behind one small trait.
 
 mod anthropic;
+mod api;
 mod arguments;
 mod cause;
 mod chat;
 mod client;
 mod config;
-mod draft;
 mod failure;
 mod json;
+mod partial;
 mod quirks;
 mod request;
 mod responses;

@@ -14,7 +14,12 @@ use humantime::format_duration;
 use sse_stream::{Sse, SseByteStream};
 use tokio::time::timeout;
 
-use super::{ModelError, Turn, draft::Draft, failure, transport::causes};
+use super::{
+    ModelError, Turn,
+    failure::{self, cut_short, wrong_format},
+    partial::PartialTurn,
+};
+use crate::http_client::explain;
 
 /// Well above a turn's limit: an event may repeat the whole turn, escaped, with the tools' schemas.
 pub(super) const EVENT_BYTES: usize = 16 * 1024 * 1024;
@@ -23,15 +28,15 @@ const TRAILER_WAIT: Duration = Duration::from_secs(5);
 /// How long a server gets to end the response after the terminator.
 const DRAIN_WAIT: Duration = Duration::from_secs(2);
 
-/// One API's responses. The turn is whole once the decoder has set the draft's stop reason.
+/// One API's responses. The turn is whole once the decoder has set the partial's stop reason.
 pub(super) trait Decode {
-    fn event(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, ModelError>;
+    fn event(&mut self, data: &str, partial: &mut PartialTurn<'_>) -> Result<Flow, ModelError>;
 
     /// Reads the answer of a server that ignored `stream`.
-    fn document(&mut self, json: &str, draft: &mut Draft<'_>) -> Result<(), ModelError>;
+    fn document(&mut self, json: &str, partial: &mut PartialTurn<'_>) -> Result<(), ModelError>;
 
     /// Adds what could be known only at the end.
-    fn finish(&mut self, _draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn finish(&mut self, _partial: &mut PartialTurn<'_>) -> Result<(), ModelError> {
         Ok(())
     }
 }
@@ -51,7 +56,7 @@ pub(super) struct Body {
 impl Body {
     pub fn of(response: reqwest::Response, idle: Duration) -> Self {
         let broken =
-            |error| ModelError::transient(format!("the answer broke off: {}", causes(error)));
+            |error| ModelError::transient(format!("the answer broke off: {}", explain(error)));
         Self { chunks: response.bytes_stream().map(move |c| c.map_err(broken)).boxed(), idle }
     }
 
@@ -120,32 +125,32 @@ impl Body {
 pub(super) async fn read(
     mut body: Body,
     mut decoder: impl Decode,
-    mut draft: Draft<'_>,
+    mut partial: PartialTurn<'_>,
 ) -> Result<Turn, ModelError> {
     let first = body.first().await?;
     match first.first() {
         Some(b'{') => {
             let json = body.rest(&first).await?;
-            decoder.document(&String::from_utf8_lossy(&json), &mut draft)?;
+            decoder.document(&String::from_utf8_lossy(&json), &mut partial)?;
         }
         Some(b'[') => {
             let json = body.rest(&first).await?;
             return Err(failure::from_event(&String::from_utf8_lossy(&json)));
         }
         Some(b'<') => return Err(wrong_format("a web page")),
-        _ => read_events(body.events(first), &mut decoder, &mut draft).await?,
+        _ => read_events(body.events(first), &mut decoder, &mut partial).await?,
     }
-    decoder.finish(&mut draft)?;
-    draft.into_turn()
+    decoder.finish(&mut partial)?;
+    partial.into_turn()
 }
 
 async fn read_events(
     mut events: BoxStream<'static, Result<Sse, ModelError>>,
     decoder: &mut impl Decode,
-    draft: &mut Draft<'_>,
+    partial: &mut PartialTurn<'_>,
 ) -> Result<(), ModelError> {
     loop {
-        let event = if draft.has_stopped() {
+        let event = if partial.has_stopped() {
             // The answer is whole, so a broken connection costs only the usage.
             match timeout(TRAILER_WAIT, events.next()).await {
                 Ok(Some(Ok(event))) => event,
@@ -161,7 +166,7 @@ async fn read_events(
             _ if data.is_empty() => continue,
             _ => {}
         }
-        if decoder.event(data, draft)? == Flow::Done {
+        if decoder.event(data, partial)? == Flow::Done {
             drain(events);
             return Ok(());
         }
@@ -186,12 +191,4 @@ fn check_event_size(bytes: usize) -> Result<(), ModelError> {
 pub(super) fn stalled(idle: Duration) -> ModelError {
     let idle = format_duration(idle);
     ModelError::transient(format!("the provider sent nothing for {idle} (idle_timeout)"))
-}
-
-pub(super) fn cut_short() -> ModelError {
-    ModelError::transient("the stream closed before the answer was complete")
-}
-
-pub(super) fn wrong_format(what: &str) -> ModelError {
-    ModelError::permanent(format!("the server answered with {what}; check api and base_url"))
 }

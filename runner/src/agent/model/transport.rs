@@ -1,16 +1,17 @@
 //! The connection to a provider.
 
-use std::{collections::BTreeMap, error::Error, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
+use fermata_common::tls;
 use http::{HeaderMap, Method};
-use parking_lot::Mutex;
-use reqwest::{Client, Request, Response, Url, redirect};
-use tokio::sync::OnceCell;
+use reqwest::{Client, Request, Response, Url};
+use tokio::sync::{Mutex, OnceCell};
 
 use super::ModelError;
+use crate::http_client::{self, explain, is_loopback};
 
 /// Shared between models, since loading the system's root certificates is slow.
-static CLIENTS: Mutex<BTreeMap<ClientKind, Client>> = Mutex::new(BTreeMap::new());
+static CLIENTS: Mutex<BTreeMap<ClientKind, Client>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct ClientKind {
@@ -44,9 +45,9 @@ impl Transport {
         *request.headers_mut() = self.headers.clone();
         *request.body_mut() = Some(body.into());
         client.execute(request).await.map_err(|error| {
-            let cause = causes(error);
-            let message = format!("no answer from {}: {cause}", self.address());
-            if cause.contains("invalid peer certificate") {
+            let is_permanent = tls::is_about_certificate(&error);
+            let message = format!("no answer from {}: {}", self.address(), explain(error));
+            if is_permanent {
                 ModelError::permanent(message)
             } else {
                 ModelError::transient(message)
@@ -55,55 +56,18 @@ impl Transport {
     }
 
     async fn shared_client(&self) -> Result<Client, ModelError> {
-        let kind = self.kind;
-        let get = move || {
-            let mut clients = CLIENTS.lock();
-            if let Some(client) = clients.get(&kind) {
-                return Ok(client.clone());
-            }
-            let client = kind.build().map_err(causes)?;
-            clients.insert(kind, client.clone());
-            Ok(client)
-        };
-        let client = tokio::task::spawn_blocking(get).await;
-        client.unwrap_or_else(|error| Err(error.to_string())).map_err(|cause| {
-            ModelError::permanent(format!("cannot set up a client for {}: {cause}", self.address()))
-        })
-    }
-}
-
-impl ClientKind {
-    fn build(self) -> reqwest::Result<Client> {
-        fermata_common::tls::install_provider();
-        let mut builder = Client::builder()
-            // A redirect would carry the key and the prompt to a host that nobody configured.
-            .redirect(redirect::Policy::none())
-            .connect_timeout(self.connect_timeout)
-            .tcp_nodelay(true)
+        let mut clients = CLIENTS.lock().await;
+        if let Some(client) = clients.get(&self.kind) {
+            return Ok(client.clone());
+        }
+        let client = http_client::build(&self.url, |builder| {
             // Without pings, a dead HTTP/2 connection would take every retry down with it.
-            .http2_keep_alive_interval(Duration::from_secs(30));
-        if self.loopback {
-            builder = builder.no_proxy();
-        }
-        if !self.tls {
-            builder = builder.tls_certs_only([]);
-        }
-        builder.build()
+            (builder.http2_keep_alive_interval(Duration::from_secs(30)))
+                .connect_timeout(self.kind.connect_timeout)
+        });
+        let client = client.await.map_err(|cause| {
+            ModelError::permanent(format!("cannot set up a client for {}: {cause}", self.address()))
+        })?;
+        Ok(clients.entry(self.kind).or_insert(client).clone())
     }
-}
-
-pub(super) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default();
-    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback(),
-        Err(_) => host == "localhost" || host.ends_with(".localhost"),
-    }
-}
-
-/// The chain of causes; reqwest's own message names none of them.
-pub(super) fn causes(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let first: &dyn Error = error.source().unwrap_or(&error);
-    let chain = std::iter::successors(Some(first), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::Deserialize;
 
 use super::IfUnknown;
+use crate::agent::values::span;
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
 /// Reads one of the runner's environment variables.
 pub(super) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -28,7 +28,7 @@ pub struct ToolConfig {
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub cwd: Option<PathBuf>,
-    #[serde(deserialize_with = "timeout")]
+    #[serde(deserialize_with = "span")]
     pub timeout: Option<Duration>,
     pub if_unknown: IfUnknown,
     /// `false`: a session's calls go one at a time.
@@ -46,10 +46,10 @@ pub struct McpConfig {
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub cwd: Option<PathBuf>,
-    #[serde(deserialize_with = "timeout")]
+    #[serde(deserialize_with = "span")]
     pub timeout: Option<Duration>,
     /// For starting or reaching the server and listing its tools.
-    #[serde(deserialize_with = "timeout")]
+    #[serde(deserialize_with = "span")]
     pub start_timeout: Option<Duration>,
     pub if_unknown: IfUnknown,
     /// Whether a session's calls may overlap. By default, only those that are safe to repeat.
@@ -62,7 +62,7 @@ pub struct McpConfig {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpToolConfig {
-    #[serde(deserialize_with = "timeout")]
+    #[serde(deserialize_with = "span")]
     pub timeout: Option<Duration>,
     pub if_unknown: Option<IfUnknown>,
     pub parallel: Option<bool>,
@@ -138,17 +138,5 @@ impl Mistake {
     pub fn within(mut self, section: &str, name: &str) -> (Vec<String>, String) {
         self.keys.splice(0..0, [section.into(), name.into()]);
         (self.keys, self.message)
-    }
-}
-
-fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let value = toml::Value::deserialize(deserializer)?;
-    let parsed = value.as_str().map(fermata_common::parse_duration).transpose();
-    match parsed.map_err(D::Error::custom)? {
-        Some(timeout) if !timeout.is_zero() && timeout <= LONGEST_TIMEOUT => Ok(Some(timeout)),
-        Some(_) => Err(D::Error::custom("a timeout is above zero and at most ten years")),
-        None => {
-            Err(D::Error::custom(format!("{value} is not a duration such as \"30s\" or \"5m\"")))
-        }
     }
 }

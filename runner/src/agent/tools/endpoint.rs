@@ -1,8 +1,9 @@
 //! A URL that calls go to, with its headers and a client that sends nothing twice.
 
-use std::{error::Error, net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use fermata_common::client::root_cause;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use reqwest::{Client, RequestBuilder, Url, redirect};
 use tokio::sync::OnceCell;
@@ -13,6 +14,7 @@ use super::{
     secrets::Secrets,
     target::Fingerprint,
 };
+use crate::http_client;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A call written to a connection that the server is just closing has an unknown outcome. Common
@@ -126,36 +128,23 @@ impl Endpoint {
     }
 
     async fn build_client(&self) -> Result<Client, Failure> {
-        fermata_common::tls::install_provider();
         let follow = self.follow;
-        // Below this, hyper sends a request again only if no byte of it was written.
-        let mut builder = Client::builder()
-            .retry(reqwest::retry::never())
-            .redirect(redirect::Policy::custom(move |attempt| follow.decide(attempt)))
-            .referer(false)
-            .user_agent(concat!("fermata/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(self.connect_timeout)
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .tcp_nodelay(true);
-        if is_loopback(&self.url) {
-            builder = builder.no_proxy();
-        }
-        let built = if self.url.scheme() == "https" {
-            // This reads the system's root certificates.
-            let building = tokio::task::spawn_blocking(|| builder.build());
-            building.await.map_err(|error| Failure::NotSent(error.to_string()))?
-        } else {
-            builder.tls_certs_only([]).build()
-        };
-        built.map_err(Failure::from)
+        let client = http_client::build(&self.url, |builder| {
+            // Below this, hyper sends a request again only if no byte of it was written.
+            (builder.retry(reqwest::retry::never()))
+                .redirect(redirect::Policy::custom(move |attempt| follow.decide(attempt)))
+                .referer(false)
+                .connect_timeout(self.connect_timeout)
+                .pool_idle_timeout(IDLE_TIMEOUT)
+        });
+        client.await.map_err(Failure::NotSent)
     }
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let cause = root_cause(&error);
         if error.is_connect() {
             Self::NotSent(format!("could not connect: {cause}"))
         } else if error.is_builder() {
@@ -212,9 +201,4 @@ fn add_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), St
         Some(_) => Err(format!("the header {name} is given twice")),
         None => Ok(()),
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }

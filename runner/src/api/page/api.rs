@@ -17,7 +17,7 @@ use fermata_common::{
 use fermata_proto as pb;
 use futures::{StreamExt, stream::BoxStream};
 use http::{HeaderValue, StatusCode, header, request::Parts};
-use prost::Message;
+use prost::Name;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tonic::Code;
@@ -108,12 +108,12 @@ async fn watch_session(
     Ok(lines(&access, api.runner.watch_session(&access.principal, request).await?))
 }
 
-fn unary(message: &impl Message) -> Reply {
-    Ok(Json(proto_json::encode(message)?).into_response())
+fn unary(message: &impl Name) -> Reply {
+    Ok(Json(proto_json::to_value(message)?).into_response())
 }
 
 /// A failure is the last line, since the status has been sent by then.
-fn lines<M: Message + 'static>(
+fn lines<M: Name + 'static>(
     access: &Access,
     mut messages: BoxStream<'static, Result<M>>,
 ) -> Response {
@@ -125,7 +125,7 @@ fn lines<M: Message + 'static>(
                 biased;
                 error = &mut revoked => Err(error),
                 message = messages.next() => match message {
-                    Some(message) => message.and_then(|message| proto_json::encode(&message)).map(Some),
+                    Some(message) => message.and_then(|message| proto_json::to_value(&message)).map(Some),
                     None => break,
                 },
                 () = sleep(KEEP_ALIVE) => Ok(None),
@@ -158,7 +158,7 @@ impl FromRequestParts<Api> for Caller {
 
 struct Proto<M>(M);
 
-impl<M: Message + Default> FromRequest<Api> for Proto<M> {
+impl<M: Name + Default> FromRequest<Api> for Proto<M> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &Api) -> Result<Self, Refusal> {
@@ -170,7 +170,7 @@ impl<M: Message + Default> FromRequest<Api> for Proto<M> {
                 Reason::OverLimit
                     .because(format!("the request was cut off, or is over {limit} bytes"))
             })?;
-        Ok(Self(proto_json::decode(&body)?))
+        Ok(Self(proto_json::from_slice(&body)?))
     }
 }
 

@@ -300,6 +300,20 @@ mod tests {
     }
 
     #[test]
+    fn a_released_backup_is_written_again_as_it_was() {
+        let released = include_bytes!("../../../../tests/fixtures/v1/backup.bin");
+        let mut writer = Encoder::new(Level::FIRST);
+        for mut entry in read(released, 64).unwrap() {
+            if let Entry::Session(Session { checkpoint, .. }) = &mut entry {
+                let state = fermata_session::State::try_from(Some(checkpoint.clone())).unwrap();
+                *checkpoint = (&state).into();
+            }
+            writer.add(entry);
+        }
+        assert!(writer.bytes == released);
+    }
+
+    #[test]
     fn a_missing_frame_is_refused() {
         let mut file = file();
         let first = preamble(Level::FIRST).len();

@@ -12,9 +12,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
 use super::EngineError;
-use super::url::Target;
+use super::hosts::DEADLINE;
+use super::url::{Target, describe};
 
-pub(super) const DEADLINE: Duration = Duration::from_secs(5);
 /// A large write gets a further second for each this many bytes.
 const BYTES_PER_SECOND: usize = 2 << 20;
 
@@ -111,10 +111,10 @@ impl Database {
         }))
     }
 
-    async fn call(&self, patience: Duration) -> Result<Call, Failure> {
+    async fn call(&self, patience: Duration) -> Result<Borrowed, Failure> {
         let deadline = Instant::now() + patience;
         match timeout_at(deadline, self.pool.get()).await.map_err(|_| Failure::Deadline)? {
-            Ok(client) => Ok(Call { client, deadline }),
+            Ok(client) => Ok(Borrowed { client, deadline }),
             Err(
                 PoolError::Backend(error) | PoolError::PostCreateHook(HookError::Backend(error)),
             ) => Err(error.into()),
@@ -126,7 +126,7 @@ impl Database {
     /// idle ones lead to the same place.
     fn finish<T>(
         &self,
-        call: Call,
+        call: Borrowed,
         answer: Option<Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Failure> {
         let failure = match answer {
@@ -140,7 +140,7 @@ impl Database {
     }
 }
 
-struct Call {
+struct Borrowed {
     client: Object,
     deadline: Instant,
 }
@@ -172,14 +172,5 @@ impl Failure {
     fn code(&self) -> Option<&str> {
         let Self::Postgres(error) = self else { return None };
         error.code().map(|code| code.code())
-    }
-}
-
-/// Leaves out a server error's detail, which can quote stored data.
-pub(super) fn describe(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(refusal), _) => refusal.message().to_owned(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
     }
 }

@@ -19,7 +19,8 @@ use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Heard;
-use super::database::{DEADLINE, Database, Failure};
+use super::database::{Database, Failure};
+use super::hosts::DEADLINE;
 use super::peers;
 use super::url::Target;
 

@@ -15,7 +15,8 @@ use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, Connection, Error, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::database::DEADLINE;
+/// For a connection, and for a small statement.
+pub(super) const DEADLINE: Duration = Duration::from_secs(5);
 
 /// What a host gets for TLS and the login, on top of `connect_timeout`.
 const HANDSHAKE: Duration = Duration::from_secs(1);

@@ -24,7 +24,7 @@ use self::batch::Batcher;
 use self::database::{Database, Failure};
 use self::gossip::Gossip;
 use self::url::Target;
-use super::page::Page;
+use super::scanned::Scanned;
 use super::{Engine, EngineError, Heard, Key, Record, Scan, Write, Written};
 
 const READ_CONNECTIONS: usize = 6;
@@ -95,7 +95,7 @@ impl Engine for PostgresEngine {
     }
 
     async fn scan(&self, mut scan: Scan) -> Result<Vec<(Key, Record)>, EngineError> {
-        let mut page = Page::new(&scan);
+        let mut page = Scanned::new(&scan);
         while !page.is_full() {
             let (records, bytes) = page.room();
             let (records, bytes) = (records.min(SCAN_ROWS), bytes.min(SCAN_BYTES));

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
+use fermata_common::client::causes;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, TargetSessionAttrs};
 
-use super::database::describe;
 use super::hosts::Hosts;
 use super::tls::TlsOptions;
 
@@ -96,6 +96,11 @@ fn name(config: &Config) -> String {
     }
     let database = config.get_dbname().or(config.get_user()).unwrap_or_default();
     format!("{}/{database}", hosts.join(","))
+}
+
+/// Leaves out a server error's detail, which can quote stored data.
+pub(super) fn describe(error: &tokio_postgres::Error) -> String {
+    error.as_db_error().map_or_else(|| causes(error), |refusal| refusal.message().to_owned())
 }
 
 #[cfg(test)]

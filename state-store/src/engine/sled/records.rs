@@ -10,7 +10,7 @@ use super::overlay::Overlay;
 use super::tree::{self, Tree};
 use super::{Key, Record, Result, Scan};
 use crate::engine::Stamp;
-use crate::engine::page::Page;
+use crate::engine::scanned::Scanned;
 
 pub(super) struct Records {
     overlay: RwLock<Overlay>,
@@ -40,7 +40,7 @@ impl Records {
         if !tree::is_record_key(&scan.from) {
             scan.from = vec![1];
         }
-        let mut page = Page::new(&scan);
+        let mut page = Scanned::new(&scan);
         if page.is_full() {
             return Ok(Vec::new());
         }

@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 use super::Seal;
 use crate::agent::model::{
     Channel, ModelError,
-    draft::{Draft, Slot},
-    failure,
+    failure::{self, wrong_format},
     json::{self, Text, parse},
-    stream::{Decode, Flow, wrong_format},
+    partial::{PartialTurn, Slot},
+    stream::{Decode, Flow},
     usage,
 };
 
@@ -97,29 +97,29 @@ struct OutputDetails {
 }
 
 impl Decode for Decoder {
-    fn event(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, ModelError> {
+    fn event(&mut self, data: &str, partial: &mut PartialTurn<'_>) -> Result<Flow, ModelError> {
         // Gateways borrow this terminator from Chat Completions.
-        if data == "[DONE]" && draft.has_stopped() {
+        if data == "[DONE]" && partial.has_stopped() {
             return Ok(Flow::Done);
         }
         let event = checked_event(data)?;
         let index = event.index.unwrap_or(self.latest);
         match &*event.kind {
             "message_start" if let Some(message) = event.message => {
-                self.message(parse(message.get())?, draft)?;
+                self.message(parse(message.get())?, partial)?;
             }
             "content_block_start" if let Some(block) = event.content_block => {
-                self.start(index, parse(block.get())?, draft)?;
+                self.start(index, parse(block.get())?, partial)?;
             }
             "content_block_delta" if let Some(delta) = &event.delta => {
-                self.extend(index, delta, draft)?;
+                self.extend(index, delta, partial)?;
             }
             "message_delta" => {
-                self.count(event.usage, &mut draft.usage);
-                draft.stop_as(event.delta.as_ref().map_or("", |delta| &delta.stop_reason))?;
+                self.count(event.usage, &mut partial.usage);
+                partial.stop_as(event.delta.as_ref().map_or("", |delta| &delta.stop_reason))?;
             }
             "message_stop" => {
-                self.count(event.usage, &mut draft.usage);
+                self.count(event.usage, &mut partial.usage);
                 return Ok(Flow::Done);
             }
             _ => {}
@@ -127,13 +127,13 @@ impl Decode for Decoder {
         Ok(Flow::More)
     }
 
-    fn document(&mut self, json: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn document(&mut self, json: &str, partial: &mut PartialTurn<'_>) -> Result<(), ModelError> {
         checked_event(json)?;
         let message: Message<'_> = parse(json)?;
         if message.content.is_none() {
             return Err(wrong_format("JSON that is no message"));
         }
-        self.message(message, draft)
+        self.message(message, partial)
     }
 }
 
@@ -149,49 +149,53 @@ fn checked_event(json: &str) -> Result<Event<'_>, ModelError> {
 }
 
 impl Decoder {
-    fn message(&mut self, message: Message<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn message(
+        &mut self,
+        message: Message<'_>,
+        partial: &mut PartialTurn<'_>,
+    ) -> Result<(), ModelError> {
         for block in message.content.into_iter().flatten() {
-            self.start(0, parse(block.get())?, draft)?;
+            self.start(0, parse(block.get())?, partial)?;
             self.blocks.clear();
         }
-        self.count(message.usage, &mut draft.usage);
-        draft.stop_as(&message.stop_reason)
+        self.count(message.usage, &mut partial.usage);
+        partial.stop_as(&message.stop_reason)
     }
 
     fn start(
         &mut self,
         index: u64,
         block: Block<'_>,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         let open = match &*block.kind {
             "text" => {
-                let slot = draft.open(Channel::Text)?;
-                draft.extend(slot, &block.text)?;
+                let slot = partial.open(Channel::Text)?;
+                partial.extend(slot, &block.text)?;
                 Open::Text(slot)
             }
             "thinking" => {
-                let slot = draft.open(Channel::Reasoning)?;
-                draft.extend(slot, &block.thinking)?;
-                sign(slot, &block.signature, draft)?;
+                let slot = partial.open(Channel::Reasoning)?;
+                partial.extend(slot, &block.thinking)?;
+                sign(slot, &block.signature, partial)?;
                 Open::Thinking(slot)
             }
             "redacted_thinking" => {
-                let slot = draft.open(Channel::Reasoning)?;
-                draft.set_provider_data(slot, &Seal::Redacted((*block.data).into()))?;
+                let slot = partial.open(Channel::Reasoning)?;
+                partial.set_provider_data(slot, &Seal::Redacted((*block.data).into()))?;
                 Open::Other
             }
             "tool_use" => {
                 let slot = match self.blocks.get(&index) {
-                    Some(Open::Call(slot)) if block.repeats(draft.call(*slot)) => *slot,
-                    _ => draft.open_call(&block.id, &block.name)?,
+                    Some(Open::Call(slot)) if block.repeats(partial.call(*slot)) => *slot,
+                    _ => partial.open_call(&block.id, &block.name)?,
                 };
                 // Usually the placeholder `{}`, but some gateways put the whole input here.
-                draft.extend(slot, &json::arguments(block.input)?)?;
+                partial.extend(slot, &json::arguments(block.input)?)?;
                 Open::Call(slot)
             }
             _ => {
-                draft.charge(size_of::<(u64, Open)>())?;
+                partial.charge(size_of::<(u64, Open)>())?;
                 Open::Other
             }
         };
@@ -204,17 +208,21 @@ impl Decoder {
         &mut self,
         index: u64,
         delta: &Delta<'_>,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         let block = self.blocks.get(&index).or_else(|| self.blocks.get(&self.latest));
         match (block.copied(), &*delta.kind) {
-            (Some(Open::Text(slot)), "text_delta") => draft.extend(slot, &delta.text),
-            (Some(Open::Thinking(slot)), "thinking_delta") => draft.extend(slot, &delta.thinking),
-            (Some(Open::Thinking(slot)), "signature_delta") => sign(slot, &delta.signature, draft),
-            (Some(Open::Call(slot)), "input_json_delta") => draft.extend(slot, &delta.partial_json),
+            (Some(Open::Text(slot)), "text_delta") => partial.extend(slot, &delta.text),
+            (Some(Open::Thinking(slot)), "thinking_delta") => partial.extend(slot, &delta.thinking),
+            (Some(Open::Thinking(slot)), "signature_delta") => {
+                sign(slot, &delta.signature, partial)
+            }
+            (Some(Open::Call(slot)), "input_json_delta") => {
+                partial.extend(slot, &delta.partial_json)
+            }
             (_, "text_delta") => {
-                let slot = draft.open_once(&mut self.stray_text, Channel::Text)?;
-                draft.extend(slot, &delta.text)
+                let slot = partial.open_once(&mut self.stray_text, Channel::Text)?;
+                partial.extend(slot, &delta.text)
             }
             _ => Ok(()),
         }
@@ -246,6 +254,6 @@ impl Block<'_> {
     }
 }
 
-fn sign(slot: Slot, signature: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-    draft.set_provider_data(slot, &Seal::Signature(signature.into()))
+fn sign(slot: Slot, signature: &str, partial: &mut PartialTurn<'_>) -> Result<(), ModelError> {
+    partial.set_provider_data(slot, &Seal::Signature(signature.into()))
 }

@@ -10,8 +10,8 @@ use super::Data;
 use crate::agent::model::{
     ModelError,
     arguments::{is_complete, is_placeholder, same, unpadded},
-    draft::{Draft, Slot},
     json::{self, Text},
+    partial::{PartialTurn, Slot},
 };
 
 #[derive(Deserialize)]
@@ -31,9 +31,9 @@ struct Function<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Calls(Vec<Call>);
+pub(super) struct Calls(Vec<StreamedCall>);
 
-struct Call {
+struct StreamedCall {
     slot: Slot,
     index: Option<i64>,
     /// The name came again since the arguments last grew, which may announce another call.
@@ -55,50 +55,50 @@ impl Calls {
         &mut self,
         fragment: Fragment<'_>,
         whole: bool,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         let Fragment { index, id, function, extra_content } = fragment;
         let Function { name, arguments } = function.unwrap_or_default();
         let arguments = json::arguments(arguments)?;
         let piece = Piece { index, id: &id, name: &name, arguments: &arguments };
-        let slot = match self.continued(&piece, draft).filter(|_| !whole) {
-            Some(position) => self.extend(position, &piece, draft)?,
+        let slot = match self.continued(&piece, partial).filter(|_| !whole) {
+            Some(position) => self.extend(position, &piece, partial)?,
             None if id.is_empty() && name.is_empty() && arguments.is_empty() => return Ok(()),
-            None => self.open(&piece, false, draft)?,
+            None => self.open(&piece, false, partial)?,
         };
-        draft.extend(slot, &arguments)?;
+        partial.extend(slot, &arguments)?;
         if extra_content.is_some() {
-            draft.set_provider_data(slot, &Data { extra_content, ..Data::default() })?;
+            partial.set_provider_data(slot, &Data { extra_content, ..Data::default() })?;
         }
         Ok(())
     }
 
     /// Drops the calls that only pad or repeat an earlier one, so that none runs twice.
-    pub fn finish(&self, draft: &mut Draft<'_>) {
+    pub fn finish(&self, partial: &mut PartialTurn<'_>) {
         for (position, open) in self.0.iter().enumerate().filter(|(_, call)| call.may_repeat) {
-            let Some(call) = draft.call(open.slot) else { continue };
+            let Some(call) = partial.call(open.slot) else { continue };
             let arguments = unpadded(&call.raw_arguments);
-            let mut earlier = self.0[..position].iter().filter_map(|it| draft.call(it.slot));
+            let mut earlier = self.0[..position].iter().filter_map(|it| partial.call(it.slot));
             if is_placeholder(arguments)
                 || earlier.any(|it| {
                     (&it.provider_call_id, &it.tool) == (&call.provider_call_id, &call.tool)
                         && same(unpadded(&it.raw_arguments), arguments)
                 })
             {
-                draft.discard(open.slot);
+                partial.discard(open.slot);
             }
         }
     }
 
     /// The position of the call that `piece` belongs to, unless it starts one.
-    fn continued(&self, piece: &Piece<'_>, draft: &Draft<'_>) -> Option<usize> {
-        let same_index = |call: &Call| piece.index.is_none() || call.index == piece.index;
-        let has_id = |call: &Call, id: &str| {
+    fn continued(&self, piece: &Piece<'_>, partial: &PartialTurn<'_>) -> Option<usize> {
+        let same_index = |call: &StreamedCall| piece.index.is_none() || call.index == piece.index;
+        let has_id = |call: &StreamedCall, id: &str| {
             (same_index(call) || call.index.is_none())
-                && draft.call(call.slot).is_some_and(|call| call.provider_call_id == id)
+                && partial.call(call.slot).is_some_and(|call| call.provider_call_id == id)
         };
-        let last = |wanted: &dyn Fn(&Call) -> bool| self.0.iter().rposition(wanted);
-        let unfinished = |position: &usize| !has_arguments(draft.content(self.0[*position].slot));
+        let last = |wanted: &dyn Fn(&StreamedCall) -> bool| self.0.iter().rposition(wanted);
+        let unfinished = |position: &usize| !has_arguments(partial.content(self.0[*position].slot));
         let position = match (piece.id, piece.name) {
             ("", "") => last(&same_index).or(self.0.len().checked_sub(1)),
             ("", _) => last(&same_index),
@@ -110,7 +110,7 @@ impl Calls {
                 }),
             (id, _) => last(&|call| has_id(call, id)),
         }?;
-        let call = draft.call(self.0[position].slot)?;
+        let call = partial.call(self.0[position].slot)?;
         let other_tool = !piece.name.is_empty() && !call.tool.is_empty() && piece.name != call.tool;
         // Another name is the rest of the first if it comes before any arguments, or before their
         // end and without the id that this server gives a call.
@@ -123,10 +123,10 @@ impl Calls {
         &mut self,
         piece: &Piece<'_>,
         may_repeat: bool,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<Slot, ModelError> {
-        let slot = draft.open_call(piece.id, piece.name)?;
-        self.0.push(Call { slot, index: piece.index, named_again: false, may_repeat });
+        let slot = partial.open_call(piece.id, piece.name)?;
+        self.0.push(StreamedCall { slot, index: piece.index, named_again: false, may_repeat });
         Ok(slot)
     }
 
@@ -134,22 +134,22 @@ impl Calls {
         &mut self,
         position: usize,
         piece: &Piece<'_>,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<Slot, ModelError> {
         let open = &mut self.0[position];
-        let Some(call) = draft.call(open.slot) else { return Ok(open.slot) };
+        let Some(call) = partial.call(open.slot) else { return Ok(open.slot) };
         let named_again = open.named_again || (!piece.name.is_empty() && piece.name == call.tool);
         open.named_again = named_again && piece.arguments.is_empty();
         if named_again && piece.arguments.starts_with('{') && is_complete(&call.raw_arguments) {
             let (id, name) = (call.provider_call_id.clone(), call.tool.clone());
             // Where each fragment has the name, `{}` is a placeholder and not a call.
             if piece.name.is_empty() || has_arguments(&call.raw_arguments) {
-                return self.open(&Piece { id: &id, name: &name, ..*piece }, true, draft);
+                return self.open(&Piece { id: &id, name: &name, ..*piece }, true, partial);
             }
         }
         let id = if call.provider_call_id.is_empty() { piece.id } else { "" };
         let name = if piece.name == call.tool { "" } else { piece.name };
-        draft.extend_call(open.slot, id, name)?;
+        partial.extend_call(open.slot, id, name)?;
         Ok(open.slot)
     }
 }

@@ -14,11 +14,11 @@ use super::{
 };
 use crate::agent::model::{
     Channel, ModelError,
-    draft::{Draft, Slot},
-    failure,
+    failure::{self, wrong_format},
     json::{Text, parse},
+    partial::{PartialTurn, Slot},
     quirks::{self, Ending},
-    stream::{Decode, Flow, wrong_format},
+    stream::{Decode, Flow},
     usage,
 };
 
@@ -28,7 +28,7 @@ pub(in crate::agent::model) struct Decoder {
     reasoning: Option<Slot>,
     field: Option<ReasoningField>,
     details: Vec<Map<String, Value>>,
-    /// What the draft was charged for `details`.
+    /// What the partial was charged for `details`.
     details_bytes: usize,
     extra_content: Option<Box<RawValue>>,
     signature: Option<String>,
@@ -85,7 +85,7 @@ struct Delta<'a> {
 }
 
 impl Decode for Decoder {
-    fn event(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, ModelError> {
+    fn event(&mut self, data: &str, partial: &mut PartialTurn<'_>) -> Result<Flow, ModelError> {
         if data == "[DONE]" {
             return Ok(Flow::Done);
         }
@@ -93,20 +93,20 @@ impl Decode for Decoder {
         if matches!(&*chunk.kind, "message_start" | "response.created") {
             return Err(wrong_format("the events of another API"));
         }
-        self.chunk(chunk, data, draft).map(|()| Flow::More)
+        self.chunk(chunk, data, partial).map(|()| Flow::More)
     }
 
-    fn document(&mut self, json: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn document(&mut self, json: &str, partial: &mut PartialTurn<'_>) -> Result<(), ModelError> {
         let chunk: Chunk<'_> = parse(json)?;
         let answered = chunk.choices.iter().flatten().any(|choice| choice.message.is_some());
-        self.chunk(chunk, json, draft)?;
+        self.chunk(chunk, json, partial)?;
         if answered { Ok(()) } else { Err(wrong_format("JSON that is no chat completion")) }
     }
 
-    fn finish(&mut self, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-        self.calls.finish(draft);
+    fn finish(&mut self, partial: &mut PartialTurn<'_>) -> Result<(), ModelError> {
+        self.calls.finish(partial);
         if self.refused {
-            draft.stop(StopReason::Refusal);
+            partial.stop(StopReason::Refusal);
         }
         let Some(slot) = self.reasoning else { return Ok(()) };
         let details = Some(&self.details).filter(|details| !details.is_empty());
@@ -117,8 +117,8 @@ impl Decode for Decoder {
             extra_content: self.extra_content.as_deref(),
             signature: self.signature.take(),
         };
-        draft.refund(self.details_bytes);
-        draft.set_provider_data(slot, &data)
+        partial.refund(self.details_bytes);
+        partial.set_provider_data(slot, &data)
     }
 }
 
@@ -127,18 +127,18 @@ impl Decoder {
         &mut self,
         chunk: Chunk<'_>,
         json: &str,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         if chunk.error.is_some() || &*chunk.object == "error" || &*chunk.kind == "error" {
             return Err(failure::from_event(json));
         }
-        usage::count(chunk.timings, &mut draft.usage);
-        usage::count(chunk.usage, &mut draft.usage);
+        usage::count(chunk.timings, &mut partial.usage);
+        usage::count(chunk.usage, &mut partial.usage);
         if let Some(groq) = chunk.x_groq {
             if let Some(error) = groq.error {
                 return Err(failure::from_event(error.get()));
             }
-            usage::count(groq.usage, &mut draft.usage);
+            usage::count(groq.usage, &mut partial.usage);
         }
         for choice in chunk.choices.into_iter().flatten() {
             if let Some(error) = choice.error {
@@ -147,19 +147,19 @@ impl Decoder {
             if choice.index.unwrap_or(0) != 0 {
                 continue;
             }
-            usage::count(choice.usage, &mut draft.usage);
+            usage::count(choice.usage, &mut partial.usage);
             if let Some(delta) = choice.delta {
-                self.delta(delta, false, draft)?;
+                self.delta(delta, false, partial)?;
             }
             // After deltas, a whole message only repeats them, and its calls must not run twice.
-            if let Some(message) = choice.message.filter(|_| draft.is_empty()) {
-                self.delta(message, true, draft)?;
+            if let Some(message) = choice.message.filter(|_| partial.is_empty()) {
+                self.delta(message, true, partial)?;
             }
             // OpenRouter turns the labels that it has no word for into "stop" or "error".
             match quirks::ending(&choice.native_finish_reason) {
-                Ok(Ending::Stop(reason)) if reason != StopReason::End => draft.stop(reason),
-                Ok(Ending::ContextFull) => draft.stop_as(&choice.native_finish_reason)?,
-                _ => draft.stop_as(&choice.finish_reason)?,
+                Ok(Ending::Stop(reason)) if reason != StopReason::End => partial.stop(reason),
+                Ok(Ending::ContextFull) => partial.stop_as(&choice.native_finish_reason)?,
+                _ => partial.stop_as(&choice.finish_reason)?,
             }
         }
         Ok(())
@@ -169,51 +169,55 @@ impl Decoder {
         &mut self,
         delta: Delta<'_>,
         whole: bool,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         // Some servers send the same reasoning under both names.
         if !delta.reasoning_content.is_empty() {
-            self.reason(Some(ReasoningField::ReasoningContent), &delta.reasoning_content, draft)?;
+            self.reason(Some(ReasoningField::ReasoningContent), &delta.reasoning_content, partial)?;
         } else if !delta.reasoning.is_empty() {
-            self.reason(Some(ReasoningField::Reasoning), &delta.reasoning, draft)?;
+            self.reason(Some(ReasoningField::Reasoning), &delta.reasoning, partial)?;
         }
         for detail in delta.reasoning_details.into_iter().flatten() {
-            draft.open_once(&mut self.reasoning, Channel::Reasoning)?;
+            partial.open_once(&mut self.reasoning, Channel::Reasoning)?;
             let bytes = self.add_detail(detail)?;
             self.details_bytes += bytes;
-            draft.charge(bytes)?;
+            partial.charge(bytes)?;
         }
         if let Some(extra) = delta.extra_content.filter(|e| e.get().contains("thought_signature")) {
-            draft.open_once(&mut self.reasoning, Channel::Reasoning)?;
+            partial.open_once(&mut self.reasoning, Channel::Reasoning)?;
             self.extra_content = Some(extra.to_owned());
         }
         match delta.content.map(RawValue::get) {
             Some(list) if list.starts_with('[') => {
-                content::pieces(list)?.into_iter().try_for_each(|it| self.content(it, draft))?;
+                content::pieces(list)?.into_iter().try_for_each(|it| self.content(it, partial))?;
             }
-            Some(text) => self.content(Content::Text(parse(text)?), draft)?,
+            Some(text) => self.content(Content::Text(parse(text)?), partial)?,
             None => {}
         }
-        self.content(Content::Refusal(delta.refusal), draft)?;
+        self.content(Content::Refusal(delta.refusal), partial)?;
         for fragment in delta.tool_calls.into_iter().flatten() {
-            self.calls.add(fragment, whole, draft)?;
+            self.calls.add(fragment, whole, partial)?;
         }
         Ok(())
     }
 
-    fn content(&mut self, content: Content<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn content(
+        &mut self,
+        content: Content<'_>,
+        partial: &mut PartialTurn<'_>,
+    ) -> Result<(), ModelError> {
         self.refused |= matches!(&content, Content::Refusal(text) if !text.is_empty());
         match content {
             Content::Text(text) | Content::Refusal(text) if text.is_empty() => Ok(()),
             Content::Text(text) | Content::Refusal(text) => {
-                let slot = draft.open_once(&mut self.text, Channel::Text)?;
-                draft.extend(slot, &text)
+                let slot = partial.open_once(&mut self.text, Channel::Text)?;
+                partial.extend(slot, &text)
             }
             Content::Reasoning { text, field, signature } => {
                 if !signature.is_empty() {
                     self.signature = Some(signature.to_owned());
                 }
-                self.reason(field, &text, draft)
+                self.reason(field, &text, partial)
             }
         }
     }
@@ -222,11 +226,11 @@ impl Decoder {
         &mut self,
         field: Option<ReasoningField>,
         text: &Text<'_>,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         self.field = self.field.or(field);
-        let slot = draft.open_once(&mut self.reasoning, Channel::Reasoning)?;
-        draft.extend(slot, text)
+        let slot = partial.open_once(&mut self.reasoning, Channel::Reasoning)?;
+        partial.extend(slot, text)
     }
 
     /// OpenRouter streams a detail's text in pieces and its signature last, and wants it back whole.

@@ -10,11 +10,11 @@ use serde_json::value::RawValue;
 use super::Data;
 use crate::agent::model::{
     Channel, ModelError,
-    draft::{Draft, Slot},
-    failure,
+    failure::{self, cut_short, wrong_format},
     json::{self, Text, parse},
+    partial::{PartialTurn, Slot},
     quirks::{self, Ending},
-    stream::{Decode, Flow, cut_short, wrong_format},
+    stream::{Decode, Flow},
     usage,
 };
 
@@ -97,7 +97,7 @@ struct IncompleteDetails<'a> {
 }
 
 impl Decode for Decoder {
-    fn event(&mut self, data: &str, draft: &mut Draft<'_>) -> Result<Flow, ModelError> {
+    fn event(&mut self, data: &str, partial: &mut PartialTurn<'_>) -> Result<Flow, ModelError> {
         if data == "[DONE]" {
             return Err(cut_short());
         }
@@ -109,33 +109,33 @@ impl Decode for Decoder {
             return Err(wrong_format("the events of another API"));
         }
         match event.kind.strip_prefix("response.").unwrap_or_default() {
-            "output_text.delta" => self.extend(Kind::Message, &event, draft)?,
+            "output_text.delta" => self.extend(Kind::Message, &event, partial)?,
             "refusal.delta" => {
                 self.refused = true;
-                self.extend(Kind::Message, &event, draft)?;
+                self.extend(Kind::Message, &event, partial)?;
             }
             "reasoning_text.delta" | "reasoning_summary_text.delta" => {
-                self.extend(Kind::Reasoning, &event, draft)?;
+                self.extend(Kind::Reasoning, &event, partial)?;
             }
-            "function_call_arguments.delta" => self.extend(Kind::Call, &event, draft)?,
+            "function_call_arguments.delta" => self.extend(Kind::Call, &event, partial)?,
             "function_call_arguments.done" => {
                 if let Some(position) = self.find(Kind::Call, event.output_index, &event.item_id) {
                     let slot = self.items[Kind::Call as usize][position].slot;
-                    draft.settle(slot, &json::arguments(event.arguments)?)?;
+                    partial.settle(slot, &json::arguments(event.arguments)?)?;
                 }
             }
             "output_item.added" if let Some(raw) = event.item => {
                 let item: Item<'_> = parse(raw.get())?;
                 if let Some(kind) = item.kind() {
-                    self.item_added(kind, event.output_index, &item, draft)?;
+                    self.item_added(kind, event.output_index, &item, partial)?;
                 }
             }
             "output_item.done" if let Some(raw) = event.item => {
-                self.item_done(event.output_index, raw, draft)?;
+                self.item_done(event.output_index, raw, partial)?;
             }
             status @ ("completed" | "incomplete" | "failed" | "done") => {
                 let response = parse(event.response.map_or("{}", RawValue::get))?;
-                self.conclude(status, response, draft)?;
+                self.conclude(status, response, partial)?;
                 return Ok(Flow::Done);
             }
             _ => {}
@@ -143,12 +143,12 @@ impl Decode for Decoder {
         Ok(Flow::More)
     }
 
-    fn document(&mut self, json: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    fn document(&mut self, json: &str, partial: &mut PartialTurn<'_>) -> Result<(), ModelError> {
         let response: Response<'_> = parse(json)?;
         if response.output.is_none() && response.error.is_none() {
             return Err(wrong_format("JSON that is no response"));
         }
-        self.conclude("", response, draft)
+        self.conclude("", response, partial)
     }
 }
 
@@ -158,15 +158,15 @@ impl Decoder {
         kind: Kind,
         output_index: Option<u64>,
         item: &Item<'_>,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<usize, ModelError> {
         let slot = match kind {
-            Kind::Message => draft.open(Channel::Text)?,
-            Kind::Reasoning => draft.open(Channel::Reasoning)?,
-            Kind::Call => draft.open_call(&item.call_id, &item.name)?,
+            Kind::Message => partial.open(Channel::Text)?,
+            Kind::Reasoning => partial.open(Channel::Reasoning)?,
+            Kind::Call => partial.open_call(&item.call_id, &item.name)?,
         };
         let id = item.name_in_events().to_owned();
-        draft.charge(id.len())?;
+        partial.charge(id.len())?;
         let items = &mut self.items[kind as usize];
         items.push(Progress { slot, output_index, id, summary_index: 0, done: false });
         Ok(items.len() - 1)
@@ -177,15 +177,15 @@ impl Decoder {
         kind: Kind,
         output_index: Option<u64>,
         item: &Item<'_>,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
-        let position = match self.repeated(kind, output_index, item, draft) {
+        let position = match self.repeated(kind, output_index, item, partial) {
             Some(position) => position,
-            None => self.open(kind, output_index, item, draft)?,
+            None => self.open(kind, output_index, item, partial)?,
         };
         if kind == Kind::Call {
             let slot = self.items[kind as usize][position].slot;
-            draft.extend(slot, &json::arguments(item.arguments)?)?;
+            partial.extend(slot, &json::arguments(item.arguments)?)?;
         }
         Ok(())
     }
@@ -197,12 +197,12 @@ impl Decoder {
         kind: Kind,
         output_index: Option<u64>,
         item: &Item<'_>,
-        draft: &Draft<'_>,
+        partial: &PartialTurn<'_>,
     ) -> Option<usize> {
         self.items[kind as usize].iter().rposition(|seen| {
             !seen.done
                 && seen.output_index == output_index
-                && draft.call(seen.slot).is_some_and(|call| {
+                && partial.call(seen.slot).is_some_and(|call| {
                     !item.call_id.is_empty() && call.provider_call_id == *item.call_id
                 })
         })
@@ -224,28 +224,28 @@ impl Decoder {
         &mut self,
         kind: Kind,
         event: &Event<'_>,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         let position = match self.find(kind, event.output_index, &event.item_id) {
             Some(position) => position,
             // Its name is not known yet, and the finished item will bring the arguments too.
             None if kind == Kind::Call => return Ok(()),
-            None => self.open(kind, event.output_index, &Item::default(), draft)?,
+            None => self.open(kind, event.output_index, &Item::default(), partial)?,
         };
         let item = &mut self.items[kind as usize][position];
         if let Some(index) = event.summary_index.filter(|index| *index != item.summary_index) {
             item.summary_index = index;
-            draft.append(item.slot, PARAGRAPH)?;
+            partial.append(item.slot, PARAGRAPH)?;
         }
         let delta: Text<'_> = parse(event.delta.map_or("null", RawValue::get))?;
-        draft.extend(item.slot, &delta)
+        partial.extend(item.slot, &delta)
     }
 
     fn item_done(
         &mut self,
         output_index: Option<u64>,
         raw: &RawValue,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         let item: Item<'_> = parse(raw.get())?;
         let Some(kind) = item.kind() else { return Ok(()) };
@@ -258,9 +258,9 @@ impl Decoder {
         }
         let position = match self.find(kind, output_index, id) {
             Some(position) => position,
-            None => self.open(kind, output_index, &item, draft)?,
+            None => self.open(kind, output_index, &item, partial)?,
         };
-        self.settle(kind, position, &item, raw, draft)
+        self.settle(kind, position, &item, raw, partial)
     }
 
     fn settle(
@@ -269,7 +269,7 @@ impl Decoder {
         position: usize,
         item: &Item<'_>,
         raw: &RawValue,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         let progress = &mut self.items[kind as usize][position];
         progress.done = true;
@@ -278,28 +278,28 @@ impl Decoder {
         let content = item.content.as_deref().unwrap_or_default();
         match kind {
             Kind::Call => {
-                if draft.call(slot).is_some_and(|call| call.tool.is_empty()) {
-                    draft.extend_call(slot, "", &item.name)?;
+                if partial.call(slot).is_some_and(|call| call.tool.is_empty()) {
+                    partial.extend_call(slot, "", &item.name)?;
                 }
-                draft.settle(slot, &json::arguments(item.arguments)?)
+                partial.settle(slot, &json::arguments(item.arguments)?)
             }
             Kind::Message => {
                 self.refused |= content.iter().any(|piece| !piece.refusal.is_empty());
                 if !item.phase.is_empty() {
-                    draft.set_provider_data(slot, &Data::Phase((*item.phase).into()))?;
+                    partial.set_provider_data(slot, &Data::Phase((*item.phase).into()))?;
                 }
-                draft.settle(slot, &joined(content, ""))
+                partial.settle(slot, &joined(content, ""))
             }
             Kind::Reasoning => {
                 // With only an id and a summary, the provider would look in vain for a stored item.
                 if !item.encrypted_content.is_empty() || !content.is_empty() {
-                    draft.set_provider_data(slot, &Data::Item(raw))?;
+                    partial.set_provider_data(slot, &Data::Item(raw))?;
                 }
                 let whole = match item.summary.as_deref() {
                     Some(summary) if content.is_empty() => joined(summary, PARAGRAPH),
                     _ => joined(content, ""),
                 };
-                draft.settle(slot, &whole)
+                partial.settle(slot, &whole)
             }
         }
     }
@@ -309,7 +309,7 @@ impl Decoder {
         &mut self,
         label: &str,
         response: Response<'_>,
-        draft: &mut Draft<'_>,
+        partial: &mut PartialTurn<'_>,
     ) -> Result<(), ModelError> {
         let is = |status: &str| label == status || &*response.status == status;
         if let Some(error) = response.error {
@@ -328,21 +328,21 @@ impl Decoder {
             counts[kind as usize] += 1;
             match self.items[kind as usize].get(position) {
                 Some(seen) if seen.done && kind != Kind::Reasoning => continue,
-                Some(seen) if seen.done && draft.has_provider_data(seen.slot) => continue,
+                Some(seen) if seen.done && partial.has_provider_data(seen.slot) => continue,
                 Some(_) => {}
-                None => _ = self.open(kind, None, &item, draft)?,
+                None => _ = self.open(kind, None, &item, partial)?,
             }
-            self.settle(kind, position, &item, raw, draft)?;
+            self.settle(kind, position, &item, raw, partial)?;
         }
         let reason = response.incomplete_details.as_ref().map_or("", |details| &details.reason);
         let cut = !reason.is_empty() || is("incomplete") || self.item_was_cut;
-        draft.stop(match quirks::ending(reason)? {
+        partial.stop(match quirks::ending(reason)? {
             _ if self.refused => StopReason::Refusal,
             Ending::Stop(known) if known != StopReason::End => known,
             _ if cut => StopReason::OutputLimit,
             _ => StopReason::End,
         });
-        usage::count(response.usage, &mut draft.usage);
+        usage::count(response.usage, &mut partial.usage);
         Ok(())
     }
 }

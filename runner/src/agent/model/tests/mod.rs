@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Channel, Model, ModelConfig, ModelError, Turn, client::read_answer, config::Api,
+    Channel, Model, ModelConfig, ModelError, Turn, api::Api, client::read_answer,
     request::Settings, stream::Body,
 };
 use crate::agent::prompt::{CallResult, Message, Prompt, ToolSpec};

@@ -126,7 +126,7 @@ impl Connection {
     pub async fn list_tools(&self) -> Result<Vec<String>, Failure> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
-        struct Page {
+        struct ToolList {
             tools: Vec<Box<RawValue>>,
             next_cursor: Option<Value>,
         }
@@ -147,7 +147,7 @@ impl Connection {
             if bytes > MESSAGE_BYTES {
                 break;
             }
-            let page: Page =
+            let page: ToolList =
                 serde_json::from_str(page.get()).map_err(|e| unlisted(e.to_string()))?;
             let listed: Vec<_> = page.tools.iter().map(|tool| tool.get().to_owned()).collect();
             if !pages.insert((listed.clone(), page.next_cursor.clone())) {

@@ -1,15 +1,13 @@
 //! The result of an MCP call, as text and images.
 
-use std::fmt;
-
 use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
-use serde::{Deserialize, Deserializer, de::Visitor};
+use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::wire::Reply;
+use super::{text::Text, wire::Reply};
 use crate::agent::tools::{
     Output,
     output::{Answer, Capture, Failure},
@@ -119,26 +117,4 @@ fn repeats_content(structured: &RawValue, blocks: &[Box<RawValue>], texts: &[Str
             })
     });
     is_itemized || texts.iter().any(|text| says(text, &whole) || says(text, inner))
-}
-
-/// A JSON string that may hold half of a surrogate pair, as one sliced in JavaScript can.
-#[derive(Default)]
-pub(super) struct Text(pub String);
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Lossy;
-        impl Visitor<'_> for Lossy {
-            type Value = Text;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string")
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Text, E> {
-                Ok(Text(String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}")))
-            }
-        }
-        deserializer.deserialize_bytes(Lossy)
-    }
 }

@@ -6,6 +6,7 @@ mod content;
 mod shrink;
 mod stdio;
 mod streamable;
+mod text;
 mod tool;
 mod wire;
 

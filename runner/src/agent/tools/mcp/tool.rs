@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use tokio::time::timeout;
 
-use super::{Server, connection::Connection, content, content::Text, wire::Reply};
+use super::{Server, connection::Connection, content, text::Text, wire::Reply};
 use crate::agent::tools::{Call, Executor, IfUnknown, Output, Runs, Tool, output::Failure, trace};
 
 const DESCRIPTION_BYTES: usize = 32 * 1024;

@@ -17,7 +17,7 @@ use serde_json::{Value, value::RawValue};
 use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::content::Text;
+use super::text::Text;
 use crate::agent::tools::output::Failure;
 
 /// One message from a server, after its longest strings have been cut.

@@ -3,14 +3,14 @@
 use super::{Key, Record, Scan};
 
 /// The records that a scan has gathered so far.
-pub(super) struct Page {
+pub(super) struct Scanned {
     records: Vec<(Key, Record)>,
     bytes: usize,
     max_records: usize,
     max_bytes: usize,
 }
 
-impl Page {
+impl Scanned {
     /// The page for an empty or inverted range is full from the start.
     pub(super) fn new(scan: &Scan) -> Self {
         let max_records = if scan.from < scan.until { scan.max_records } else { 0 };

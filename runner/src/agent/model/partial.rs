@@ -14,7 +14,7 @@ use super::{
 /// What a part costs beyond its text, so that empty parts cannot pile up without bound.
 const PART_BYTES: usize = 64;
 
-pub(super) struct Draft<'a> {
+pub(super) struct PartialTurn<'a> {
     parts: Vec<pb::Part>,
     /// For each part, the first half of a surrogate pair that its last delta ended in.
     halves: Vec<Option<u16>>,
@@ -30,11 +30,11 @@ pub(super) struct Draft<'a> {
     pub usage: pb::Usage,
 }
 
-/// A part of a draft.
+/// A part of a partial.
 #[derive(Clone, Copy)]
 pub(super) struct Slot(usize);
 
-impl<'a> Draft<'a> {
+impl<'a> PartialTurn<'a> {
     pub fn new(on_delta: OnDelta<'a>) -> Self {
         Self {
             parts: Vec::new(),

@@ -19,7 +19,7 @@ const LULL: Duration = Duration::from_millis(150);
 /// After this long without news, the session is asked why.
 const SILENCE: Duration = Duration::from_secs(2);
 
-pub struct Conversation<'a> {
+pub struct Following<'a> {
     pub(super) runner: &'a Runner,
     pub(super) view: View,
     /// Every message's settings.
@@ -31,7 +31,7 @@ pub struct Conversation<'a> {
     delay: Option<pb::RunError>,
 }
 
-impl<'a> Conversation<'a> {
+impl<'a> Following<'a> {
     pub fn new(runner: &'a Runner, view: View, template: pb::StartRunRequest) -> Self {
         Self {
             runner,

@@ -18,7 +18,7 @@ pub struct News<'a> {
 }
 
 #[derive(Default)]
-pub struct Draft {
+pub struct Streamed {
     run_id: String,
     step: u32,
     attempt: u32,
@@ -27,7 +27,7 @@ pub struct Draft {
     reasoning: String,
 }
 
-impl Draft {
+impl Streamed {
     pub fn add<'a>(&mut self, delta: &'a pb::Delta) -> Option<News<'a>> {
         self.turn_to(&delta.run_id, delta.step);
         if self.settled || delta.step < self.step || delta.attempt < self.attempt {

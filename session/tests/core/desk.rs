@@ -1,0 +1,351 @@
+//! A session on a desk: a test plays the callers, the tools and the proposer, one move at a time.
+
+use std::{cell::Cell, time::Duration};
+
+use fermata_proto::{self as pb, IfBusy, Verdict, event::Kind};
+use fermata_session::{
+    approval::{Judgement, Terms},
+    plan::*,
+    *,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Move {
+    Say(IfBusy),
+    Cancel,
+    /// The proposal in flight ends with calls of these tools or, with none, an answer.
+    Propose(&'static [&'static str]),
+    ProposalFails,
+    /// On the first pending approval.
+    Vote(&'static str, Verdict),
+    /// These end the first call in flight.
+    Reply,
+    NotSent,
+    NoReply,
+    ClientReplies,
+    /// Another runner takes over, with nothing in flight.
+    Crash,
+    Seconds(u64),
+    Stop(Pace),
+    LoseAgent,
+    /// From now on every tool goes elsewhere.
+    Retarget,
+}
+
+pub const START: Move = Move::Say(IfBusy::Reject);
+pub const APPROVE: Move = Move::Vote("ada", Verdict::Approve);
+
+pub struct Desk {
+    pub session: Session,
+    pub log: Vec<pb::Event>,
+    /// Each call that was sent, with the log's length at that moment.
+    pub sent: Vec<(CallId, usize)>,
+    key: SessionKey,
+    facts: Vec<Fact<Proposal>>,
+    in_flight: InFlight,
+    pace: Pace,
+    now: Time,
+    config: Option<Config>,
+    ids: Ids,
+}
+
+impl Desk {
+    pub fn after(moves: &[Move]) -> Self {
+        let mut desk = Self {
+            session: Session::default(),
+            log: Vec::new(),
+            sent: Vec::new(),
+            key: SessionKey::new("t", "s").unwrap(),
+            facts: Vec::new(),
+            in_flight: InFlight::default(),
+            pace: Pace::Run,
+            now: Time::from_millis(1000),
+            config: Some(Config { target: "here" }),
+            ids: Ids::default(),
+        };
+        moves.iter().for_each(|next| drop(desk.play(*next).unwrap()));
+        desk
+    }
+
+    /// Makes the move, plans until there is nothing more to do, and tells what happened.
+    pub fn play(&mut self, next: Move) -> Result<String> {
+        let before = self.log.len();
+        self.make(next)?;
+        let mut steps = Vec::new();
+        let then = loop {
+            let Self { key, session, facts, in_flight, pace, now, ids: entropy, .. } = &*self;
+            let (policy, proposer, pace, now) = (self.config.as_ref(), &Script, *pace, *now);
+            let worked = Duration::ZERO;
+            let situation = Situation {
+                key,
+                session,
+                policy,
+                proposer,
+                facts,
+                in_flight,
+                pace,
+                now,
+                worked,
+                entropy,
+            };
+            let plan = plan(&situation).expect("a plan is always possible");
+            plan.commit.into_iter().for_each(|draft| self.store(draft));
+            self.facts.clear();
+            steps.extend(plan.effects.into_iter().map(|effect| self.perform(effect)));
+            if !matches!(plan.then, Then::Wait(_)) {
+                self.in_flight = InFlight::default();
+            }
+            match plan.then {
+                Then::NextRun => {}
+                Then::Wait(None) => break "wait".to_owned(),
+                Then::Wait(Some(until)) => break format!("wait {:?}", until.since(now)),
+                Then::Release => break format!("release {:?}", self.session.state.summary()),
+            }
+        };
+        let events = self.log[before..].iter().map(describe);
+        Ok(events.chain(steps).chain([then]).collect::<Vec<_>>().join(", "))
+    }
+
+    pub fn draft(&self) -> Draft {
+        Draft::new(&self.key, self.session.clone(), "caller", self.now)
+    }
+
+    pub fn pending(&self) -> Vec<pb::Approval> {
+        let calls = self.session.state.calls().iter().filter(|it| it.pending_approval().is_some());
+        calls.map(|call| self.session.journal.approval(&call.id).unwrap().clone()).collect()
+    }
+
+    pub fn store(&mut self, draft: Draft) {
+        self.session = draft.session;
+        self.log.extend(draft.events);
+    }
+
+    fn make(&mut self, next: Move) -> Result<()> {
+        let (mut draft, pending) = (self.draft(), self.pending());
+        let why = "no route".to_owned();
+        match next {
+            Move::Say(if_busy) => {
+                let run = Some(pb::RunStarted { agent: "ops".into(), ..Default::default() });
+                let (run_id, if_busy) = (self.ids.mint("run"), if_busy.into());
+                let message = pb::MessageInput { run_id, run, if_busy, ..Default::default() };
+                input::message(&mut draft, &pending, &message, "")?;
+            }
+            Move::Cancel => drop(input::cancel(&mut draft, &pending, None, false)?),
+            Move::Vote(by, verdict) => {
+                let decision =
+                    pb::Decision { by: by.into(), verdict: verdict.into(), ..Default::default() };
+                let vote = pb::Vote { decision: Some(decision), ..Default::default() };
+                pending
+                    .first()
+                    .map(|approval| input::vote(&mut draft, approval, &vote))
+                    .transpose()?;
+            }
+            Move::ClientReplies => {
+                let call = self.session.state.calls().iter().find(|call| call.tool == "client");
+                let call_id = call.map_or("none", |call| &call.id).to_owned();
+                let outcome = pb::Outcome::Ok.into();
+                let result = pb::ToolCallFinished { call_id, outcome, ..Default::default() };
+                input::client_result(&mut draft, &result)?;
+            }
+            Move::Propose(tools) => self.end_proposal(Some(tools)),
+            Move::ProposalFails => self.end_proposal(None),
+            Move::Reply => {
+                self.end_call(Output::Known { text: why, attachments: vec![], is_error: false })
+            }
+            Move::NotSent => self.end_call(Output::NotSent { why }),
+            Move::NoReply => self.end_call(Output::Unknown { why }),
+            Move::Crash => (self.in_flight, self.pace) = Default::default(),
+            Move::Seconds(seconds) => self.now = self.now + Duration::from_secs(seconds),
+            Move::Stop(pace) => self.pace = pace,
+            Move::LoseAgent => (self.config, self.in_flight) = Default::default(),
+            Move::Retarget => self.config = Some(Config { target: "elsewhere" }),
+        }
+        restore::note_input(&mut draft);
+        self.store(draft);
+        Ok(())
+    }
+
+    fn end_proposal(&mut self, proposal: Proposal) {
+        if std::mem::take(&mut self.in_flight.proposal) {
+            self.facts.push(Fact::Proposed(proposal));
+        }
+    }
+
+    fn end_call(&mut self, output: Output) {
+        let call = self.in_flight.calls.pop_first();
+        self.facts.extend(call.map(|call| Fact::CallEnded { call, output }));
+    }
+
+    fn perform(&mut self, effect: Effect) -> String {
+        match effect {
+            Effect::LoadTools(tools) => format!("LOAD {}", tools.join(" ")),
+            Effect::Propose => {
+                self.in_flight.proposal = true;
+                "PROPOSE".to_owned()
+            }
+            Effect::CallTool { call, tool, attempt, .. } => {
+                self.in_flight.calls.insert(call.clone());
+                self.sent.push((call, self.log.len()));
+                format!("SEND {tool} #{attempt}")
+            }
+        }
+    }
+}
+
+fn describe(event: &pb::Event) -> String {
+    match event.kind.as_ref().unwrap() {
+        Kind::RunStarted(_) => "run".to_owned(),
+        Kind::MessageReceived(message) => format!("{:?}", message.if_busy()),
+        Kind::HistoryImported(_) => "history".to_owned(),
+        Kind::ModelResponded(_) => "turn".to_owned(),
+        Kind::ApprovalRequested(it) => format!("ask {:?}", it.approval.as_ref().unwrap().kind()),
+        Kind::ApprovalDecided(it) => format!("{:?}", it.approval.as_ref().unwrap().state()),
+        Kind::ToolCallStarted(call) => format!("start {}", call.tool),
+        Kind::ToolCallFinished(call) => format!("{} {:?}", call.tool, call.outcome()),
+        Kind::CancelRequested(_) => "cancel".to_owned(),
+        Kind::RunFinished(end) => format!("run {:?}", end.status()),
+    }
+}
+
+#[derive(Default)]
+struct Ids(Cell<u32>);
+
+impl Entropy for Ids {
+    fn mint(&self, prefix: &str) -> String {
+        format!("{prefix}_{:04}", self.0.replace(self.0.get() + 1))
+    }
+
+    fn random(&self) -> u64 {
+        0
+    }
+}
+
+/// Each tool is named for how it behaves.
+struct Config {
+    target: &'static str,
+}
+
+struct Named {
+    name: String,
+    target: &'static str,
+}
+
+impl Policy for Config {
+    type Tool = Named;
+
+    fn loaded(&self) -> Loaded {
+        Loaded::Wholly
+    }
+
+    fn find(&self, tool: &str) -> Lookup<Named> {
+        match tool {
+            "builtin" => Lookup::Builtin,
+            "down" => Lookup::Down,
+            "gone" => Lookup::Missing,
+            _ => Lookup::Found(Named { name: tool.to_owned(), target: self.target }),
+        }
+    }
+
+    fn run_builtin(&self, _: &Run, _: &str) -> Result<String, String> {
+        Ok("page".to_owned())
+    }
+
+    fn retry_for(&self) -> Duration {
+        Duration::from_secs(5)
+    }
+}
+
+impl Tool for Named {
+    fn route(&self) -> Route {
+        match &*self.name {
+            "client" => Route::Client { timeout: Some(Duration::from_secs(60)) },
+            "gated_command" => Route::Command,
+            _ => Route::Server,
+        }
+    }
+
+    fn if_unknown(&self) -> IfUnknown {
+        match &*self.name {
+            "repeatable" => IfUnknown::Retry,
+            "ask_if_lost" => IfUnknown::Ask,
+            _ => IfUnknown::Report,
+        }
+    }
+
+    fn queue(&self) -> Option<&str> {
+        (self.name == "serial").then_some("serial")
+    }
+
+    fn check(&self, _: &str) -> Result<(), String> {
+        if self.name == "misfit" { Err("wrong shape".to_owned()) } else { Ok(()) }
+    }
+
+    fn judge(&self, _: &str, _: &str, _: &[String]) -> Judgement {
+        let (rule, terms) = (self.name.clone(), Terms { quorum: 1, ..Terms::default() });
+        match &*self.name {
+            "gated" | "gated_command" => Judgement::Ask(terms),
+            "gated_by_two" => Judgement::Ask(Terms { quorum: 2, ..terms }),
+            "gated_briefly" => {
+                Judgement::Ask(Terms { expires_after: Some(Duration::from_secs(60)), ..terms })
+            }
+            "banned" => Judgement::Deny { rule },
+            _ => Judgement::Allow { rule },
+        }
+    }
+
+    fn describe(&self, approval: &mut pb::Approval, _: &str) {
+        approval.target_digest = self.target.to_owned();
+    }
+
+    fn is_target_of(&self, approval: &pb::Approval) -> bool {
+        approval.target_digest == self.target
+    }
+}
+
+/// The tools to call, or `None` for an outage.
+type Proposal = Option<&'static [&'static str]>;
+
+/// A proposer with no model behind it.
+struct Script;
+
+impl Proposer for Script {
+    type Outcome = Proposal;
+
+    fn record(&self, planning: &mut Planning, proposal: &Proposal) -> Result<()> {
+        let Some(tools) = proposal else {
+            let (failure, began) = (Cause::ModelUnavailable.because("down"), planning.draft.now);
+            let patience = Some(Duration::from_secs(5));
+            return planning.retry_later(Outage { failure, began, retry_after: None, patience });
+        };
+        let parts = tools.iter().map(|&tool| {
+            let call_id = planning.entropy.mint("call");
+            let call = pb::ToolCall { call_id, tool: tool.into(), ..Default::default() };
+            pb::Part { kind: Some(pb::part::Kind::ToolCall(call)), ..Default::default() }
+        });
+        let (step, prompt_seq) = (planning.draft.run()?.step + 1, planning.draft.state().seq.0);
+        let turn =
+            pb::ModelResponded { parts: parts.collect(), step, prompt_seq, ..Default::default() };
+        planning.draft.record(Kind::ModelResponded(turn))
+    }
+
+    fn cut_short(&self, _: &mut Draft) -> Result<()> {
+        Ok(())
+    }
+
+    fn next(&self, draft: &Draft) -> Result<Next> {
+        let is_done = !draft.run()?.needs_model && draft.run()?.calls.is_empty();
+        Ok(if is_done { Next::End(Ending::Completed) } else { Next::Propose { overtime: false } })
+    }
+
+    fn turn_for(&self, _: &Planning, _: &OpenCall) -> Result<Turn> {
+        Ok(Turn::Planner)
+    }
+
+    fn times_denied(&self, _: &str, _: &str) -> u32 {
+        0
+    }
+
+    fn answer(&self, _: &Draft) -> (String, pb::StopReason) {
+        Default::default()
+    }
+}

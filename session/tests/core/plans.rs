@@ -1,0 +1,139 @@
+//! What the planner does. Each row has the moves of a run, and what follows from the last: the events
+//! that are stored, the EFFECTS, and what the driver does then.
+
+use fermata_proto::{IfBusy::*, Verdict::*};
+use fermata_session::{plan::Pace, restore};
+
+use crate::desk::{Move::*, *};
+
+#[track_caller]
+fn check(rows: &[(&[Move], &str)]) {
+    for (moves, expected) in rows {
+        let (last, earlier) = moves.split_last().unwrap();
+        let mut desk = Desk::after(&[&[START], earlier].concat());
+        assert_eq!(desk.play(*last).unwrap(), *expected, "after {moves:?}");
+    }
+}
+
+#[test]
+fn a_proposed_call_is_sent_asked_about_or_refused() {
+    check(&[
+        (&[Propose(&[])], "turn, run Completed, release Idle"),
+        (&[Propose(&["free"])], "turn, start free, SEND free #1, wait"),
+        (&[Propose(&["free"]), Reply], "free Ok, PROPOSE, wait"),
+        (&[Propose(&["gated"])], "turn, ask ToolCall, release Waiting"),
+        (&[Propose(&["gated", "free"])], "turn, ask ToolCall, start free, SEND free #1, wait"),
+        (&[Propose(&["gated", "free"]), Reply], "free Ok, release Waiting"),
+        (&[Propose(&["banned"])], "turn, banned Denied, PROPOSE, wait"),
+        (&[Propose(&["misfit", "gone"])], "turn, misfit Error, gone Error, PROPOSE, wait"),
+        (&[Propose(&["builtin"])], "turn, start builtin, builtin Ok, PROPOSE, wait"),
+        (&[Propose(&["down"])], "turn, LOAD down, wait"),
+        (&[Propose(&["serial", "serial"])], "turn, start serial, SEND serial #1, wait"),
+        (&[Propose(&["serial", "serial"]), Reply], "serial Ok, start serial, SEND serial #1, wait"),
+    ]);
+}
+
+#[test]
+fn a_waiting_call_goes_on_as_it_is_answered() {
+    const GATED: Move = Propose(&["gated"]);
+    const BY_TWO: Move = Propose(&["gated_by_two"]);
+    check(&[
+        (&[GATED, APPROVE], "Approved, start gated, SEND gated #1, wait"),
+        (&[GATED, Vote("ada", Deny)], "Denied, gated Denied, PROPOSE, wait"),
+        (&[GATED, Vote("ada", Respond)], "Responded, gated Ok, PROPOSE, wait"),
+        (&[GATED, Retarget, APPROVE], "Approved, ask ToolCall, release Waiting"),
+        (&[BY_TWO, APPROVE], "Pending, release Waiting"),
+        (&[BY_TWO, APPROVE, APPROVE], "release Waiting"),
+        (
+            &[BY_TWO, APPROVE, Vote("bo", Approve)],
+            "Approved, start gated_by_two, SEND gated_by_two #1, wait",
+        ),
+        (&[Propose(&["gated_briefly"]), Seconds(59)], "release Waiting"),
+        (
+            &[Propose(&["gated_briefly"]), Seconds(60)],
+            "Expired, gated_briefly Expired, PROPOSE, wait",
+        ),
+        (&[Propose(&["gated_briefly", "free"]), Seconds(20)], "wait 40s"),
+        (&[Propose(&["client"])], "turn, start client, release Waiting"),
+        (&[Propose(&["client"]), ClientReplies], "client Ok, PROPOSE, wait"),
+        (&[Propose(&["client"]), Seconds(60)], "client Unknown, PROPOSE, wait"),
+    ]);
+}
+
+#[test]
+fn a_lost_call_is_repeated_only_as_its_tool_says() {
+    const REPEATABLE: Move = Propose(&["repeatable"]);
+    const ASKS: Move = Propose(&["ask_if_lost"]);
+    check(&[
+        (&[Propose(&["free"]), Crash], "free Unknown, PROPOSE, wait"),
+        (&[Propose(&["free"]), NoReply], "free Unknown, PROPOSE, wait"),
+        (&[Propose(&["free"]), NotSent], "free Error, PROPOSE, wait"),
+        (&[REPEATABLE, Crash], "start repeatable, SEND repeatable #2, wait"),
+        (&[REPEATABLE, Crash, NotSent], "start repeatable, SEND repeatable #3, wait"),
+        (&[REPEATABLE, Crash, Crash, Crash, Crash, Crash], "repeatable Unknown, PROPOSE, wait"),
+        (&[ASKS, NoReply], "ask UnknownOutcome, release Waiting"),
+        (&[ASKS, NoReply, APPROVE], "Approved, start ask_if_lost, SEND ask_if_lost #2, wait"),
+        (&[ASKS, NoReply, Vote("ada", Deny)], "Denied, ask_if_lost Unknown, PROPOSE, wait"),
+    ]);
+}
+
+#[test]
+fn an_outage_delays_a_run_and_never_spends_an_approval() {
+    const GATED: Move = Propose(&["gated"]);
+    const FAILS: [Move; 2] = [ProposalFails, Seconds(2)];
+    check(&[
+        (&[GATED, APPROVE, NotSent], "wait 500ms"),
+        (&[GATED, APPROVE, NotSent, Seconds(1)], "SEND gated #1, wait"),
+        (&[GATED, APPROVE, NotSent, Cancel], "cancel, gated Error, run Cancelled, release Idle"),
+        (&[Propose(&["gated_command"]), APPROVE, NotSent], "gated_command Error, PROPOSE, wait"),
+        (&[ProposalFails], "wait 500ms"),
+        (&[ProposalFails, Seconds(1)], "PROPOSE, wait"),
+        (&[&FAILS.repeat(3)[..], &[ProposalFails]].concat(), "run Failed, release Idle"),
+    ]);
+}
+
+#[test]
+fn messages_and_cancels_give_each_call_one_outcome() {
+    const BOTH: Move = Propose(&["gated", "free"]);
+    check(&[
+        (
+            &[BOTH, Cancel],
+            "cancel, Withdrawn, gated Cancelled, free Unknown, run Cancelled, release Idle",
+        ),
+        (&[BOTH, Say(Steer)], "Steer, Withdrawn, gated Superseded, wait"),
+        (&[Propose(&["serial", "serial"]), Say(Steer)], "Steer, serial Superseded, wait"),
+        (&[Say(Queue)], "Queue, wait"),
+        (&[Say(Queue), Propose(&[])], "turn, run Completed, run, PROPOSE, wait"),
+        (&[Say(Interrupt)], "Interrupt, cancel, run Cancelled, run, PROPOSE, wait"),
+    ]);
+}
+
+#[test]
+fn a_runner_that_stops_or_lacks_the_agent_starts_nothing() {
+    check(&[
+        (&[Stop(Pace::Drain)], "wait"),
+        (&[Stop(Pace::Drain), Propose(&["free"])], "turn, release Running"),
+        (&[Stop(Pace::Drain), Propose(&[])], "turn, run Completed, release Idle"),
+        (&[Propose(&["free"]), Stop(Pace::Drain), Reply], "free Ok, release Running"),
+        (&[Propose(&["free"]), Stop(Pace::Leave)], "release Running"),
+        (&[Propose(&["gated"]), LoseAgent, APPROVE], "Approved, release Running"),
+        (&[LoseAgent, Cancel], "cancel, run Cancelled, release Idle"),
+    ]);
+}
+
+#[test]
+fn a_restored_run_goes_on_only_when_a_person_says_so() {
+    for (next, expected) in [
+        (Seconds(1), "release Waiting"),
+        (Say(Queue), "Queue, release Waiting"),
+        (Seconds(60), "Expired, gated_briefly Unknown, run Failed, release Idle"),
+        (APPROVE, "Approved, start gated_briefly, SEND gated_briefly #1, wait"),
+    ] {
+        let mut desk = Desk::after(&[START, Propose(&["gated_briefly"])]);
+        let (mut draft, mut pending) = (desk.draft(), desk.pending());
+        assert_eq!(restore::revive(&mut draft, &mut pending), Ok(false));
+        assert!(pending[0].may_have_run);
+        desk.store(draft);
+        assert_eq!(desk.play(next).unwrap(), expected);
+    }
+}

@@ -1,0 +1,273 @@
+//! The released executable and this one side by side, in the order of an upgrade and out of it.
+//! `RELEASED_FERMATA` names the released one, which `.ci/run` builds.
+
+mod features;
+mod fields;
+
+use std::{ops::Deref, process::Command};
+
+use features::{FEATURES, Feature};
+use tonic::Code;
+
+use crate::{back_office::*, support::*};
+
+macro_rules! with_the_release {
+    ($($name:ident),* $(,)?) => {
+        with_the_release!(@on sled, Sled, $($name),*);
+        with_the_release!(@on postgres, Postgres, $($name),*);
+    };
+    (@on $module:ident, $engine:ident, $($name:ident),*) => {
+        mod $module {$(
+            #[tokio::test]
+            #[ignore = "needs the released executable in RELEASED_FERMATA"]
+            async fn $name() {
+                super::$name(crate::support::Engine::$engine).await;
+            }
+        )*}
+    };
+}
+
+with_the_release! {
+    an_upgrade_in_order_asks_nothing_twice_and_can_be_undone_until_the_runners_follow,
+    an_old_runner_is_given_no_session_that_it_does_not_know,
+    an_old_store_refuses_newer_data_and_newer_backups,
+    a_new_runner_stores_nothing_that_an_old_store_would_drop,
+    a_commit_meant_for_a_new_store_is_not_taken_by_an_old_one,
+    a_run_that_waits_for_an_upgrade_can_be_cancelled,
+}
+
+/// A world whose services are not started yet.
+struct Mixed {
+    world: World,
+    _database: Option<Cluster>,
+}
+
+impl Deref for Mixed {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl Mixed {
+    async fn prepare(engine: Engine, agent: &str) -> Self {
+        let turn = |request: &Request| match request.text() {
+            text if text.contains("Hello") || text.contains("paid") => says("Done."),
+            text if text.contains("Script") && request.turns() > 0 => says("Done."),
+            text if text.contains("Script") => calls("script", "{}"),
+            _ => calls("refund", "{}"),
+        };
+        let mut setup = World::with(script(turn)).agent(agent);
+        let database = (engine == Engine::Postgres).then(Cluster::start);
+        if let Some(cluster) = &database {
+            setup = setup.database_url(&cluster.url());
+        }
+        let world = setup.prepare().await;
+        world.tools.reply("refund", 200, "paid");
+        Self { world, _database: database }
+    }
+
+    async fn start_old_store(&self) -> Server {
+        self.launch("store", released(self.store_command(self.store_port()))).await
+    }
+
+    async fn start_old_runner(&self) -> Server {
+        self.launch("runner", released(self.runner_command(&self.store_port().url()))).await
+    }
+
+    async fn begin(&self, feature: &Feature) -> Run<'_> {
+        self.provider.interject(feature.first_turn.map(|turn| turn()));
+        self.send("Go").await
+    }
+
+    /// The run completes, and what its watcher saw is what is stored. Gives that.
+    async fn ends_well(&self, run: &Run<'_>) -> Vec<pb::Event> {
+        assert_eq!(run.answer().await, "Done.");
+        let log = self.stored_events(&run.session_id).await;
+        assert_eq!(of_kind!(log, RunFinished), [run.finished().await]);
+        assert_eq!(of_kind!(log, ApprovalRequested).len(), 1);
+        assert_eq!(
+            run.result(&of_kind!(log, ToolCallStarted)[0].tool).await.outcome(),
+            pb::Outcome::Ok
+        );
+        self.check_history().await;
+        log
+    }
+}
+
+/// The same command, for the released executable.
+fn released(command: Command) -> Command {
+    let program = std::env::var_os("RELEASED_FERMATA").expect("RELEASED_FERMATA is not set");
+    let mut old = Command::new(program);
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => old.env(name, value),
+            None => old.env_remove(name),
+        };
+    }
+    old.args(command.get_args()).current_dir(command.get_current_dir().unwrap());
+    old
+}
+
+async fn waits_for_upgrade(run: &Run<'_>) {
+    let why = eventually("the wait's reason", async || run.session().await.last_error).await;
+    assert_eq!(why.reason, "UPGRADE_NEEDED");
+    assert_contains(&why.message, "store is upgraded");
+}
+
+async fn an_upgrade_in_order_asks_nothing_twice_and_can_be_undone_until_the_runners_follow(
+    engine: Engine,
+) {
+    let world = Mixed::prepare(engine, "").await;
+    world.start_old_store().await;
+    world.start_old_runner().await;
+    let mut runs = Vec::new();
+    for text in ["Go", "Go", "Go", "Script"] {
+        let run = world.send(text).await;
+        runs.push((run.next_approval().await, run));
+    }
+
+    // The call is in flight while its store is replaced.
+    let gate = world.tools.hold("refund");
+    runs[0].0.approve().await;
+    gate.reached(1).await;
+    world.store().stop().await;
+    world.start_store().await;
+    gate.open();
+    world.ends_well(&runs[0].1).await;
+    runs[1].0.edit(r#"{"order":7}"#).await.unwrap();
+    world.ends_well(&runs[1].1).await;
+
+    world.store().stop().await;
+    world.start_old_store().await;
+    assert_eq!(world.send("Hello").await.answer().await, "Done.");
+    world.store().stop().await;
+    world.start_store().await;
+
+    world.runner().stop().await;
+    world.start_runner().await;
+    for (approval, run) in &runs[2..] {
+        approval.approve().await;
+        world.ends_well(run).await;
+    }
+    assert_eq!(world.tools.ledger().len(), runs.len());
+}
+
+async fn an_old_runner_is_given_no_session_that_it_does_not_know(engine: Engine) {
+    for feature in FEATURES {
+        let world = Mixed::prepare(engine, feature.agent).await;
+        let store = world.start_store().await;
+        world.start_runner().await;
+        let run = world.begin(feature).await;
+        let approval = run.next_approval().await;
+        run.paused().await;
+        world.runner().stop().await;
+
+        world.start_old_runner().await.logged("linked to the store").await;
+        approval.approve().await;
+        if feature.needs_new_runner {
+            store.logged("only an upgraded runner").await;
+            // A claim that finds this later session would have found the earlier one too.
+            let gate = Gate::default();
+            world.provider.interject([waits(&gate).says("Lost.")]);
+            let later = world.send("Hello").await;
+            gate.reached(1).await;
+            world.kill_runner().await;
+            world.start_old_runner().await;
+            assert_eq!(later.answer().await, "Done.");
+            assert_eq!(
+                (run.session().await.lease_holder, world.tools.ledger()),
+                ("".into(), vec![])
+            );
+            world.start_runner().await;
+        }
+        let log = world.ends_well(&run).await;
+        assert!((feature.shows)(&log) || !feature.needs_new_runner);
+    }
+}
+
+async fn an_old_store_refuses_newer_data_and_newer_backups(engine: Engine) {
+    let old = Mixed::prepare(engine, "").await;
+    old.start_old_store().await;
+    for feature in FEATURES {
+        let world = Mixed::prepare(engine, feature.agent).await;
+        world.start_store().await;
+        world.start_runner().await;
+        let run = world.begin(feature).await;
+        run.next_approval().await.approve().await;
+        let log = world.ends_well(&run).await;
+        assert!((feature.shows)(&log));
+
+        let restored = restore(&old, &back_up(&world).await.unwrap()).await;
+        let why = refused(restored, Code::InvalidArgument, "INVALID_BACKUP");
+        assert_contains(&why, "use a newer release");
+        world.store().stop().await;
+        let refusing = world.spawn("store", released(world.store_command(world.store_port())));
+        assert!(!refusing.exited().await.success());
+        refusing.logged("use a newer release").await;
+        world.start_store().await;
+        assert_eq!(world.stored_events(&run.session_id).await, log);
+    }
+}
+
+async fn a_new_runner_stores_nothing_that_an_old_store_would_drop(engine: Engine) {
+    // On PostgreSQL, the old store may also stand beside the runner's own.
+    let layouts = [false, true].into_iter().filter(|beside| !beside || engine == Engine::Postgres);
+    for (beside, feature) in layouts.flat_map(|beside| FEATURES.iter().map(move |it| (beside, it)))
+    {
+        let (world, elsewhere) = (Mixed::prepare(engine, feature.agent).await, Port::reserve());
+        let port = if beside { &elsewhere } else { world.store_port() };
+        let old_store = world.launch("store", released(world.store_command(port))).await;
+        if beside {
+            world.start_store().await;
+        }
+        world.start_runner().await.logged("upgrade every store").await;
+
+        let run = world.begin(feature).await;
+        if feature.needs_new_store {
+            waits_for_upgrade(&run).await;
+            old_store.stop().await;
+            if !beside {
+                world.start_store().await;
+            }
+        }
+        let approval = run.next_approval().await;
+        assert_eq!(approval.current().await, approval.asked);
+        let decided = approval.edit(r#"{"order":1}"#).await.unwrap();
+        assert_eq!(approval.current().await, decided);
+        assert_eq!(decided.proposed_arguments_json.is_empty(), !feature.needs_new_store);
+        let log = world.ends_well(&run).await;
+        assert_eq!((feature.shows)(&log), feature.needs_new_store);
+    }
+}
+
+async fn a_commit_meant_for_a_new_store_is_not_taken_by_an_old_one(engine: Engine) {
+    let (world, gate) = (Mixed::prepare(engine, "").await, Gate::default());
+    world.start_store().await;
+    world.start_runner().await;
+    world.provider.interject([waits(&gate).calls("refund", "{}")]);
+    let run = world.send("Go").await;
+    gate.reached(1).await;
+    world.kill_store().await;
+    gate.open();
+
+    world.start_old_store().await;
+    let approval = run.next_approval().await;
+    assert_eq!(approval.current().await, approval.asked);
+    approval.approve().await;
+    world.ends_well(&run).await;
+}
+
+async fn a_run_that_waits_for_an_upgrade_can_be_cancelled(engine: Engine) {
+    for feature in FEATURES.iter().filter(|feature| feature.needs_new_store) {
+        let world = Mixed::prepare(engine, feature.agent).await;
+        world.start_old_store().await;
+        world.start_runner().await;
+        let run = world.begin(feature).await;
+        waits_for_upgrade(&run).await;
+        run.cancel().await;
+        assert_eq!(run.finished().await.status(), pb::RunStatus::Cancelled);
+        world.check_history().await;
+    }
+}
