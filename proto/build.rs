@@ -14,6 +14,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut messages = tonic_prost_build::Config::new();
     // Ordered maps make a message's encoding, and so its digest, repeatable.
     messages.btree_map(["."]).enable_type_names();
+    // prost does not derive these by itself, and the first release had them.
+    for name in ["Attempts", "Treatment"] {
+        messages.type_attribute(format!(".fermata.v1.{name}"), "#[derive(Eq, Hash)]");
+    }
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
     let services = tonic_prost_build::configure().build_client(grpc).build_server(grpc);
     services.compile_fds_with_config(descriptors, messages)?;

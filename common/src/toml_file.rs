@@ -41,10 +41,10 @@ impl TomlFile {
         let bytes = read_bounded(path).map_err(|error| refuse(None, describe(&error)))?;
         // This honours a byte order mark. A guess at a code page could change a name in a rule.
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if let Some(at) =
-            text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER))
-        {
-            let line = text[..at].matches('\n').count() + 1;
+        if malformed || text.contains('\0') {
+            let valid = &bytes[..encoding_rs::Encoding::utf8_valid_up_to(&bytes)];
+            let line =
+                1 + valid.iter().take_while(|it| **it != 0).filter(|it| **it == b'\n').count();
             return Err(refuse(
                 Some(line),
                 "this is not UTF-8 text; save the file as UTF-8".into(),
@@ -65,6 +65,8 @@ impl TomlFile {
         serde_path_to_error::deserialize(parser).map_err(|error| {
             let steps = error.path().iter().filter_map(|segment| match segment {
                 Segment::Seq { index } => Some(index.to_string()),
+                // The parser gives a date to serde as a table with such a key.
+                Segment::Map { key } if key.starts_with("$__toml") => None,
                 Segment::Map { key } | Segment::Enum { variant: key } => Some(key.clone()),
                 Segment::Unknown => None,
             });

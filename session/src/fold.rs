@@ -10,21 +10,21 @@ use crate::{
     error::Result,
     event::{Event, Kind, calls_in},
     ids::{ApprovalId, CallId, RunId, Seq},
-    journal::{CallRecord, Journal},
+    log_index::{CallRecord, LogIndex},
     state::{EndedRun, QueuedRun, Run, State, Status, add_usage},
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Session {
     pub state: State,
-    pub journal: Journal,
+    pub index: LogIndex,
 }
 
 impl Session {
     /// A pause, a retry and the working time leave no event, so after reading a log, take `state`
     /// from the checkpoint.
     pub fn apply(&mut self, event: Event) -> Result<()> {
-        let Self { state, journal } = self;
+        let Self { state, index } = self;
         state.seq = event.seq;
         match event.kind {
             Kind::HistoryImported(_) => {}
@@ -40,9 +40,9 @@ impl Session {
                     on: Wait::Approval(ApprovalId::new(&approval.id)?),
                     expires: approval.expires_at.map(Into::into),
                 };
-                journal.note_approval(approval, event.seq);
+                index.note_approval(approval, event.seq);
             }
-            Kind::ApprovalChanged(approval) => journal.note_approval(approval, event.seq),
+            Kind::ApprovalChanged(approval) => index.note_approval(approval, event.seq),
             Kind::ApprovalSettled(approval) => self.settle_approval(event.seq, approval)?,
             Kind::CallStarted(started) => self.start_call(started)?,
             Kind::CallFinished(finished) => {
@@ -50,7 +50,7 @@ impl Session {
                 let id = run.call_mut(&finished.call_id)?.id.clone();
                 run.calls.retain(|call| call.id != id);
                 run.needs_model = true;
-                journal.calls.remove(&id);
+                index.calls.remove(&id);
             }
             Kind::CancelRequested => state.current_run_mut()?.status = Status::Cancelling,
             Kind::RunFinished(finished) => self.finish_run(event.run_id, finished),
@@ -72,15 +72,13 @@ impl Session {
             QueuedRun { id: id.clone(), seq: event.seq, interrupts, restored: false },
         );
         let (text, attachments) = (message.text.clone(), message.attachments.clone());
-        self.journal
-            .queued
-            .insert(id, pb::RunStarted { text, attachments, ..start.clone() }.into());
+        self.index.queued.insert(id, pb::RunStarted { text, attachments, ..start.clone() }.into());
         Ok(())
     }
 
     fn dequeue(&mut self, run_id: &str) {
         self.state.queue.retain(|queued| *queued.id != *run_id);
-        self.journal.queued.remove(run_id);
+        self.index.queued.remove(run_id);
     }
 
     fn start_run(&mut self, event: Event, start: &pb::RunStarted) -> Result<()> {
@@ -88,7 +86,7 @@ impl Session {
         self.state.agent.clone_from(&start.agent);
         self.state.run = Some(Run::new(RunId::new(event.run_id)?, event.seq));
         let (text, attachments) = Default::default();
-        self.journal.start = Some(pb::RunStarted { text, attachments, ..start.clone() }.into());
+        self.index.start = Some(pb::RunStarted { text, attachments, ..start.clone() }.into());
         Ok(())
     }
 
@@ -107,7 +105,7 @@ impl Session {
                 arguments_json: call.arguments_json.clone(),
                 ..CallRecord::default()
             };
-            self.journal.calls.insert(id.clone(), record.into());
+            self.index.calls.insert(id.clone(), record.into());
             run.calls.push(OpenCall { id, tool, phase: CallPhase::Proposed, sends: Sends::Never });
         }
         Ok(())
@@ -122,14 +120,14 @@ impl Session {
         if approval::lifts_its_rule(approval) && !remembered.contains(&approval.rule_digest) {
             remembered.push(approval.rule_digest.clone());
         }
-        self.journal.note_approval(approval, seq);
+        self.index.note_approval(approval, seq);
         Ok(())
     }
 
     fn start_call(&mut self, started: &pb::ToolCallStarted) -> Result<()> {
         let call = woken(&mut self.state)?.call_mut(&started.call_id)?;
         let approval = call.approval().cloned();
-        if let Some(record) = self.journal.calls.get_mut(&call.id).map(Arc::make_mut) {
+        if let Some(record) = self.index.calls.get_mut(&call.id).map(Arc::make_mut) {
             (record.starts, record.started_under) = (started.attempt, approval.clone());
         }
         call.sends = Sends::MayHaveRun(started.attempt);

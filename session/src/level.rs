@@ -4,31 +4,42 @@
 //! level, and nothing is stored above the level of the oldest store. A new field is of one of two
 //! sorts: a run *depends* on it, or it is a *detail* that may be left out while something is old.
 
-use fermata_proto::{self as pb, StopReason, event::Kind, part};
+use fermata_proto::{self as pb, ApprovalState, StopReason, event::Kind, part};
 
 use crate::{
+    approval::standing_decisions,
     call::OpenCall,
     event::{approval_in, calls_in},
     ids::Level,
     state::State,
 };
 
+/// The level of everything below. A later release adds a constant, and checks, of its own.
+pub const SECOND: Level = Level(1);
+
+/// Who is too old for a commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Old {
+    Runner,
+    Store,
+}
+
 /// Raises the session's level to what a runner now needs. Gives the level that a store needs.
 pub fn raise(state: &mut State, events: &[pb::Event]) -> Level {
     if is_new_state(state) || events.iter().any(is_new_to_runners) {
-        state.level = state.level.max(Level::CURRENT);
+        state.level = state.level.max(SECOND);
     }
-    let has_details = events.iter().any(is_new_to_stores);
-    state.level.max(if has_details { Level::CURRENT } else { Level::FIRST })
+    state.level.max(if events.iter().any(is_new_to_stores) { SECOND } else { Level::FIRST })
 }
 
-/// Takes out the details, and gives the level that a store still needs. `before` is the session's
-/// level without these events.
-pub fn lower(state: &mut State, events: &mut [pb::Event], before: Level) -> Level {
-    if before == Level::FIRST {
+/// Takes out the details that `old` cannot be given, and then does as [`raise`]. `before` is the
+/// session's level without these events.
+pub fn lower(state: &mut State, events: &mut [pb::Event], before: Level, old: Old) -> Level {
+    if before < SECOND {
         let usages = state.run.iter_mut().map(|run| &mut run.usage).chain([&mut state.usage]);
         usages.for_each(leave_out_estimate);
-        events.iter_mut().filter_map(|event| event.kind.as_mut()).for_each(leave_out_details);
+        let kinds = events.iter_mut().filter_map(|event| event.kind.as_mut());
+        kinds.for_each(|kind| leave_out_details(kind, old));
     }
     state.level = before;
     raise(state, events)
@@ -53,9 +64,18 @@ fn is_new_to_runners(event: &pb::Event) -> bool {
                 || turn.stop_reason() == StopReason::MalformedCall
                 || turn.usage.is_some_and(|usage| usage.estimated_tokens > 0)
         }
-        _ => approval_in(event)
-            .is_some_and(|it| !(it.doubt.is_empty() && it.proposed_arguments_json.is_empty())),
+        _ => approval_in(event).is_some_and(|approval| {
+            !(approval.doubt.is_empty() && approval.proposed_arguments_json.is_empty())
+                || has_replaced_vote(approval)
+        }),
     }
+}
+
+/// The first release counts votes and not people, so it would count such a person twice.
+fn has_replaced_vote(approval: &pb::Approval) -> bool {
+    let current = approval.decisions.iter().filter(|vote| vote.revision == approval.revision);
+    matches!(approval.state(), ApprovalState::Pending | ApprovalState::Approved)
+        && current.count() > standing_decisions(approval).count()
 }
 
 /// An old runner has no use for it, but an old store would drop it.
@@ -69,7 +89,7 @@ fn is_new_to_stores(event: &pb::Event) -> bool {
     }
 }
 
-fn leave_out_details(kind: &mut Kind) {
+fn leave_out_details(kind: &mut Kind, old: Old) {
     match kind {
         Kind::ModelResponded(turn) => {
             turn.prompt_digest.clear();
@@ -84,7 +104,14 @@ fn leave_out_details(kind: &mut Kind) {
         | Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) }) => {
             approval.doubt.clear();
             approval.proposed_arguments_json.clear();
-            approval.exact_target_digest.clear();
+            if has_replaced_vote(approval) {
+                let standing: Vec<_> = standing_decisions(approval).cloned().collect();
+                approval.decisions.retain(|vote| vote.revision != approval.revision);
+                approval.decisions.extend(standing);
+            }
+            if old == Old::Store {
+                approval.exact_target_digest.clear();
+            }
         }
         Kind::RunFinished(end) => {
             end.stop_reason = 0;

@@ -14,9 +14,9 @@ mod failure;
 mod fold;
 mod ids;
 pub mod input;
-mod journal;
 pub mod level;
 pub mod limits;
+mod log_index;
 pub mod plan;
 pub mod restore;
 mod state;
@@ -31,6 +31,6 @@ pub use fold::Session;
 pub use ids::{
     ApprovalId, CallId, Epoch, Lease, Level, RunId, Seq, SessionId, SessionKey, TenantId,
 };
-pub use journal::{CallRecord, Journal};
+pub use log_index::{CallRecord, LogIndex};
 pub use state::{EndedRun, QueuedRun, Retry, Run, State, Status, add_usage};
 pub use time::{Time, duration_from_proto, duration_to_proto, parse_duration};

@@ -22,7 +22,7 @@ use crate::{
     },
     blocking,
     live::Topic,
-    store::{Reader, UPGRADE_POLL, retry},
+    store::{Reader, retry},
 };
 
 /// How long a commit's acknowledgement vouches for a call. Less than `CancelRun` waits, so that no call
@@ -31,6 +31,8 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 const MAX_LOOKS: u32 = 3;
 /// Checking one call against its schema and rules is bounded, but a turn of many could outlast a lease.
 const QUICK_CHECKS: usize = 2;
+/// How often a run that waits for an upgrade is planned again.
+const UPGRADE_POLL: Duration = Duration::from_secs(1);
 
 /// Starts a driver for the lease, unless it has one. A grant may hold no more than the lease.
 pub fn drive(context: &Arc<Context>, mut grant: pb::Grant) {
@@ -144,6 +146,7 @@ impl Driver {
             facts: &work.facts,
             in_flight: &work.in_flight,
             pace: self.slot.pace(),
+            level: self.context.saver.level(),
             now: self.now(),
             worked,
             entropy: self.context.as_ref(),
@@ -196,6 +199,9 @@ impl Driver {
             let commit = pb::SaveCheckpointRequest { alone: true, ..self.new_commit() };
             match self.context.saver.save(&mut mark, level, commit).await {
                 Err(error) if error.reason == Reason::Conflict => {}
+                Err(error) if error.reason == Reason::UpgradeNeeded => {
+                    tokio::time::sleep(UPGRADE_POLL).await
+                }
                 stored => return stored,
             }
         }
@@ -278,7 +284,7 @@ impl Driver {
         pb::SaveCheckpointRequest { lease, commit_id, ..Default::default() }
     }
 
-    /// False if an input came first. That has then been read, for the next plan.
+    /// False if it was refused, as when an input came first. What is new has then been read.
     async fn commit(&mut self, mut draft: Draft, release: bool) -> Result<bool> {
         let context = self.context.clone();
         let commit =
@@ -289,10 +295,13 @@ impl Driver {
         if let Err(error) = saved {
             // An earlier try may have landed, and the store told only the other runners.
             context.live.changed(&self.lease.session, event::summarize(&session.state, &events));
-            return match error.reason {
-                Reason::Conflict => self.catch_up().await.map(|()| false),
-                _ => Err(error),
-            };
+            match error.reason {
+                Reason::Conflict => {}
+                // Of the facts, only a turn could then be stored twice.
+                Reason::UpgradeNeeded => _ = self.work.drop_proposal(),
+                _ => return Err(error),
+            }
+            return self.catch_up().await.map(|()| false);
         }
         let before = std::mem::replace(&mut self.session, session);
         self.observer.committed(&before.state, &self.session.state, &events, now);

@@ -34,7 +34,7 @@ pub struct Performer<'a> {
 
 impl Performer<'_> {
     pub fn load_tools(&mut self, names: Vec<String>) -> Result<()> {
-        let (source, start) = (self.agent.tools.clone(), self.session.journal.start()?.clone());
+        let (source, start) = (self.agent.tools.clone(), self.session.index.start()?.clone());
         let (all, began) = (names.is_empty(), self.now);
         self.work.in_flight.loading_tools = true;
         self.work.start(async move {
@@ -102,7 +102,7 @@ impl Performer<'_> {
             run_id: run.id.to_string(),
             call_id: id.to_string(),
             arguments_json,
-            context_json: self.session.journal.start()?.context_json.clone(),
+            context_json: self.session.index.start()?.context_json.clone(),
         };
         let probe = self.observer.tool_call(&tool.name, &call, attempt);
         let is_repeatable = tool.if_unknown == IfUnknown::Retry;

@@ -59,9 +59,9 @@ impl Observer {
     }
 
     /// Takes up the session's run, if that is news.
-    pub fn follow(&mut self, Session { state, journal }: &Session) {
+    pub fn follow(&mut self, Session { state, index }: &Session) {
         let new_run = state.run.as_ref().filter(|run| *run.id != *self.run_id);
-        let Some((current, started)) = new_run.zip(journal.start().ok()) else { return };
+        let Some((current, started)) = new_run.zip(index.start().ok()) else { return };
         self.run_id = current.id.to_string();
         self.traceparent.clone_from(&started.traceparent);
         self.span = spans::invoke_agent(&self.session, &current.id, started);

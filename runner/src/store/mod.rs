@@ -8,4 +8,4 @@ mod saver;
 
 pub use client::StoreClient;
 pub use reader::Reader;
-pub use saver::{Saver, UPGRADE_POLL};
+pub use saver::Saver;

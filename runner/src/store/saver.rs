@@ -1,21 +1,18 @@
 //! Sends commits, and none with anything that the store is too old to keep.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
 };
 
 use fermata_common::{Error, Reason, Result, StoreApi};
 use fermata_proto as pb;
-use fermata_session::{Draft, Level, level};
+use fermata_session::{
+    Draft, Level,
+    level::{self, Old},
+};
 
 use super::retry;
-
-/// How often a commit that waits for an upgrade is tried.
-pub const UPGRADE_POLL: Duration = Duration::from_secs(1);
 
 pub struct Saver {
     store: Arc<dyn StoreApi>,
@@ -26,6 +23,10 @@ pub struct Saver {
 impl Saver {
     pub fn new(store: Arc<dyn StoreApi>) -> Self {
         Self { store, level: Level::CURRENT.0.into() }
+    }
+
+    pub fn level(&self) -> Level {
+        Level(self.level.load(Ordering::Relaxed))
     }
 
     pub fn note_level(&self, level: Level) {
@@ -42,15 +43,16 @@ impl Saver {
     /// Leaves out the details that the store would drop. Gives the draft's level, unless that is
     /// still too high. `before` is the session's level without the draft.
     pub fn fit(&self, draft: &mut Draft, before: Level) -> Option<Level> {
-        let (Draft { session, events, .. }, known) = (draft, self.level.load(Ordering::Relaxed));
-        let fits = |level: &Level| *level <= Level(known);
-        Some(level::raise(&mut session.state, events))
-            .filter(fits)
-            .or_else(|| Some(level::lower(&mut session.state, events, before)).filter(fits))
+        let (Draft { session, events, .. }, known) = (draft, self.level());
+        let fits = |level: &Level| *level <= known;
+        Some(level::raise(&mut session.state, events)).filter(fits).or_else(|| {
+            Some(level::lower(&mut session.state, events, before, Old::Store)).filter(fits)
+        })
     }
 
     /// Stores the draft, with the lease, id and flags of `commit`. Returns only once it is synced or
-    /// refused, however long the store is away.
+    /// refused, however long the store is away. After `UPGRADE_NEEDED`, an earlier try may still
+    /// have reached a newer store.
     pub async fn save(
         &self,
         draft: &mut Draft,
@@ -69,11 +71,9 @@ impl Saver {
                 Err(error) if is_too_old(&error) => self.note_level(Level::FIRST),
                 saved => return saved,
             }
-            // An earlier try may have reached a newer store, so the plan and its id must stay.
-            match self.fit(draft, before) {
-                Some(lower) => needed = lower,
-                None => tokio::time::sleep(UPGRADE_POLL).await,
-            }
+            // It keeps its id, in case an earlier try has landed.
+            let too_old = || Reason::UpgradeNeeded.because("a state store is too old for this");
+            needed = self.fit(draft, before).ok_or_else(too_old)?;
         }
     }
 }

@@ -3,7 +3,7 @@
 use fermata_proto::{ApprovalState, Outcome};
 
 use super::{
-    Loaded, Lookup, Planner, Policy, Proposer, Turn,
+    Loaded, Lookup, Planner, Policy, Proposer, Taker,
     gate::{DO_NOT_REPEAT, SUPERSEDED},
 };
 use crate::{
@@ -36,7 +36,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                 Need::Drop(Outcome::Unknown, "the caller did not answer in time.".to_owned())
             }
             CallPhase::Decided(_) => {
-                let approval = self.journal().approval(&call.id)?;
+                let approval = self.index().approval(&call.id)?;
                 match (approval.state(), approval.decisions.last()) {
                     (ApprovalState::Approved, _) => Need::Gate,
                     (ApprovalState::Responded, Some(vote)) => Need::Response(vote.result.clone()),
@@ -64,7 +64,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             match self.need_of(&call)? {
                 _ if self.planning.is_full() => break,
                 Need::Expiry => {
-                    let approval = self.journal().approval(&call.id)?.clone();
+                    let approval = self.index().approval(&call.id)?.clone();
                     self.draft().close_approval(approval, ApprovalState::Expired)?;
                     let why = "its approval expired before anyone answered.";
                     self.draft().drop_call(&call, Outcome::Expired, why)?;
@@ -92,11 +92,11 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                 Need::Recovery(why) => Some(why),
                 Need::Nothing | Need::Expiry | Need::Response(_) | Need::Drop(..) => continue,
             };
-            let (record, tool) = (self.journal().call(&call.id)?.clone(), policy.find(&call.tool));
+            let (record, tool) = (self.index().call(&call.id)?.clone(), policy.find(&call.tool));
             let is_down = matches!(tool, Lookup::Down);
-            match (self.at.proposer.turn_for(&self.planning, &call)?, tool, &record.problem) {
-                (Turn::Proposer, ..) => {}
-                (Turn::Superseded, ..) => self.supersede(&call)?,
+            match (self.at.proposer.taker_of(&self.planning, &call)?, tool, &record.problem) {
+                (Taker::Proposer, ..) => {}
+                (Taker::Nobody, ..) => self.supersede(&call)?,
                 _ if self.is_overtaken(&call, is_down)? => {
                     self.supersede(&call)?;
                     self.planning.end_tool_outage()?;

@@ -7,7 +7,7 @@ use crate::{
     approval::{Judgement, Terms},
     call::{CallPhase, OpenCall, Sends},
     error::Result,
-    journal::CallRecord,
+    log_index::CallRecord,
 };
 
 /// How often `if_unknown = "retry"` sends one call.
@@ -104,7 +104,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
 
     fn judge(&self, tool: &C::Tool, record: &CallRecord) -> Result<Judgement> {
         let remembered = &self.planning.draft.state().remembered_rules;
-        Ok(tool.judge(&record.arguments_json, &self.journal().start()?.context_json, remembered))
+        Ok(tool.judge(&record.arguments_json, &self.index().start()?.context_json, remembered))
     }
 
     /// Whether an earlier call in the tool's queue is still open.
@@ -156,7 +156,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             rememberable: terms.rememberable && !may_have_run,
             ..Default::default()
         };
-        tool.describe(&mut approval, &self.journal().start()?.context_json);
+        tool.describe(&mut approval, &self.index().start()?.context_json);
         let approval = Some(approval);
         self.draft().record(Kind::ApprovalRequested(pb::ApprovalRequested { approval }))
     }

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 pub use self::{
     planning::{Entropy, Outage, Planning},
     policy::{IfUnknown, Loaded, Lookup, Policy, Route, Tool},
-    proposer::{Next, Proposer, Turn},
+    proposer::{Next, Proposer, Taker},
     situation::{Effect, Fact, InFlight, Output, Pace, Plan, Situation, Then},
 };
 use crate::{
@@ -64,7 +64,7 @@ impl<C, P: Proposer> Planner<'_, C, P> {
         self.planning.draft.run()
     }
 
-    fn journal(&self) -> &crate::journal::Journal {
-        &self.planning.draft.session.journal
+    fn index(&self) -> &crate::log_index::LogIndex {
+        &self.planning.draft.session.index
     }
 }

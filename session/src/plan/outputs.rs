@@ -7,7 +7,7 @@ use crate::{
     call::{CallPhase, OpenCall, Sends},
     error::Result,
     failure::Cause,
-    limits,
+    level, limits,
     time::Time,
 };
 
@@ -31,7 +31,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     fn record_output(&mut self, call: &OpenCall, output: &Output) -> Result<()> {
         // There was an earlier attempt, here or in the store that a backup came from.
         let is_repeat = call.sends.attempt() > 1
-            || self.journal().call(&call.id)?.approval().is_some_and(|it| it.may_have_run);
+            || self.index().call(&call.id)?.approval().is_some_and(|it| it.may_have_run);
         let why_lost = match output {
             // An error such as "this key is still in progress" does not tell how the earlier attempt ended.
             Output::Known { text, is_error: true, .. } if is_repeat => {
@@ -65,7 +65,8 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     /// would be asked twice.
     fn not_sent(&mut self, call: &OpenCall, why: &str) -> Result<()> {
         let tool = self.at.policy.map(|policy| policy.find(&call.tool));
-        let may_return = matches!(tool, Some(Lookup::Found(tool)) if tool.route() == Route::Server);
+        let may_return = matches!(tool, Some(Lookup::Found(tool)) if tool.route() == Route::Server)
+            && self.at.level >= level::SECOND;
         match call.approval().cloned() {
             Some(approval) if may_return && !self.run()?.is_cancelling() => {
                 let held = self.draft().run_mut()?.call_mut(&call.id)?;

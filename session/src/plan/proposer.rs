@@ -23,7 +23,7 @@ pub trait Proposer {
     fn next(&self, draft: &Draft) -> Result<Next>;
 
     /// Who takes up a call that is ready to be gated.
-    fn turn_for(&self, planning: &Planning, call: &OpenCall) -> Result<Turn>;
+    fn taker_of(&self, planning: &Planning, call: &OpenCall) -> Result<Taker>;
 
     /// How often people have denied this very call since the user last spoke.
     fn times_denied(&self, tool: &str, arguments_json: &str) -> u32;
@@ -42,10 +42,11 @@ pub enum Next {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum Taker {
+    /// The planner gates it now.
     Planner,
-    /// The proposer is to make the approved call again.
+    /// It is approved, and waits for the proposer to make it again.
     Proposer,
-    /// It was to, but the user has steered the run elsewhere.
-    Superseded,
+    /// The user steered the run while the call waited for the proposer, so it is superseded.
+    Nobody,
 }

@@ -150,7 +150,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
 
     fn end_run(&mut self, ending: Ending) -> Result<Then> {
         let asking = self.run()?.calls.iter().filter(|call| call.pending_approval().is_some());
-        let pending = asking.map(|call| self.journal().approval(&call.id).cloned());
+        let pending = asking.map(|call| self.index().approval(&call.id).cloned());
         let pending = pending.collect::<Result<Vec<_>>>()?;
         let why = match ending {
             Ending::Cancelled => "the run was cancelled.",
@@ -165,7 +165,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     fn start_next_run(&mut self) -> Result<Then> {
         let draft = self.draft();
         let Some(next) = draft.state().queue.first().cloned() else { return Ok(Then::Release) };
-        let start = draft.session.journal.queued(&next.id)?.clone();
+        let start = draft.session.index.queued(&next.id)?.clone();
         draft.record_for(&next.id, Kind::RunStarted(start))?;
         if next.restored {
             draft.finish_run(Ending::restored(), None)?;

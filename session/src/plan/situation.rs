@@ -8,7 +8,7 @@ use super::{planning::Entropy, proposer::Proposer};
 use crate::{
     draft::Draft,
     fold::Session,
-    ids::{CallId, SessionKey},
+    ids::{CallId, Level, SessionKey},
     time::Time,
 };
 
@@ -24,6 +24,8 @@ pub struct Situation<'a, Policy, P: Proposer> {
     /// What has not.
     pub in_flight: &'a InFlight,
     pub pace: Pace,
+    /// What the store can keep.
+    pub level: Level,
     pub now: Time,
     /// Since the last commit.
     pub worked: Duration,

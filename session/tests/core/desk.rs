@@ -28,6 +28,7 @@ pub enum Move {
     Seconds(u64),
     Stop(Pace),
     LoseAgent,
+    OldStore,
     /// From now on every tool goes elsewhere.
     Retarget,
 }
@@ -44,6 +45,7 @@ pub struct Desk {
     facts: Vec<Fact<Proposal>>,
     in_flight: InFlight,
     pace: Pace,
+    level: Level,
     now: Time,
     config: Option<Config>,
     ids: Ids,
@@ -59,6 +61,7 @@ impl Desk {
             facts: Vec::new(),
             in_flight: InFlight::default(),
             pace: Pace::Run,
+            level: Level::CURRENT,
             now: Time::from_millis(1000),
             config: Some(Config { target: "here" }),
             ids: Ids::default(),
@@ -75,7 +78,7 @@ impl Desk {
         let then = loop {
             let Self { key, session, facts, in_flight, pace, now, ids: entropy, .. } = &*self;
             let (policy, proposer, pace, now) = (self.config.as_ref(), &Script, *pace, *now);
-            let worked = Duration::ZERO;
+            let (worked, level) = (Duration::ZERO, self.level);
             let situation = Situation {
                 key,
                 session,
@@ -84,6 +87,7 @@ impl Desk {
                 facts,
                 in_flight,
                 pace,
+                level,
                 now,
                 worked,
                 entropy,
@@ -112,7 +116,7 @@ impl Desk {
 
     pub fn pending(&self) -> Vec<pb::Approval> {
         let calls = self.session.state.calls().iter().filter(|it| it.pending_approval().is_some());
-        calls.map(|call| self.session.journal.approval(&call.id).unwrap().clone()).collect()
+        calls.map(|call| self.session.index.approval(&call.id).unwrap().clone()).collect()
     }
 
     pub fn store(&mut self, draft: Draft) {
@@ -157,6 +161,7 @@ impl Desk {
             Move::Crash => (self.in_flight, self.pace) = Default::default(),
             Move::Seconds(seconds) => self.now = self.now + Duration::from_secs(seconds),
             Move::Stop(pace) => self.pace = pace,
+            Move::OldStore => self.level = Level::FIRST,
             Move::LoseAgent => (self.config, self.in_flight) = Default::default(),
             Move::Retarget => self.config = Some(Config { target: "elsewhere" }),
         }
@@ -337,8 +342,8 @@ impl Proposer for Script {
         Ok(if is_done { Next::End(Ending::Completed) } else { Next::Propose { overtime: false } })
     }
 
-    fn turn_for(&self, _: &Planning, _: &OpenCall) -> Result<Turn> {
-        Ok(Turn::Planner)
+    fn taker_of(&self, _: &Planning, _: &OpenCall) -> Result<Taker> {
+        Ok(Taker::Planner)
     }
 
     fn times_denied(&self, _: &str, _: &str) -> u32 {

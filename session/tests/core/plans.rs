@@ -86,6 +86,7 @@ fn an_outage_delays_a_run_and_never_spends_an_approval() {
         (&[GATED, APPROVE, NotSent, Seconds(1)], "SEND gated #1, wait"),
         (&[GATED, APPROVE, NotSent, Cancel], "cancel, gated Error, run Cancelled, release Idle"),
         (&[Propose(&["gated_command"]), APPROVE, NotSent], "gated_command Error, PROPOSE, wait"),
+        (&[OldStore, GATED, APPROVE, NotSent], "gated Error, PROPOSE, wait"),
         (&[ProposalFails], "wait 500ms"),
         (&[ProposalFails, Seconds(1)], "PROPOSE, wait"),
         (&[&FAILS.repeat(3)[..], &[ProposalFails]].concat(), "run Failed, release Idle"),

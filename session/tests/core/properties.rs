@@ -62,8 +62,8 @@ fn a_state_survives_the_wire() {
 
 #[test]
 fn reading_the_log_gives_the_session_that_wrote_it() {
-    let outline = |Session { state, journal }: &Session| {
-        let calls = state.calls().iter().map(|call| (&call.id, journal.call(&call.id)));
+    let outline = |Session { state, index }: &Session| {
+        let calls = state.calls().iter().map(|call| (&call.id, index.call(&call.id)));
         let run = state.run.as_ref().map(|run| (&run.id, run.step, run.unread_steering));
         format!("{:?}", (state.seq, &state.queue, &state.last_run, run, calls.collect::<Vec<_>>()))
     };

@@ -7,7 +7,8 @@ use fermata_proto::{
 use fermata_session::{
     Draft, Level, RunId, SessionKey,
     event::{self, approval_in},
-    input, level,
+    input,
+    level::{self, Old},
 };
 
 use super::{Committer, queries::end_of_run, receipts::Ticket, rules::input::conclude};
@@ -171,10 +172,11 @@ async fn fit(writer: &Writer, head: &Head, draft: &mut Draft, relay: Level) -> R
     let (Draft { session, events, .. }, before) = (draft, head.state.level);
     let mut needed = level::raise(&mut session.state, events);
     let runner = if head.holder.is_some() { head.holder_level } else { relay };
-    if session.state.level > runner.max(before)
-        || (needed > Level::FIRST && needed > format::highest_level(writer).await?)
-    {
-        needed = level::lower(&mut session.state, events, before);
+    if session.state.level > runner.max(before) {
+        needed = level::lower(&mut session.state, events, before, Old::Runner);
+    }
+    if needed > Level::FIRST && needed > format::highest_level(writer).await? {
+        needed = level::lower(&mut session.state, events, before, Old::Store);
     }
     format::allow(writer, needed).await
 }

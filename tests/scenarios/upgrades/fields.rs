@@ -79,7 +79,7 @@ fn each_new_field_of_an_event_is_kept_from_an_old_store() {
         }
         let (mut state, mut events) = (State::default(), [event.clone()]);
         assert_eq!(level::raise(&mut state, &events), Level::CURRENT, "{path}");
-        let needed = level::lower(&mut state, &mut events, Level::FIRST);
+        let needed = level::lower(&mut state, &mut events, Level::FIRST, level::Old::Store);
         assert_eq!(needed == Level::FIRST, events != [event], "{path} is left out or waits");
     }
 }

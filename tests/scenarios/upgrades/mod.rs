@@ -34,6 +34,8 @@ with_the_release! {
     a_new_runner_stores_nothing_that_an_old_store_would_drop,
     a_commit_meant_for_a_new_store_is_not_taken_by_an_old_one,
     a_run_that_waits_for_an_upgrade_can_be_cancelled,
+    a_changed_vote_does_not_count_twice_in_an_old_store,
+    an_edit_through_an_old_runner_keeps_what_the_approval_had,
 }
 
 /// A world whose services are not started yet.
@@ -58,7 +60,10 @@ impl Mixed {
             text if text.contains("Script") => calls("script", "{}"),
             _ => calls("refund", "{}"),
         };
-        let mut setup = World::with(script(turn)).agent(agent);
+        Self::with(engine, World::with(script(turn)).agent(agent)).await
+    }
+
+    async fn with(engine: Engine, mut setup: Setup) -> Self {
         let database = (engine == Engine::Postgres).then(Cluster::start);
         if let Some(cluster) = &database {
             setup = setup.database_url(&cluster.url());
@@ -260,14 +265,72 @@ async fn a_commit_meant_for_a_new_store_is_not_taken_by_an_old_one(engine: Engin
 }
 
 async fn a_run_that_waits_for_an_upgrade_can_be_cancelled(engine: Engine) {
-    for feature in FEATURES.iter().filter(|feature| feature.needs_new_store) {
-        let world = Mixed::prepare(engine, feature.agent).await;
-        world.start_old_store().await;
-        world.start_runner().await;
-        let run = world.begin(feature).await;
-        waits_for_upgrade(&run).await;
-        run.cancel().await;
-        assert_eq!(run.finished().await.status(), pb::RunStatus::Cancelled);
-        world.check_history().await;
-    }
+    let (world, gate) = (Mixed::prepare(engine, "").await, Gate::default());
+    world.start_store().await;
+    world.start_runner().await;
+    // The store is rolled back under a commit that it cannot take.
+    world.provider.interject([waits(&gate).says(""), says("")]);
+    let run = world.send("Go").await;
+    gate.reached(1).await;
+    world.kill_store().await;
+    gate.open();
+    world.start_old_store().await;
+
+    waits_for_upgrade(&run).await;
+    run.cancel().await;
+    assert_eq!(run.finished().await.status(), pb::RunStatus::Cancelled);
+    world.check_history().await;
+}
+
+async fn a_changed_vote_does_not_count_twice_in_an_old_store(engine: Engine) {
+    let setup = World::with([calls("refund", "{}"), says("Done.")])
+        .agent("rules = [{ tool = 'refund', action = 'ask', quorum = 3, rememberable = true }]")
+        .token("desk", "default", &["delegate"]);
+    let world = Mixed::with(engine, setup).await;
+    world.start_store().await;
+    world.start_old_runner().await;
+    let approval = world.send("Go").await.next_approval().await;
+    let vote = async |person: &str, remember| {
+        let on_behalf_of = person.to_owned();
+        let request =
+            pb::DecideRequest { on_behalf_of, remember, ..approval.verdict(pb::Verdict::Approve) };
+        let mut desk = world.runner().with(Credentials::of("desk")).client();
+        desk.decide(request).await.unwrap().into_inner().approval.unwrap().state()
+    };
+    vote("ada", false).await;
+    vote("ada", true).await;
+    world.store().stop().await;
+    world.start_old_store().await;
+    assert_eq!(vote("bo", false).await, pb::ApprovalState::Pending);
+    assert_eq!(vote("cy", false).await, pb::ApprovalState::Approved);
+}
+
+async fn an_edit_through_an_old_runner_keeps_what_the_approval_had(engine: Engine) {
+    let world = Mixed::prepare(engine, "").await;
+    world.start_store().await;
+    world.start_runner().await;
+    let run = world.send("Go").await;
+    let approval = run.next_approval().await;
+    world.runner().stop().await;
+    world.start_old_runner().await;
+    approval.edit(r#"{"order":7}"#).await.unwrap();
+    let decided =
+        of_kind!(world.ends_well(&run).await, ApprovalDecided).remove(0).approval.unwrap();
+    assert!(!approval.exact_target_digest.is_empty());
+    assert_eq!(decided.exact_target_digest, approval.exact_target_digest);
+}
+
+#[tokio::test]
+#[ignore = "needs the released executable in RELEASED_FERMATA"]
+async fn an_old_store_is_found_although_postgres_hides_its_statements() {
+    let mut cluster = Cluster::start();
+    cluster.configure("track_activities = off");
+    cluster.restart();
+    let world = World::with([says("Done.")]).database_url(&cluster.url()).prepare().await;
+    let old = world.launch("store", released(world.store_command(&Port::reserve()))).await;
+    world.start_store().await;
+    let runner = world.start_runner().await;
+    runner.logged("upgrade every store").await;
+    old.stop().await;
+    runner.logged("have been upgraded").await;
 }

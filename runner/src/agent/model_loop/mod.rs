@@ -13,7 +13,7 @@ use std::time::Duration;
 use fermata_proto::{StopReason, event::Kind};
 use fermata_session::{
     CallPhase, Cause, Draft, Ending, OpenCall, Result, RunFailure, Sends,
-    plan::{Next, Outage, Planning, Proposer, Turn},
+    plan::{Next, Outage, Planning, Proposer, Taker},
 };
 
 use self::{answer::LastTurn, remedy::Remedy, turn::Recorder};
@@ -91,18 +91,18 @@ impl Proposer for ModelLoop<'_> {
         })
     }
 
-    fn turn_for(&self, planning: &Planning, call: &OpenCall) -> Result<Turn> {
+    fn taker_of(&self, planning: &Planning, call: &OpenCall) -> Result<Taker> {
         let draft = &planning.draft;
         // Also if the model's turn has ended since: that turn did not see the new message.
         if self.is_left_to_model(call) && draft.run()?.unread_steering.is_some() {
-            return Ok(Turn::Superseded);
+            return Ok(Taker::Nobody);
         }
         // If the model cannot be asked, the approved call runs without it. But a model call in flight
         // is awaited: if the call ran now, the model's reissue would look like a second call.
         let may_reissue = self.awaits_reissue(draft, call)?
             && (self.in_flight.is_some()
                 || (planning.failure.is_none() && self.spent_budget(draft)?.is_none()));
-        Ok(if may_reissue { Turn::Proposer } else { Turn::Planner })
+        Ok(if may_reissue { Taker::Proposer } else { Taker::Planner })
     }
 
     fn times_denied(&self, tool: &str, arguments_json: &str) -> u32 {
@@ -125,7 +125,7 @@ impl ModelLoop<'_> {
     }
 
     fn spent_budget(&self, draft: &Draft) -> Result<Option<RunFailure>> {
-        let (run, budget) = (draft.run()?, draft.session.journal.start()?.budget);
+        let (run, budget) = (draft.run()?, draft.session.index.start()?.budget);
         Ok(budget.and_then(|budget| run.spent_budget(&budget, self.worked)))
     }
 
@@ -136,7 +136,7 @@ impl ModelLoop<'_> {
 
     /// Whether the call is approved, and the model has had no turn since in which to make it again.
     fn awaits_reissue(&self, draft: &Draft, call: &OpenCall) -> Result<bool> {
-        let decided = draft.session.journal.call(&call.id)?.approval.as_ref().map(|(_, seq)| *seq);
+        let decided = draft.session.index.call(&call.id)?.approval.as_ref().map(|(_, seq)| *seq);
         Ok(self.is_left_to_model(call) && draft.run()?.responded < decided)
     }
 
@@ -145,7 +145,7 @@ impl ModelLoop<'_> {
         let mut approved = Vec::new();
         for call in &draft.run()?.calls {
             if self.awaits_reissue(draft, call)? {
-                approved.push((call, &*draft.session.journal.call(&call.id)?.arguments_json));
+                approved.push((call, &*draft.session.index.call(&call.id)?.arguments_json));
             }
         }
         Ok(approved)

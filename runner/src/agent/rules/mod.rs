@@ -66,7 +66,7 @@ impl Rules {
         let mut applies = |rule: &Rule| match rule.applies(tool, &facts) {
             Ok(applies) => applies,
             Err(why) => {
-                tracing::debug!(rule = rule.terms.rule, why, "a condition cannot be evaluated");
+                tracing::debug!(target: "fermata_runner::rules", rule = rule.terms.rule, why, "a condition cannot be evaluated");
                 doubtful.push(rule.terms.clone());
                 doubt_denies |= rule.action == Action::Deny;
                 false

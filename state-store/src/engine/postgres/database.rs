@@ -56,7 +56,8 @@ pub(super) enum Failure {
 impl Database {
     pub(super) fn new(target: &Arc<Target>, connections: usize) -> Result<Self, Failure> {
         let set_up = Hook::async_fn(|client, _| {
-            Box::pin(async move { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
+            let script = format!("{}; {SESSION}", super::peers::announcement());
+            Box::pin(async move { client.batch_execute(&script).await.map_err(HookError::Backend) })
         });
         let (config, hosts) = (target.config.clone(), target.hosts.clone());
         let pool = Pool::builder(Manager::from_connect(config, hosts, ManagerConfig::default()))

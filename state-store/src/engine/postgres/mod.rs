@@ -132,7 +132,10 @@ impl Engine for PostgresEngine {
     }
 
     async fn has_older_peers(&self) -> Result<bool, EngineError> {
-        peers::any_older(&self.reads, &self.gossip.listen_statement()).await
+        let (listen, level) = (self.gossip.listen_statement(), fermata_session::Level::CURRENT.0);
+        let older =
+            self.reads.query(peers::FIND, &[&listen, &peers::LOCK_CLASS, &level], 0).await?;
+        Ok(!older.is_empty())
     }
 
     fn tell(&self, message: Bytes) {

@@ -1,36 +1,36 @@
 //! Finds stores of a lower feature level on the same table.
 //!
-//! Every store keeps one connection that only listens. From level 1 on, that connection also holds a
+//! Every store keeps one connection that only listens. From level 1 on, each connection holds a
 //! shared advisory lock whose number is the level.
 
 use fermata_session::Level;
 
-use super::{EngineError, database::Database};
-
 /// Beside the classes of `fermata_write` and of migrations.
-const LOCK_CLASS: u32 = 1_718_776_433;
+pub(super) const LOCK_CLASS: u32 = 1_718_776_433;
 
-/// PostgreSQL hides another role's statements. Such a role counts as an older store if it connects
-/// under Fermata's name, and none of its connections holds the lock.
-const FIND: &str = "
+/// Takes the statement that the table's stores listen with, the lock's class, and this level.
+///
+/// Statements are hidden if they are another role's, or if `track_activities` is off. Then any
+/// connection under Fermata's name counts, once it has had time to take its lock. Another role's
+/// start time is hidden too, so such a role counts if none of its connections has the lock.
+pub(super) const FIND: &str = "
     WITH peers AS (
-        SELECT usesysid, query, application_name, EXISTS (
+        SELECT usesysid, query, state, application_name, backend_start, EXISTS (
             SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory'
                 AND classid = $2 AND objid >= $3
         ) AS is_current
         FROM pg_stat_activity a WHERE datname = current_database()
     )
     SELECT FROM peers p WHERE NOT is_current AND (query = $1 OR (
-        query = '<insufficient privilege>' AND application_name = 'fermata'
-        AND NOT EXISTS (SELECT FROM peers WHERE usesysid = p.usesysid AND is_current)
+        coalesce(state, 'disabled') = 'disabled'
+        AND application_name IN ('fermata', current_setting('application_name'))
+        AND coalesce(
+            backend_start < now() - interval '500 ms',
+            NOT EXISTS (SELECT FROM peers WHERE usesysid = p.usesysid AND is_current)
+        )
     )) LIMIT 1";
 
-/// To be run on the listening connection, before it listens.
+/// To be run first on each connection.
 pub(super) fn announcement() -> String {
     format!("SELECT pg_advisory_lock_shared({LOCK_CLASS}, {})", Level::CURRENT.0)
-}
-
-/// `listen` is the statement that the table's stores listen with.
-pub(super) async fn any_older(database: &Database, listen: &str) -> Result<bool, EngineError> {
-    Ok(!database.query(FIND, &[&listen, &LOCK_CLASS, &Level::CURRENT.0], 0).await?.is_empty())
 }

@@ -11,7 +11,7 @@ use crate::{
 
 /// Cheap to clone. It is empty in the store, which takes inputs without reading the log.
 #[derive(Clone, Debug, Default)]
-pub struct Journal {
+pub struct LogIndex {
     /// How the current or latest run started, less its message.
     pub(crate) start: Option<Arc<pb::RunStarted>>,
     pub(crate) calls: BTreeMap<CallId, Arc<CallRecord>>,
@@ -40,7 +40,7 @@ impl CallRecord {
     }
 }
 
-impl Journal {
+impl LogIndex {
     pub fn start(&self) -> Result<&Arc<pb::RunStarted>> {
         self.start.as_ref().ok_or_else(|| Error::broken("the log lacks the run's start"))
     }
