@@ -87,7 +87,6 @@ async fn twice_the_turns_store_about_twice_the_bytes() {
             .agent("history_max_chars = 20000\nmax_steps = 300")
             .start()
             .await;
-        let empty = world.stored_bytes().len();
         world.tools.reply("lookup", 200, &"x".repeat(32_000));
         let run = world.send(TASK).await;
         // On a loaded machine the whole run can outlast one deadline.
@@ -97,7 +96,14 @@ async fn twice_the_turns_store_about_twice_the_bytes() {
         run.answer().await;
         world.check_history().await;
         world.store().stop().await;
-        (world.stored_bytes().len() - empty) as f64
+        // The records, since the files' sizes depend on when sled happened to split its pages.
+        let engine = fermata_state_store::engine::SledEngine::open(&world.path("data")).unwrap();
+        let bytes_of = async |kinds| -> usize {
+            let records = crate::back_office::records(&engine, kinds).await;
+            records.iter().map(|(key, record)| key.len() + record.value.len()).sum()
+        };
+        assert!(bytes_of("H").await < 1000, "the head is written again at every step");
+        bytes_of("ABCEHIPU").await as f64
     };
     let (short, long) = tokio::join!(stored_after(100), stored_after(200));
     assert!(

@@ -37,7 +37,8 @@ fn duration<'de, D: Deserializer<'de>>(
     let text = String::deserialize(deserializer).map_err(|_| de::Error::custom(example))?;
     match parse_duration(&text).map_err(de::Error::custom)? {
         span if (shortest..=LONGEST).contains(&span) => Ok(span),
-        _ => Err(de::Error::custom(format!("must be between {shortest:?} and 10 years"))),
+        _ if shortest.is_zero() => Err(de::Error::custom("must be at most 10 years")),
+        _ => Err(de::Error::custom("must be above zero: between 1ms and 10 years")),
     }
 }
 
