@@ -1,6 +1,6 @@
 //! The one record of a session that every write to it replaces.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_common::{Reason, Result, Time};
 use fermata_proto as pb;
@@ -15,7 +15,8 @@ const SUSPECT_AFTER: u32 = 10;
 pub struct Head {
     pub key: SessionKey,
     pub incarnation: String,
-    pub state: State,
+    /// Shared, since each commit copies its head a few times.
+    pub state: Arc<State>,
     pub labels: BTreeMap<String, String>,
     pub created: Time,
     pub updated: Time,
@@ -42,7 +43,7 @@ impl Head {
         Self {
             key,
             incarnation,
-            state: State::default(),
+            state: Arc::default(),
             labels: BTreeMap::new(),
             created: now,
             updated: now,
@@ -59,7 +60,7 @@ impl Head {
     }
 
     pub fn draft(&self, actor: &str, now: Time) -> Draft {
-        Draft::new(&self.key, self.state.clone(), actor, now)
+        Draft::new(&self.key, State::clone(&self.state), actor, now)
     }
 
     pub fn is_suspect(&self) -> bool {
@@ -123,7 +124,7 @@ impl Head {
     pub fn grant(&self, now: Time) -> pb::Grant {
         pb::Grant {
             lease: Some((&self.lease()).into()),
-            checkpoint: Some((&self.state).into()),
+            checkpoint: Some(self.state.as_ref().into()),
             events: Vec::new(),
             time: Some(now.into()),
             suspect: self.is_suspect(),
@@ -167,7 +168,7 @@ pub struct Change {
 
 impl Change {
     pub fn new(head: Head, draft: Draft) -> Self {
-        let mut head = Head { state: draft.session.state, updated: draft.now, ..head };
+        let mut head = Head { state: draft.session.state.into(), updated: draft.now, ..head };
         head.schedule(draft.now);
         Self { head, events: draft.events }
     }
@@ -215,7 +216,7 @@ impl Stored for Head {
         let stored = StoredHead {
             key: Some((&self.key).into()),
             incarnation: self.incarnation.clone(),
-            checkpoint: Some((&self.state).into()),
+            checkpoint: Some(self.state.as_ref().into()),
             labels: self.labels.clone(),
             created_millis: self.created.millis(),
             updated_millis: self.updated.millis(),
@@ -238,7 +239,7 @@ impl Stored for Head {
         Some(Self {
             key: stored.key.try_into().ok()?,
             incarnation: stored.incarnation,
-            state: stored.checkpoint.try_into().ok()?,
+            state: State::try_from(stored.checkpoint).ok()?.into(),
             labels: stored.labels,
             created: Time::from_millis(stored.created_millis),
             updated: Time::from_millis(stored.updated_millis),

@@ -28,8 +28,8 @@ fn a_released_head_is_written_again_as_it_was_and_matches_its_log() {
         }
         assert_eq!((read.state.seq, read.state.calls()), (head.state.seq, head.state.calls()));
         assert_eq!(
-            (read.state.last_run, read.state.usage),
-            (head.state.last_run, head.state.usage)
+            (&read.state.last_run, read.state.usage),
+            (&head.state.last_run, head.state.usage)
         );
     }
 }

@@ -65,7 +65,7 @@ pub async fn load(
     Ok(pb::LoadCheckpointResponse {
         events,
         lease: Some((&head.lease()).into()),
-        checkpoint: Some((&head.state).into()),
+        checkpoint: Some(head.state.as_ref().into()),
         holder: head.holder.unwrap_or_default(),
     })
 }

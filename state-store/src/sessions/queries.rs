@@ -102,7 +102,7 @@ pub async fn session_and_run(
     Ok(pb::FindSessionResponse {
         session: Some(view(records, &head).await?),
         finished,
-        checkpoint: Some((&head.state).into()),
+        checkpoint: Some(head.state.as_ref().into()),
     })
 }
 

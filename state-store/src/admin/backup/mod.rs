@@ -66,7 +66,7 @@ fn entries(records: Records, now: Time, level: Level) -> BoxStream<'static, Resu
         while let Some((head, mut page)) = sessions.try_next().await? {
             yield Entry::Session(Session {
                 key: (&head.key).into(),
-                checkpoint: (&head.state).into(),
+                checkpoint: head.state.as_ref().into(),
                 labels: head.labels.clone(),
                 created_millis: head.created.millis(),
                 updated_millis: head.updated.millis(),

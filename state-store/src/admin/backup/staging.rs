@@ -1,7 +1,7 @@
 //! Writes a backup's entries where nobody sees them: logs under incarnations that no head names yet,
 //! and all else on the stages.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_common::{Result, SYSTEM_ACTOR, Time, limits};
 use fermata_proto::{self as pb, ApprovalState};
@@ -89,7 +89,7 @@ impl<'a> Staging<'a> {
     fn open_session(&mut self, session: Session) -> Result<()> {
         let Session { key, checkpoint, labels, created_millis, updated_millis } = session;
         let key = SessionKey::try_from(Some(key)).map_err(unsound)?;
-        let state = State::try_from(Some(checkpoint)).map_err(unsound)?;
+        let state = State::try_from(Some(checkpoint)).map(Arc::new).map_err(unsound)?;
         check_ids([&state.agent].into_iter().filter(|agent| !agent.is_empty()))?;
         let path = keys::heads().session(&key);
         if path.0 <= self.last_key.0 {

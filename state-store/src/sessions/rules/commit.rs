@@ -1,5 +1,7 @@
 //! Whether a holder's commit may be stored.
 
+use std::sync::Arc;
+
 use fermata_common::{Error, Reason, Result, Time, limits};
 use fermata_proto as pb;
 use fermata_session::{
@@ -17,7 +19,7 @@ pub struct Commit {
     /// What a store needs to keep it.
     pub level: Level,
     id: u64,
-    state: State,
+    state: Arc<State>,
     pub events: Vec<pb::Event>,
     release: bool,
     alone: bool,
@@ -48,7 +50,7 @@ impl TryFrom<pb::SaveCheckpointRequest> for Commit {
             level: level::raise(&mut state, &request.events),
             lease,
             id: request.commit_id,
-            state,
+            state: state.into(),
             events: request.events,
             release: request.release,
             alone: request.alone,
@@ -85,7 +87,9 @@ pub fn admit(head: &Head, commit: &Commit, now: Time) -> Result<Option<Head>> {
         updated: now,
         ..head.clone()
     };
-    next.state.level = next.state.level.max(head.state.level);
+    if next.state.level < head.state.level {
+        Arc::make_mut(&mut next.state).level = head.state.level;
+    }
     if commit.release {
         next.holder = None;
     }

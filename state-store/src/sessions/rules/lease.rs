@@ -1,5 +1,7 @@
 //! Leases: granting one, and taking it from a runner that is gone.
 
+use std::sync::Arc;
+
 use fermata_common::{Result, SYSTEM_ACTOR, Time};
 use fermata_proto as pb;
 use fermata_session::{CallPhase, Cause, Level, RunFailure};
@@ -22,8 +24,9 @@ pub fn revoke(head: &Head, pending: &[pb::Approval], now: Time) -> Result<Change
         return abandon(head, pending, failure, now);
     }
     let mut head = Head { takeovers: head.takeovers.saturating_add(1), ..head.clone() };
-    head.state.revision = head.state.revision.saturating_add(1);
-    if let Some(run) = &mut head.state.run
+    let state = Arc::make_mut(&mut head.state);
+    state.revision = state.revision.saturating_add(1);
+    if let Some(run) = &mut state.run
         && run.calls.iter().all(|call| matches!(call.phase, CallPhase::Decided(_)))
     {
         // It may have been streaming an answer.
