@@ -8,25 +8,10 @@ use tokio::net::unix::pipe::Receiver;
 
 use super::Screen;
 use super::line_editor::LineEditor;
+use super::typed::{LINE_BYTES, Typed};
 
-/// The longest line that Linux's terminal driver passes on.
-pub(super) const LINE_BYTES: usize = 4095;
 /// Nobody types two lines this quickly.
 const PASTE_GAP: Duration = Duration::from_millis(30);
-
-pub enum Typed {
-    Text(String),
-    /// A line was so long that the terminal may have dropped its end.
-    TooLong,
-    /// Ctrl-D.
-    End,
-}
-
-impl Typed {
-    pub fn too_long() -> String {
-        format!("Nothing was sent: a terminal cuts lines at {LINE_BYTES} bytes.")
-    }
-}
 
 /// Reads only while it is asked to, so that a text editor can have the terminal in between.
 pub struct Keyboard {

@@ -13,7 +13,7 @@ use rustyline::{
 };
 
 use super::Screen;
-use super::keyboard::{LINE_BYTES, Typed};
+use super::typed::{LINE_BYTES, Typed};
 
 const HISTORY_ENTRIES: usize = 1000;
 

@@ -3,6 +3,7 @@
 mod keyboard;
 mod line_editor;
 mod text_editor;
+mod typed;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
@@ -11,8 +12,8 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::keyboard::{Keyboard, Typed};
 pub use self::text_editor::TextEditor;
+pub use self::{keyboard::Keyboard, typed::Typed};
 use crate::display::{Look, Tone, json};
 use crate::exit::Exit;
 

@@ -28,7 +28,7 @@ fn the_core_has_no_runtime_or_transport() {
 #[test]
 fn no_modules_import_each_other() {
     let mut cycles = Vec::new();
-    for name in ["session", "common", "runner", "state-store"] {
+    for name in ["session", "common", "runner", "state-store", "."] {
         let mut sources = BTreeMap::new();
         read_modules(&Path::new(ROOT).join(name).join("src"), &[], &mut sources);
         let mut imports = BTreeMap::<Module, BTreeSet<Module>>::new();
@@ -66,7 +66,7 @@ fn read_modules(path: &Path, module: &[String], sources: &mut BTreeMap<Module, S
     for entry in fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()) {
         let inner = match entry.file_stem().unwrap().to_str().unwrap() {
             "tests" => continue,
-            "lib" | "mod" => module.to_vec(),
+            "lib" | "main" | "mod" => module.to_vec(),
             name => [module, &[name.to_owned()]].concat(),
         };
         if entry.is_dir() {
