@@ -1,6 +1,6 @@
 //! Kinds of value that several tables of the config share.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use fermata_common::{limits, parse_duration};
 use serde::{Deserialize, Deserializer, de};
@@ -9,36 +9,40 @@ use serde::{Deserialize, Deserializer, de};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span(pub Duration);
 
-const SHORTEST: Duration = Duration::from_millis(1);
-const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
+const DAY: u64 = 24 * 3600;
+const TEN_YEARS: Duration = Duration::from_secs(3660 * DAY);
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        duration(deserializer, SHORTEST).map(Self)
+        let range = Duration::from_millis(1)..=TEN_YEARS;
+        duration(deserializer, range, "between 1ms and 10 years").map(Self)
     }
 }
 
-/// For an optional key that holds a [`Span`].
-pub fn span<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    duration(deserializer, SHORTEST).map(Some)
-}
-
-pub fn span_or_zero<'de, D: Deserializer<'de>>(
+pub fn tool_timeout<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<Duration>, D::Error> {
-    duration(deserializer, Duration::ZERO).map(Some)
+    let range = Duration::from_nanos(1)..=TEN_YEARS;
+    duration(deserializer, range, "above zero and at most ten years").map(Some)
+}
+
+pub fn model_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    let range = Duration::ZERO..=Duration::from_secs(365 * DAY);
+    duration(deserializer, range, "at most a year").map(Some)
 }
 
 fn duration<'de, D: Deserializer<'de>>(
     deserializer: D,
-    shortest: Duration,
+    range: RangeInclusive<Duration>,
+    in_words: &str,
 ) -> Result<Duration, D::Error> {
     let example = r#"not a duration; write one with its unit, such as "90s", "15m", "24h" or "7d""#;
     let text = String::deserialize(deserializer).map_err(|_| de::Error::custom(example))?;
     match parse_duration(&text).map_err(de::Error::custom)? {
-        span if (shortest..=LONGEST).contains(&span) => Ok(span),
-        _ if shortest.is_zero() => Err(de::Error::custom("must be at most 10 years")),
-        _ => Err(de::Error::custom("must be above zero: between 1ms and 10 years")),
+        span if range.contains(&span) => Ok(span),
+        _ => Err(de::Error::custom(format!("must be {in_words}"))),
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     request::Settings,
     transport::Transport,
 };
-use crate::agent::values::span_or_zero;
+use crate::agent::values::model_duration;
 use crate::http_client::is_loopback;
 
 /// The key at fault, and what is wrong with it.
@@ -39,14 +39,14 @@ pub struct ModelConfig {
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
     max_tokens_field: Option<MaxTokensField>,
-    #[serde(default, deserialize_with = "span_or_zero")]
+    #[serde(default, deserialize_with = "model_duration")]
     connect_timeout: Option<Duration>,
-    #[serde(default, deserialize_with = "span_or_zero")]
+    #[serde(default, deserialize_with = "model_duration")]
     idle_timeout: Option<Duration>,
-    #[serde(default, deserialize_with = "span_or_zero")]
+    #[serde(default, deserialize_with = "model_duration")]
     timeout: Option<Duration>,
     /// How long the driver retries transient failures.
-    #[serde(default, deserialize_with = "span_or_zero")]
+    #[serde(default, deserialize_with = "model_duration")]
     pub retry_for: Option<Duration>,
     #[serde(default)]
     headers: BTreeMap<String, String>,

@@ -30,7 +30,7 @@ pub(super) struct PartialTurn<'a> {
     pub usage: pb::Usage,
 }
 
-/// A part of a partial.
+/// Names one part of the turn.
 #[derive(Clone, Copy)]
 pub(super) struct Slot(usize);
 

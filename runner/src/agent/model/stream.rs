@@ -28,7 +28,7 @@ const TRAILER_WAIT: Duration = Duration::from_secs(5);
 /// How long a server gets to end the response after the terminator.
 const DRAIN_WAIT: Duration = Duration::from_secs(2);
 
-/// One API's responses. The turn is whole once the decoder has set the partial's stop reason.
+/// One API's responses. The turn is whole once the decoder has set its stop reason.
 pub(super) trait Decode {
     fn event(&mut self, data: &str, partial: &mut PartialTurn<'_>) -> Result<Flow, ModelError>;
 

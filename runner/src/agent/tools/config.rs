@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use serde::Deserialize;
 
 use super::IfUnknown;
-use crate::agent::values::span;
+use crate::agent::values::tool_timeout;
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -28,7 +28,7 @@ pub struct ToolConfig {
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub cwd: Option<PathBuf>,
-    #[serde(deserialize_with = "span")]
+    #[serde(deserialize_with = "tool_timeout")]
     pub timeout: Option<Duration>,
     pub if_unknown: IfUnknown,
     /// `false`: a session's calls go one at a time.
@@ -46,10 +46,10 @@ pub struct McpConfig {
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub cwd: Option<PathBuf>,
-    #[serde(deserialize_with = "span")]
+    #[serde(deserialize_with = "tool_timeout")]
     pub timeout: Option<Duration>,
     /// For starting or reaching the server and listing its tools.
-    #[serde(deserialize_with = "span")]
+    #[serde(deserialize_with = "tool_timeout")]
     pub start_timeout: Option<Duration>,
     pub if_unknown: IfUnknown,
     /// Whether a session's calls may overlap. By default, only those that are safe to repeat.
@@ -62,7 +62,7 @@ pub struct McpConfig {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpToolConfig {
-    #[serde(deserialize_with = "span")]
+    #[serde(deserialize_with = "tool_timeout")]
     pub timeout: Option<Duration>,
     pub if_unknown: Option<IfUnknown>,
     pub parallel: Option<bool>,

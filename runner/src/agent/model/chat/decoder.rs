@@ -28,7 +28,7 @@ pub(in crate::agent::model) struct Decoder {
     reasoning: Option<Slot>,
     field: Option<ReasoningField>,
     details: Vec<Map<String, Value>>,
-    /// What the partial was charged for `details`.
+    /// What the turn was charged for `details`.
     details_bytes: usize,
     extra_content: Option<Box<RawValue>>,
     signature: Option<String>,

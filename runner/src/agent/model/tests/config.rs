@@ -34,6 +34,7 @@ fn unknown_keys_and_bad_durations_are_refused() {
     for line in ["api_key = 'k'", "api = 'other'", "timeout = 'soon'", "retry_for = '900years'"] {
         assert!(parse(line).is_err(), "{line}");
     }
+    assert!(parse("retry_for = '365d'").is_ok() && parse("retry_for = '366d'").is_err());
     assert_eq!(parse("retry_for = '2m'").unwrap().retry_for, Some(Duration::from_secs(120)));
 }
 
