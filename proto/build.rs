@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Ordered maps make a message's encoding, and so its digest, repeatable.
     messages.btree_map(["."]).enable_type_names();
     // prost does not derive these by itself, and the first release had them.
-    for name in ["Attempts", "Treatment"] {
+    for name in ["Attempts", "Treatment", "ClaimSessionsRequest"] {
         messages.type_attribute(format!(".fermata.v1.{name}"), "#[derive(Eq, Hash)]");
     }
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use fermata_common::client::causes;
 use reqwest::{Client, ClientBuilder, Url, redirect};
 
+use crate::capacity;
+
 /// A client for `url`'s scheme and host, with whatever `adjust` adds.
 pub async fn build(
     url: &Url,
@@ -15,6 +17,8 @@ pub async fn build(
         // A redirect would carry secrets to a host that nobody configured.
         .redirect(redirect::Policy::none())
         .user_agent(concat!("fermata/", env!("CARGO_PKG_VERSION")))
+        // Idle connections hold descriptors too, and each model and tool has a pool of its own.
+        .pool_max_idle_per_host(capacity::descriptors().map_or(usize::MAX, |limit| limit / 64))
         .tcp_nodelay(true);
     if is_loopback(url) {
         builder = builder.no_proxy();

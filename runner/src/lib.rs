@@ -6,6 +6,7 @@
 pub mod agent;
 mod api;
 mod blocking;
+mod capacity;
 pub mod config;
 mod drive;
 mod fleet;
@@ -17,6 +18,7 @@ mod webhook;
 
 pub use agent::{model, prompt, rules, tools};
 pub use api::{Runner, Settings, page};
+pub use capacity::Capacity;
 
 /// The runner's two gRPC edges: the service that it offers, and its client of the store.
 pub mod grpc {

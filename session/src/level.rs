@@ -3,6 +3,7 @@
 //! Protobuf drops the fields that it does not know. So a runner is given no session above its
 //! level, and nothing is stored above the level of the oldest store. A new field is of one of two
 //! sorts: a run *depends* on it, or it is a *detail* that may be left out while something is old.
+//! The checkpoint's bookmark is neither: it only spares reads, so anyone may drop it.
 
 use fermata_proto::{self as pb, ApprovalState, StopReason, event::Kind, part};
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_proto as pb;
+use prost::Message;
 
 use crate::{
     error::{Error, Result},
@@ -58,6 +59,12 @@ impl LogIndex {
     pub fn queued(&self, id: &RunId) -> Result<&pb::RunStarted> {
         let missing = || Error::broken(format_args!("the log lacks the queued run {id:?}"));
         self.queued.get(id).map(Arc::as_ref).ok_or_else(missing)
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let starts = self.start.iter().chain(self.queued.values()).map(|it| it.encoded_len());
+        starts.chain(self.calls.values().map(|call| call.arguments_json.len())).sum()
     }
 
     pub(crate) fn note_approval(&mut self, approval: &pb::Approval, seq: Seq) {

@@ -1,6 +1,6 @@
 //! Where a session stands. This is what a checkpoint stores, so it holds no text.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use fermata_proto::{self as pb, SessionState};
 
@@ -28,6 +28,8 @@ pub struct State {
     pub last_run: Option<EndedRun>,
     /// What a runner must know to be given the session.
     pub level: Level,
+    /// Where a runner may start to read the log.
+    pub bookmark: Option<Arc<pb::Bookmark>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -36,6 +36,7 @@ fn read_state(stored: pb::Checkpoint) -> Read<State> {
         usage: stored.usage,
         remembered_rules: stored.remembered_rules,
         level: Level(stored.level),
+        bookmark: stored.bookmark.map(Into::into),
         last_run: stored.last_run.map(read_ended).transpose()?,
     })
 }
@@ -127,6 +128,7 @@ impl From<&State> for pb::Checkpoint {
     fn from(state: &State) -> Self {
         Self {
             level: state.level.0,
+            bookmark: state.bookmark.as_deref().cloned(),
             seq: state.seq.0,
             revision: state.revision,
             agent: state.agent.clone(),

@@ -18,6 +18,8 @@ use super::store::{self, Storage};
 
 /// The data folder has one owner, so whoever sat here before is gone, whatever its port was.
 const SEAT: &str = "dev";
+/// What the runner leaves to the store in its process.
+const STORE_BYTES: usize = 128 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,7 +50,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     server::raise_file_limit();
     server::hide_from_tools();
     let door = args.access.load()?;
-    let runner = args.runner.bind(&door).await?;
+    let mut runner = args.runner.bind(&door).await?;
+    runner.capacity.memory -= STORE_BYTES.min(runner.capacity.memory / 2);
     let listener = door.bind(&args.store_listen).await?;
     let storage = if args.ephemeral { Storage::Memory } else { Storage::Sled(args.data) };
     let Some(store) = stop.run_until_cancelled(storage.start()).await.transpose()? else {

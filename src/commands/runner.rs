@@ -14,13 +14,14 @@ use fermata_common::serving::Listener;
 use fermata_common::serving::monitoring::{self, Metrics};
 use fermata_runner::config::Config;
 use fermata_runner::grpc::{self, StoreClient};
-use fermata_runner::{Runner, Settings, page};
+use fermata_runner::{Capacity, Runner, Settings, page};
 use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use super::server::{self, AccessArgs, Door, Servers};
 use crate::remote;
 
+const LEAST_MEMORY: usize = 64 << 20;
 const MIN_LEASE_TTL: Duration = Duration::from_millis(200);
 const MAX_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -77,6 +78,10 @@ pub struct RunnerArgs {
     #[arg(long, env = "FERMATA_MAX_RUNS", value_name = "N", default_value = "4096")]
     max_runs: NonZeroUsize,
 
+    /// The memory that this process may use, such as 512MiB. Default: its cgroup's limit, or else the machine's.
+    #[arg(long, env = "FERMATA_MAX_MEMORY", value_name = "SIZE", value_parser = memory_size)]
+    max_memory: Option<usize>,
+
     /// How long calls in flight get to finish after SIGTERM.
     #[arg(long, env = "FERMATA_DRAIN_TIMEOUT", value_name = "TIME", default_value = "25s", value_parser = wait)]
     drain_timeout: Duration,
@@ -90,6 +95,25 @@ fn wait(text: &str) -> Result<Duration, String> {
 fn lease_ttl(text: &str) -> Result<Duration, String> {
     let ttl = wait(text)?;
     if ttl < MIN_LEASE_TTL { Err("it must be at least 200ms".to_owned()) } else { Ok(ttl) }
+}
+
+/// Takes the spellings of Kubernetes, Docker and systemd. The last two mean powers of 1024 by `M` and `G`.
+fn memory_size(text: &str) -> Result<usize, String> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit: usize = match &*text[digits.len()..].to_lowercase() {
+        "" | "b" => 1,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "m" | "mi" | "mib" => 1 << 20,
+        "g" | "gi" | "gib" => 1 << 30,
+        _ => 0,
+    };
+    let bytes = digits.trim().parse().map_or(0, |count: f64| (count * unit as f64) as usize);
+    match bytes {
+        0 => Err("write a size such as 512MiB or 2GiB".to_owned()),
+        1..LEAST_MEMORY => Err("it must be at least 64MiB".to_owned()),
+        _ => Ok(bytes),
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -117,6 +141,7 @@ async fn check_store(url: &str, tls: &ClientTls) {
 /// A runner with its config and its ports, which nothing can keep from starting.
 pub struct Bound {
     args: RunnerArgs,
+    pub capacity: Capacity,
     config: Config,
     auth: Auth,
     grpc: Listener,
@@ -132,7 +157,10 @@ impl RunnerArgs {
         }
         let grpc = door.bind(&self.listen).await?;
         let http = door.bind_optional(self.http.as_deref()).await?;
-        Ok(Bound { args: self, config, auth: door.auth.clone(), grpc, http })
+        let mut capacity = Capacity::of_this_process();
+        capacity.memory = self.max_memory.unwrap_or(capacity.memory);
+        capacity.tenant_runs.clone_from(&config.tenant_runs);
+        Ok(Bound { args: self, capacity, config, auth: door.auth.clone(), grpc, http })
     }
 }
 
@@ -145,14 +173,17 @@ impl Bound {
         metrics: Metrics,
         stop: &CancellationToken,
     ) {
-        let Self { args, config, auth, grpc, http } = self;
+        let Self { args, capacity, config, auth, grpc, http } = self;
         let settings = Settings {
             lease_ttl: args.lease_ttl,
             max_runs: args.max_runs.get(),
             seat,
             notify: config.webhook.is_some(),
         };
-        let runner = Runner::start(settings, config.agents, Arc::new(store), Arc::new(SystemHost));
+        let Capacity { memory, descriptors, processes, .. } = capacity;
+        tracing::info!(memory_mib = memory >> 20, descriptors, processes, "the runner's capacity");
+        let (store, host) = (Arc::new(store), Arc::new(SystemHost));
+        let runner = Runner::start_within(capacity, settings, config.agents, store, host);
         if let Some(webhook) = config.webhook {
             runner.start_webhook(webhook);
         }

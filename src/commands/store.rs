@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use fermata_common::SystemHost;
 use fermata_common::serving::monitoring::{self, Metrics};
-use fermata_state_store::engine::{Engine, MemoryEngine, PostgresEngine, SledEngine};
+use fermata_state_store::engine::{
+    Engine, MemoryEngine, PostgresEngine, PostgresOptions, SledEngine,
+};
 use fermata_state_store::{Store, grpc};
 
 use super::server::{self, AccessArgs, Servers};
@@ -34,6 +36,16 @@ pub struct Args {
         group = "storage"
     )]
     database_url: Option<String>,
+
+    /// If --database-url is a pooler in transaction mode: a URL of the same database that is not. One connection goes there.
+    #[arg(long, env = "FERMATA_DATABASE_DIRECT_URL", hide_env_values = true, value_name = "URL")]
+    #[arg(conflicts_with = "data")]
+    database_direct_url: Option<String>,
+
+    /// The most connections that this store opens to PostgreSQL. At least 2.
+    #[arg(long, env = "FERMATA_DATABASE_CONNECTIONS", value_name = "N", default_value = "10")]
+    #[arg(value_parser = clap::value_parser!(u16).range(2..=1000))]
+    database_connections: u16,
 
     /// Serve /metrics, /healthz and /readyz on this address.
     #[arg(long, env = "FERMATA_HTTP", value_name = "ADDR")]
@@ -75,7 +87,7 @@ fn retention_period(text: &str) -> Result<Duration, String> {
 pub enum Storage {
     Memory,
     Sled(PathBuf),
-    Postgres(String),
+    Postgres(String, PostgresOptions),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -83,7 +95,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     server::raise_file_limit();
     let storage = match (args.data, args.database_url) {
         (Some(folder), None) => Storage::Sled(folder),
-        (None, Some(url)) => Storage::Postgres(url),
+        (None, Some(url)) => {
+            let mut options = PostgresOptions::default();
+            options.connections = args.database_connections.into();
+            options.direct_url = args.database_direct_url.filter(|url| !url.is_empty());
+            Storage::Postgres(url, options)
+        }
         _ => anyhow::bail!("give either --data or --database-url"),
     };
     // Bind first, so that a wrong address leaves the data untouched.
@@ -120,7 +137,9 @@ impl Storage {
             Self::Sled(folder) => {
                 Arc::new(tokio::task::spawn_blocking(move || SledEngine::open(&folder)).await??)
             }
-            Self::Postgres(url) => Arc::new(PostgresEngine::connect(&url).await?),
+            Self::Postgres(url, options) => {
+                Arc::new(PostgresEngine::connect_with(&url, &options).await?)
+            }
         };
         Ok(Store::start(engine, Arc::new(SystemHost)).await?)
     }

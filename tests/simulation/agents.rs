@@ -31,7 +31,10 @@ static CONFIGURED: LazyLock<Agents> = LazyLock::new(|| {
 
 pub fn policy() -> Policy {
     let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
-    Policy { unasked: names(&["lookup", "sync", "confirm", "pick"]), repeatable: names(&["sync"]) }
+    Policy {
+        unasked: names(&["lookup", "sync", "confirm", "pick", "read_result"]),
+        repeatable: names(&["sync"]),
+    }
 }
 
 /// Arguments with a number that no float holds.
@@ -56,7 +59,7 @@ pub async fn agents(process: &Arc<Process>) -> Agents {
         });
         let tools = Arc::new(Toolset::new(tools.collect()));
         let agent = Agent {
-            model: Arc::new(StrictModel { process: process.clone() }),
+            model: Arc::new(StrictModel { process: process.clone(), is_wordy: name == "wordy" }),
             tools: Arc::new(Source { tools, process: process.clone() }),
             ..Agent::clone(agent)
         };

@@ -33,7 +33,7 @@ const MUST_OCCUR: &str = "approvals by a quorum, approvals denied, approvals edi
     store crashes before a write, store freezes, takeovers, tool executions, tool timeouts, \
     unknown outcomes asked about, unknown outcomes reported, unknown outcomes sent again, \
     cures remembered, tools out of reach, turns asked again, \
-    watchers that connect, write conflicts, writes that fail, writes that land and fail";
+    results read back, sessions with a bookmark, watchers that connect, write conflicts, writes that fail, writes that land and fail";
 
 #[derive(Default)]
 struct Tally {

@@ -8,7 +8,7 @@ use fermata_proto::{self as pb, ApprovalState, IfBusy, Outcome, RunStatus, event
 
 use crate::{
     agents::{MAX_STEPS, SMALL_AMOUNT, policy, result_of},
-    model::marks,
+    model::{SAW_A_GAP, marks},
     promises,
     sim::{Promise, Sim},
     witness::{Session, Witness},
@@ -35,6 +35,9 @@ pub fn check(sim: &Sim, losses: Losses) {
         check_order(sim, session);
         check_queue(sim, session);
         check_reading(sim, session);
+        if session.head.as_ref().is_some_and(|head| head.checkpoint.bookmark.is_some()) {
+            sim.note("sessions with a bookmark", "");
+        }
         session.kinds().filter_map(exercised).for_each(|what| sim.note(what, ""));
     }
 }
@@ -216,8 +219,9 @@ fn check_reading(sim: &Sim, session: &Session) {
             Kind::ModelResponded(turn) if turn.stop_reason() != pb::StopReason::Cancelled => {
                 let Some(pb::part::Kind::Text(text)) = &turn.parts[0].kind else { continue };
                 let saw = |mark: &str| text.split(' ').any(|word| word == mark);
-                let saw_all =
-                    messages.iter().all(|(seq, mark)| *seq > turn.prompt_seq || saw(mark));
+                let was_dropped = |mark| saw(SAW_A_GAP) && !unread.contains(mark);
+                let saw_all = (messages.iter())
+                    .all(|(seq, mark)| *seq > turn.prompt_seq || saw(mark) || was_dropped(mark));
                 let how = format_args!("the model {text:?}, of {messages:?}");
                 sim.require(saw_all, Promise::MessagesAreRead, how);
                 unread.retain(|mark| !saw(mark));
@@ -264,6 +268,7 @@ fn exercised(kind: &Kind) -> Option<&'static str> {
                 _ => return None,
             }
         }
+        Kind::ToolCallStarted(started) if started.tool == "read_result" => "results read back",
         Kind::ToolCallStarted(started) if started.client => "client calls",
         Kind::ToolCallStarted(started) if started.attempt > 1 => "unknown outcomes sent again",
         Kind::ToolCallFinished(end) if end.outcome() == Outcome::Unknown => {

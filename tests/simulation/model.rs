@@ -26,7 +26,12 @@ const TOOLS: &[&str] = &[
 
 pub struct StrictModel {
     pub process: Arc<Process>,
+    /// It says more than its window holds, and reads what was dropped.
+    pub is_wordy: bool,
 }
+
+/// Among the marks that the model says it saw, if its window dropped some.
+pub const SAW_A_GAP: &str = "gap";
 
 /// The names of the messages in `text`, each of which is written as `<name>`.
 pub fn marks(text: &str) -> impl Iterator<Item = &str> {
@@ -62,8 +67,10 @@ impl Model for StrictModel {
             return fail(Failure::Transient { retry_after });
         }
 
-        let seen: Vec<_> = said.iter().flat_map(|text| marks(text)).collect();
-        let text = format!("saw {} .", seen.join(" "));
+        let has_gap = said.iter().any(|text| text.contains("omitted here"));
+        let seen = said.iter().flat_map(|text| marks(text)).chain(has_gap.then_some(SAW_A_GAP));
+        let dots = ".".repeat(if self.is_wordy { 1100 } else { 1 });
+        let text = format!("saw {} {dots}", seen.collect::<Vec<_>>().join(" "));
         for piece in [&text[..3], &text[3..]] {
             sim.pause(5..=60).await;
             on_delta(Channel::Text, piece);
@@ -91,6 +98,7 @@ impl Model for StrictModel {
                 let tools = turn.into_iter().flat_map(|turn| turn.split(','));
                 tools.map(|tool| call(tool, arguments(SMALL_AMOUNT, 0))).collect()
             }
+            None if has_gap && sim.chance(0.3) => vec![call("read_result", "{}".into())],
             None => improvise(sim, first, faults.appetite),
         };
         let parts = [Kind::Text(text)].into_iter().chain(calls);
@@ -145,6 +153,15 @@ fn check<'a>(sim: &Sim, prompt: &'a Prompt) -> Vec<&'a str> {
                 require(ids.len() - before == results.len(), "calls and results do not pair up");
             }
         }
+    }
+    // Whichever runner makes it, and from whichever bookmark, a step's prompt is the same.
+    if let Some(Message::Turn { .. }) = prompt.messages.last().map(|message| &**message) {
+        let mut witness = sim.witness.lock();
+        let last = format!("{:?}", prompt.messages.last());
+        let is_same =
+            *witness.prompts.entry(last).or_insert(prompt.messages.clone()) == prompt.messages;
+        drop(witness);
+        sim.require(is_same, Promise::DurableAcrossPauses, "a step's prompt has changed");
     }
     said
 }

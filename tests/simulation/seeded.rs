@@ -9,7 +9,7 @@ use crate::{
     faults::{Blow, Faults, LEASE, Outage},
     network::LATEST,
     sim::{Findings, Promise, Sim, simulate},
-    world::{Layout, World},
+    world::{Layout, Squeeze::*, World},
 };
 
 const BAD_WEATHER: Duration = Duration::from_millis(2500);
@@ -32,6 +32,7 @@ pub fn play(seed: u64, verbose: bool) -> Findings {
             stores: sim.pick(&[1, 1, 2]),
             runners: sim.pick(&[1, 2, 2, 2, 3]),
             max_runs: sim.pick(&[1, 2, 2, 8]),
+            squeeze: sim.pick(&[Nothing, Nothing, Nothing, Descriptors, Memory, Tenant]),
             skew_millis: sim.pick(&[0, 0, 700]),
         };
         let faults = weather.faults(&sim);

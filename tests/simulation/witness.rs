@@ -108,6 +108,8 @@ pub struct Witness {
     pub ledger: Vec<Execution>,
     pub consents: Vec<Consent>,
     /// When each model call began.
+    /// By their last message.
+    pub prompts: BTreeMap<String, Vec<std::sync::Arc<fermata_runner::prompt::Message>>>,
     pub model_calls: Vec<Duration>,
     /// By commit id, the epoch under which a runner sent it.
     pub commits: BTreeMap<u64, u64>,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fermata_runner::{Runner, Settings};
+use fermata_runner::{Capacity, Runner, Settings};
 use fermata_state_store::{Store, engine::MemoryEngine};
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
@@ -20,8 +20,34 @@ pub struct Layout {
     pub stores: usize,
     pub runners: usize,
     pub max_runs: usize,
+    pub squeeze: Squeeze,
     /// How far the processes' clocks may differ.
     pub skew_millis: u64,
+}
+
+/// What each runner is short of.
+#[derive(Clone, Copy, Debug)]
+pub enum Squeeze {
+    Nothing,
+    /// It has room for two runs, two calls to servers and one command.
+    Descriptors,
+    /// It reads one log at a time.
+    Memory,
+    /// It drives one session of a tenant.
+    Tenant,
+}
+
+impl Squeeze {
+    fn capacity(self) -> Capacity {
+        let mut capacity = Capacity::default();
+        match self {
+            Self::Nothing => {}
+            Self::Descriptors => capacity.descriptors = 8,
+            Self::Memory => capacity.memory = 64 << 20,
+            Self::Tenant => capacity.tenant_runs = [("*".to_owned(), 1)].into(),
+        }
+        capacity
+    }
 }
 
 #[derive(Clone)]
@@ -140,7 +166,13 @@ impl World {
                 notify: false,
             };
             let (agents, store) = (agents(&process).await, Arc::new(network.clone()));
-            let runner = Runner::start(settings, agents, store, process.clone());
+            let runner = Runner::start_within(
+                layout.squeeze.capacity(),
+                settings,
+                agents,
+                store,
+                process.clone(),
+            );
             self.sim.say(format_args!("{} is {:?}", process.name, process.runner_id()));
             let service = Served { runner, network, standing_tasks: process.tasks() };
             self.runners.0.lock()[slot] = Some(Node { process: process.clone(), service });

@@ -58,6 +58,21 @@ impl Process {
         self.child.lock().id()
     }
 
+    /// The most memory that it has had, in bytes, as Linux reports it.
+    pub fn peak_memory(&self) -> usize {
+        self.status_bytes("VmHWM:")
+    }
+
+    pub fn memory(&self) -> usize {
+        self.status_bytes("VmRSS:")
+    }
+
+    fn status_bytes(&self, name: &str) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+    }
+
     /// Standard error, so far.
     pub fn log(&self) -> String {
         self.stderr.borrow().join("\n")

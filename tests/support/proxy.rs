@@ -1,6 +1,14 @@
 //! A TCP proxy that can slow, hold or cut what passes between a runner and its store.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -16,6 +24,7 @@ use super::Background;
 pub struct Proxy {
     pub url: String,
     weather: watch::Sender<Weather>,
+    replied: Arc<AtomicUsize>,
     _task: Background,
 }
 
@@ -34,12 +43,19 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (weather, watcher) = watch::channel(Weather::default());
+        let replied = Arc::<AtomicUsize>::default();
+        let counter = replied.clone();
         let task = tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                tokio::spawn(relay(socket, target, watcher.clone()));
+                tokio::spawn(relay(socket, target, watcher.clone(), counter.clone()));
             }
         });
-        Self { url, weather, _task: Background::new(task) }
+        Self { url, weather, replied, _task: Background::new(task) }
+    }
+
+    /// The bytes that the store has sent since this was last asked.
+    pub fn take_replied(&self) -> usize {
+        self.replied.swap(0, Ordering::Relaxed)
     }
 
     /// Delays each read, in both directions.
@@ -73,6 +89,7 @@ async fn relay(
     client: TcpStream,
     target: SocketAddr,
     weather: watch::Receiver<Weather>,
+    replied: Arc<AtomicUsize>,
 ) -> io::Result<()> {
     let cuts = weather.borrow().cuts;
     let server = TcpStream::connect(target).await?;
@@ -85,8 +102,8 @@ async fn relay(
     tokio::select! {
         biased;
         () = cut => Ok(()),
-        ended = pump(from_client, to_server, weather.clone(), |now| now.requests_held) => ended,
-        ended = pump(from_server, to_client, weather, |now| now.replies_held) => ended,
+        ended = pump(from_client, to_server, weather.clone(), |now| now.requests_held, Arc::default()) => ended,
+        ended = pump(from_server, to_client, weather, |now| now.replies_held, replied) => ended,
     }
 }
 
@@ -95,6 +112,7 @@ async fn pump(
     mut to: OwnedWriteHalf,
     mut weather: watch::Receiver<Weather>,
     held: fn(&Weather) -> bool,
+    passed: Arc<AtomicUsize>,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
@@ -106,6 +124,7 @@ async fn pump(
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
+        passed.fetch_add(length, Ordering::Relaxed);
         to.write_all(&buffer[..length]).await?;
     }
 }

@@ -10,6 +10,7 @@ pub mod model;
 pub(crate) mod model_loop;
 pub(crate) mod policy;
 pub mod prompt;
+pub(crate) mod recall;
 pub mod rules;
 pub mod tools;
 pub(crate) mod values;

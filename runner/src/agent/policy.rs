@@ -10,10 +10,10 @@ use fermata_session::{
 };
 
 use super::{
-    Agent, cure,
-    history::Transcript,
-    model_loop::Memory,
+    Agent,
+    history::Reading,
     prompt::READ_RESULT,
+    recall::Recall,
     rules::Rules,
     tools::{Runs, Tool, Toolset},
 };
@@ -22,8 +22,7 @@ pub struct AgentPolicy<'a> {
     pub agent: &'a Agent,
     /// `None` until they are loaded.
     pub tools: Option<&'a Toolset>,
-    pub transcript: &'a Transcript,
-    pub memory: &'a Memory,
+    pub recall: &'a Recall,
 }
 
 pub struct RuledTool<'a> {
@@ -51,9 +50,11 @@ impl<'a> Policy for AgentPolicy<'a> {
         }
     }
 
-    fn run_builtin(&self, run: &Run, arguments_json: &str) -> Result<String, String> {
-        let window = cure::window(self.agent, &self.memory.cures(self.agent, run));
-        self.transcript.read_result(arguments_json, window.result_max_chars)
+    fn run_builtin(&self, run: &Run, arguments_json: &str) -> Option<Result<String, String>> {
+        match self.recall.read_result(self.agent, run, arguments_json) {
+            Reading::Answer(answer) => Some(answer),
+            Reading::InLog(_) => None,
+        }
     }
 
     fn retry_for(&self) -> Duration {

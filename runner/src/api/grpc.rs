@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::middleware::map_response;
 use fermata_common::auth::Auth;
 use fermata_common::serving::{self, Spans, caller};
 use fermata_common::telemetry;
@@ -12,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::api::Runner;
+use super::{Runner, paced::pace};
 
 /// Well above a request's limit, so that one somewhat over it is refused without ending its stream.
 const DECODED_BYTES: usize = 16 << 20;
@@ -21,7 +22,10 @@ const DECODED_BYTES: usize = 16 << 20;
 pub fn routes(runner: Runner, auth: Auth) -> Routes {
     let service =
         RunnerServiceServer::new(Service(runner.clone())).max_decoding_message_size(DECODED_BYTES);
-    serving::routes(service, auth, Spans::All, Arc::new(move || runner.is_ready()))
+    let backlog = runner.backlog();
+    let pace = map_response(move |response| std::future::ready(pace(backlog.clone(), response)));
+    let routes = serving::routes(service, auth, Spans::All, Arc::new(move || runner.is_ready()));
+    Routes::from(routes.into_axum_router().layer(pace)).prepare()
 }
 
 struct Service(Runner);

@@ -1,6 +1,7 @@
 //! What callers reach: the requests, and the transports that carry them.
 
 mod grpc;
+mod paced;
 pub mod page;
 mod requests;
 mod runner;

@@ -11,9 +11,10 @@ use prometheus_client::registry::Registry;
 use super::requests::{Answers, Converse, Reads, Runs, Submitter};
 use crate::{
     agent::Agents,
-    drive::{Context, Roster, metrics::Metrics},
+    capacity::Capacity,
+    drive::{CallRoom, Context, Roster, metrics::Metrics},
     fleet::{Link, keep_claiming},
-    live::{ApprovalNews, Live, Relay, Streams, Topics},
+    live::{ApprovalNews, Backlog, Live, Relay, Streams, Topics},
     store::{Reader, Saver},
     webhook::{Webhook, WebhookConfig},
 };
@@ -50,11 +51,23 @@ impl Runner {
         store: Arc<dyn StoreApi>,
         host: Arc<dyn Host>,
     ) -> Self {
+        Self::start_within(Capacity::default(), settings, agents, store, host)
+    }
+
+    /// As [`Self::start`], for a runner that takes no more work than fits its capacity.
+    pub fn start_within(
+        capacity: Capacity,
+        settings: Settings,
+        agents: Agents,
+        store: Arc<dyn StoreApi>,
+        host: Arc<dyn Host>,
+    ) -> Self {
         let (agents, tasks, reader) =
             (Arc::new(agents), Tasks::new(host.clone()), Reader(store.clone()));
         let (relay, hints) = Relay::new();
         let (approvals, fetch_approvals) = ApprovalNews::new(reader.clone());
-        let live = Live { topics: Topics::new(relay), approvals };
+        let backlog = Backlog::new(capacity.backlog_bytes(), tasks.clone());
+        let live = Live { topics: Topics::new(relay), approvals, backlog };
         let drivers = Arc::new(Context {
             runner_id: host.mint("runner"),
             agents: agents.clone(),
@@ -62,7 +75,8 @@ impl Runner {
             store,
             host: host.clone(),
             tasks: tasks.clone(),
-            roster: Roster::new(settings.max_runs),
+            roster: Roster::new(settings.max_runs, capacity.clone()),
+            call_room: CallRoom::new(&capacity),
             live: live.clone(),
             metrics: Arc::new(Metrics::new(agents.keys())),
             lease_ttl: settings.lease_ttl,
@@ -72,7 +86,7 @@ impl Runner {
         tasks.spawn(keep_claiming(drivers.clone()));
         tasks.spawn(fetch_approvals);
 
-        let (submitter, store) = (Submitter::new(drivers.clone()), reader);
+        let (submitter, store) = (Submitter::new(drivers.clone(), &capacity), reader);
         let answers =
             Answers { submitter: submitter.clone(), store: store.clone(), agents: agents.clone() };
         let topics = live.topics.clone();
@@ -91,6 +105,10 @@ impl Runner {
 
     pub fn register_metrics(&self, registry: &mut Registry) {
         self.drivers.metrics.register(registry);
+    }
+
+    pub(super) fn backlog(&self) -> Backlog {
+        self.drivers.live.backlog.clone()
     }
 
     pub fn is_ready(&self) -> bool {

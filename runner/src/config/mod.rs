@@ -4,6 +4,7 @@ mod agent;
 mod listed;
 mod reach;
 mod summary;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod warnings;
@@ -27,6 +28,8 @@ pub struct Config {
     pub agents: Agents,
     pub catalog: Catalog,
     pub webhook: Option<WebhookConfig>,
+    /// For `Capacity::tenant_runs`.
+    pub tenant_runs: BTreeMap<String, u32>,
     summary: String,
     /// Points at the first rule that has to tell people apart.
     needs_auth: Option<FileError>,
@@ -42,6 +45,7 @@ struct Tables {
     mcp: BTreeMap<String, McpConfig>,
     agents: BTreeMap<String, agent::AgentConfig>,
     webhook: Option<webhook::Table>,
+    tenants: BTreeMap<String, tenants::Table>,
 }
 
 /// What is wrong, and at which key.
@@ -138,6 +142,7 @@ impl Tables {
         let webhook = self.webhook.as_ref().map(|webhook| webhook.build(env)).transpose();
         let webhook = webhook.map_err(|mistake| mistake.within(&["webhook"]))?;
         let summary = summary::write(self, &agents);
-        Ok(Config { agents, catalog, webhook, summary, needs_auth: None, warnings: Vec::new() })
+        let (tenant_runs, warnings) = (tenants::max_runs(&self.tenants)?, Vec::new());
+        Ok(Config { agents, catalog, webhook, tenant_runs, summary, needs_auth: None, warnings })
     }
 }

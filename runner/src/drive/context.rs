@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use fermata_common::{Host, StoreApi, Tasks};
 use fermata_session::plan::Entropy;
 
-use super::{Roster, metrics::Metrics};
+use super::{CallRoom, Roster, metrics::Metrics};
 use crate::{agent::Agents, live::Live, store::Saver};
 
 pub struct Context {
@@ -16,6 +16,7 @@ pub struct Context {
     pub host: Arc<dyn Host>,
     pub tasks: Tasks,
     pub roster: Arc<Roster>,
+    pub call_room: CallRoom,
     pub live: Live,
     pub metrics: Arc<Metrics>,
     pub lease_ttl: Duration,

@@ -5,21 +5,19 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use fermata_common::{Error, Reason, Result, Time};
 use fermata_proto as pb;
 use fermata_session::{
-    Cause, Draft, Lease, Run, RunFailure, SYSTEM_ACTOR, Session,
-    event::{self, Event},
+    Cause, Draft, Lease, Run, RunFailure, SYSTEM_ACTOR, Session, State, event,
     plan::{self, Effect, Pace, Plan, Situation, Then},
 };
 use futures::FutureExt;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Context, effects::Performer, observer::Observer, roster::Slot, work::Work};
+use super::{
+    Context, calls::Places, effects::Performer, log::Log, observer::Observer, roster::Slot,
+    work::Work,
+};
 use crate::{
-    agent::{
-        history::Transcript,
-        model_loop::{Memory, ModelLoop},
-        policy::AgentPolicy,
-    },
+    agent::{cure, model_loop::ModelLoop, policy::AgentPolicy, recall::Recall},
     blocking,
     live::Topic,
     store::{Reader, retry},
@@ -33,22 +31,30 @@ const MAX_LOOKS: u32 = 3;
 const QUICK_CHECKS: usize = 2;
 /// How often a run that waits for an upgrade is planned again.
 const UPGRADE_POLL: Duration = Duration::from_secs(1);
+/// What a run takes beside its history: its task, and a connection with its buffers.
+const RUN_BYTES: usize = 96 << 10;
+/// The history is held once as such, and again in the prompt, in its request and in the socket's buffer.
+const HISTORY_COPIES: usize = 4;
 
 /// Starts a driver for the lease, unless it has one. A grant may hold no more than the lease.
-pub fn drive(context: &Arc<Context>, mut grant: pb::Grant) {
+/// Gives false if there is no room for it, and the driver only hands it back.
+pub fn drive(context: &Arc<Context>, mut grant: pb::Grant) -> bool {
     let Ok(lease) = Lease::try_from(grant.lease.take()) else {
-        return tracing::error!("the store sent a grant that names no session");
+        tracing::error!("the store sent a grant that names no session");
+        return false;
     };
-    let Some(slot) = context.roster.enlist(&lease, grant.suspect) else { return };
+    let Some(slot) = context.roster.enlist(&lease, grant.suspect) else { return true };
+    let (store, runner_id, fits) =
+        (Reader(context.store.clone()), context.runner_id.clone(), slot.fits());
     let mut driver = Driver {
         context: context.clone(),
         topic: context.live.topics.get(&lease.session),
         observer: Observer::new(&context.metrics, &lease.session),
         slot,
-        lease,
+        log: Log { store, lease, runner_id },
         session: Session::default(),
-        memory: Memory::default(),
-        transcript: Transcript::default(),
+        recall: Recall::default(),
+        places: Places::default(),
         work: Work::default(),
         not_before: grant.time.map(Time::from).unwrap_or_default(),
         worked_until: Instant::now(),
@@ -57,24 +63,25 @@ pub fn drive(context: &Arc<Context>, mut grant: pb::Grant) {
         let failure = match AssertUnwindSafe(driver.run(grant)).catch_unwind().await {
             Ok(Ok(())) => return,
             Ok(Err(Error { reason: Reason::StaleEpoch | Reason::SessionNotFound, .. })) => {
-                return tracing::debug!(session = ?driver.lease.session, "the lease is over");
+                return tracing::debug!(session = ?driver.log.lease.session, "the lease is over");
             }
             Ok(Err(error)) => Cause::from_name(error.reason.name()).because(error.message),
             Err(_) => Cause::Internal.because("the runner met a bug; its log has the details"),
         };
         driver.abandon(failure).await;
     });
+    fits
 }
 
 struct Driver {
     context: Arc<Context>,
     slot: Slot,
     topic: Arc<Topic>,
-    lease: Lease,
-    /// These three have all read the log up to the state's `seq`.
+    log: Log,
+    /// These two have both read the log up to the state's `seq`.
     session: Session,
-    memory: Memory,
-    transcript: Transcript,
+    recall: Recall,
+    places: Places,
     work: Work,
     observer: Observer,
     not_before: Time,
@@ -89,11 +96,7 @@ impl Driver {
             self.declare_alone().await?;
             grant.checkpoint = None;
         }
-        self.read(&grant.events)?;
-        match grant.checkpoint.filter(|checkpoint| checkpoint.seq == self.session.state.seq.0) {
-            None => self.catch_up().await?,
-            checkpoint => self.session.state = checkpoint.try_into()?,
-        }
+        self.load(grant).await?;
         self.worked_until = Instant::now();
         loop {
             if self.slot.must_look(self.session.state.seq) {
@@ -101,6 +104,8 @@ impl Driver {
             }
             self.observer.follow(&self.session);
             self.work.collect();
+            self.slot.weigh(self.bytes());
+            self.places.begin_plan();
             let (plan, planned_at) = (self.plan()?, Instant::now());
             let mut took = Duration::ZERO;
             if let Some(mut draft) = plan.commit {
@@ -117,7 +122,7 @@ impl Driver {
             let sends = plan.effects.iter().any(|effect| matches!(effect, Effect::CallTool { .. }));
             let looked = sends && self.look_before_sending(took).await?;
             for effect in plan.effects {
-                self.perform(effect)?;
+                self.perform(effect).await?;
             }
             match plan.then {
                 Then::Release => return Ok(()),
@@ -128,24 +133,58 @@ impl Driver {
         }
     }
 
+    /// Reads the log from its bookmark, or else all of it.
+    async fn load(&mut self, grant: pb::Grant) -> Result<()> {
+        let state: State = match grant.checkpoint {
+            None => self.log.state().await?,
+            checkpoint => checkpoint.try_into()?,
+        };
+        if let Some(bookmark) = &state.bookmark {
+            if let Some(resumed) = self.log.resume(&state, bookmark).await? {
+                (self.session, self.recall) = resumed;
+                match self.catch_up().await {
+                    Err(error) if error.reason == Reason::DamagedRecord => {}
+                    caught_up => return caught_up,
+                }
+            }
+            tracing::warn!(session = ?self.log.lease.session, "a bookmark does not fit its log");
+        }
+        let window = self.context.agents.get(&state.agent).map(|agent| cure::window(agent, &[]));
+        (self.session, self.recall) = (Session::default(), Recall::new(window.unwrap_or_default()));
+        self.read(&grant.events)?;
+        if self.session.state.seq != state.seq {
+            return self.catch_up().await;
+        }
+        self.session.state = state;
+        Ok(())
+    }
+
+    /// Roughly the most memory that the session takes in its next step.
+    fn bytes(&self) -> usize {
+        let tools = self.work.tools.as_ref().map_or(0, |tools| tools.client_bytes());
+        let history = self.recall.transcript.bytes() * HISTORY_COPIES;
+        RUN_BYTES + history + self.session.index.bytes() + tools
+    }
+
     fn now(&self) -> Time {
         self.context.host.now().max(self.not_before)
     }
 
     fn plan(&self) -> Result<Plan> {
-        let Self { session, memory, transcript, work, .. } = self;
+        let (Self { session, recall, work, .. }, memory) = (self, &self.recall.memory);
         let agent = self.context.agents.get(&session.state.agent).map(Arc::as_ref);
         let (tools, worked) = (work.tools.as_deref(), self.worked_until.elapsed());
-        let policy = agent.map(|agent| AgentPolicy { agent, tools, transcript, memory });
+        let policy = agent.map(|agent| AgentPolicy { agent, tools, recall });
         let (in_flight, shown_text) = (work.model_call.as_ref(), &|| self.topic.shown_text());
         let situation = Situation {
-            key: &self.lease.session,
+            key: &self.log.lease.session,
             session,
             policy: policy.as_ref(),
             proposer: &ModelLoop { agent, tools, memory, in_flight, shown_text, worked },
             facts: &work.facts,
             in_flight: &work.in_flight,
             pace: self.slot.pace(),
+            take_room: &|route| self.places.take(&self.context.call_room, route),
             level: self.context.saver.level(),
             now: self.now(),
             worked,
@@ -155,18 +194,26 @@ impl Driver {
         Ok(blocking::run(may_be_long, || plan::plan(&situation))?)
     }
 
-    fn perform(&mut self, effect: Effect) -> Result<()> {
-        let Some(agent) = self.context.agents.get(&self.session.state.agent) else { return Ok(()) };
+    async fn perform(&mut self, effect: Effect) -> Result<()> {
+        let state = &self.session.state;
+        let Some(agent) = self.context.agents.get(&state.agent) else { return Ok(()) };
+        if effect == Effect::Propose {
+            let window = self.recall.window_for(agent, state.current_run()?);
+            if !self.recall.turn_to(window) {
+                self.recall = self.log.recall(window, state.seq).await?;
+            }
+        }
         let now = self.now();
-        let Self { lease, session, observer, work, .. } = self;
-        let mut performer = Performer { key: &lease.session, session, agent, observer, work, now };
+        let Self { log, session, observer, work, .. } = self;
+        let mut performer = Performer { log, session, agent, observer, work, now };
         match effect {
             Effect::LoadTools(names) => performer.load_tools(names),
-            Effect::Propose => {
-                performer.call_model(&self.memory, &mut self.transcript, &self.topic)
-            }
+            Effect::Propose => performer.call_model(&mut self.recall, &self.topic),
             Effect::CallTool { call, tool, arguments_json, attempt } => {
-                performer.call_tool(call, &tool, arguments_json, attempt)
+                performer.call_tool(call, &tool, arguments_json, attempt, self.places.next_taken())
+            }
+            Effect::ReadLog { call, arguments_json } => {
+                performer.read_log(call, &self.recall, &arguments_json)
             }
         }
     }
@@ -183,6 +230,7 @@ impl Driver {
             biased;
             () = self.work.any_ended() => {}
             () = self.slot.signalled() => {}
+            () = self.places.any_free() => {}
             () = timer => self.not_before = until.unwrap_or_default(),
         }
     }
@@ -190,12 +238,10 @@ impl Driver {
     /// Tells the store that this session is to blame if the runner is lost now. It comes before the log
     /// is read, since that may be what kills.
     async fn declare_alone(&mut self) -> Result<()> {
-        let store = Reader(self.context.store.clone());
         loop {
-            let load = || store.page(&self.lease.session, Default::default(), 1);
-            let state = retry::patiently(load).await?.state;
+            let state = self.log.state().await?;
             let (level, now) = (state.level, self.now());
-            let mut mark = Draft::new(&self.lease.session, state, SYSTEM_ACTOR, now);
+            let mut mark = Draft::new(&self.log.lease.session, state, SYSTEM_ACTOR, now);
             let commit = pb::SaveCheckpointRequest { alone: true, ..self.new_commit() };
             match self.context.saver.save(&mut mark, level, commit).await {
                 Err(error) if error.reason == Reason::Conflict => {}
@@ -225,28 +271,14 @@ impl Driver {
         for event in events {
             self.session.apply(event.try_into()?)?;
         }
-        self.remember(events)
-    }
-
-    fn remember(&mut self, events: &[pb::Event]) -> Result<()> {
-        for event in events {
-            let event = Event::try_from(event)?;
-            self.memory.push(event);
-            self.transcript.push(event);
-        }
-        Ok(())
+        Ok(self.recall.push(events)?)
     }
 
     /// Reads the log to its end, and makes sure that the lease still stands.
     async fn catch_up(&mut self) -> Result<()> {
-        let store = Reader(self.context.store.clone());
         loop {
-            let (key, after) = (&self.lease.session, self.session.state.seq);
-            let load = || store.page(key, after, 0).instrument(self.observer.span.clone());
-            let page = self.work.during(retry::patiently(load)).await?;
-            if page.lease != self.lease || page.holder != self.context.runner_id {
-                return Err(Reason::StaleEpoch.because("the lease is over"));
-            }
+            let load = self.log.page(self.session.state.seq, 0);
+            let page = self.work.during(load.instrument(self.observer.span.clone())).await?;
             self.read(&page.events)?;
             if page.state.seq <= self.session.state.seq {
                 self.session.state = page.state;
@@ -258,7 +290,7 @@ impl Driver {
     /// The plan needs a newer store. Its facts are kept, and the session says why it waits.
     async fn wait_for_upgrade(&mut self) -> Result<()> {
         let mut note =
-            Draft::new(&self.lease.session, self.session.clone(), SYSTEM_ACTOR, self.now());
+            Draft::new(&self.log.lease.session, self.session.clone(), SYSTEM_ACTOR, self.now());
         let failure = Some(Cause::UpgradeNeeded.because(
             "the run's next step needs a feature that a state store lacks; it goes on once every store is upgraded",
         ));
@@ -271,7 +303,7 @@ impl Driver {
             && std::mem::replace(&mut retry.last_failure, failure.clone()) != failure
             && self.context.saver.fit(&mut note, self.session.state.level).is_some()
         {
-            tracing::error!(session = ?self.lease.session, "a run waits for the stores' upgrade");
+            tracing::error!(session = ?self.log.lease.session, "a run waits for the stores' upgrade");
             self.commit(note, false).await?;
         }
         self.wait(Some(self.now() + UPGRADE_POLL)).await;
@@ -280,13 +312,14 @@ impl Driver {
     }
 
     fn new_commit(&self) -> pb::SaveCheckpointRequest {
-        let (lease, commit_id) = (Some((&self.lease).into()), self.context.host.random());
+        let (lease, commit_id) = (Some((&self.log.lease).into()), self.context.host.random());
         pb::SaveCheckpointRequest { lease, commit_id, ..Default::default() }
     }
 
     /// False if it was refused, as when an input came first. What is new has then been read.
     async fn commit(&mut self, mut draft: Draft, release: bool) -> Result<bool> {
         let context = self.context.clone();
+        draft.session.state.bookmark = self.recall.transcript.bookmark().cloned();
         let commit =
             pb::SaveCheckpointRequest { release, notify: context.notify, ..self.new_commit() };
         let save = context.saver.save(&mut draft, self.session.state.level, commit);
@@ -294,7 +327,9 @@ impl Driver {
         let Draft { session, events, now, .. } = draft;
         if let Err(error) = saved {
             // An earlier try may have landed, and the store told only the other runners.
-            context.live.changed(&self.lease.session, event::summarize(&session.state, &events));
+            context
+                .live
+                .changed(&self.log.lease.session, event::summarize(&session.state, &events));
             match error.reason {
                 Reason::Conflict => {}
                 // Of the facts, only a turn could then be stored twice.
@@ -305,21 +340,21 @@ impl Driver {
         }
         let before = std::mem::replace(&mut self.session, session);
         self.observer.committed(&before.state, &self.session.state, &events, now);
-        self.remember(&events)?;
+        self.recall.push(&events)?;
         if events.iter().any(event::is_progress) {
             self.slot.made_progress();
         }
         context.live.approvals.publish_events(&events);
-        self.topic.committed(&self.lease, &self.session.state, events);
+        self.topic.committed(&self.log.lease, &self.session.state, events);
         Ok(true)
     }
 
     /// Fails the run, or it would be taken up again and again.
     async fn abandon(&mut self, failure: RunFailure) {
-        self.work = Work::default();
-        let (tenant, session) = (&*self.lease.session.tenant, &*self.lease.session.id);
+        (self.work, self.places) = Default::default();
+        let (tenant, session) = (&*self.log.lease.session.tenant, &*self.log.lease.session.id);
         tracing::error!(tenant, session, error = failure.message, "the run cannot go on");
-        let (lease, error) = (Some((&self.lease).into()), Some(failure.clone().into()));
+        let (lease, error) = (Some((&self.log.lease).into()), Some(failure.clone().into()));
         let request = pb::AbandonRunRequest { lease, error };
         match retry::patiently(|| self.context.store.abandon_run(request.clone())).await {
             Ok(()) => self.observer.abandoned(failure),

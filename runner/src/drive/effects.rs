@@ -3,9 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use fermata_common::{Result, Time};
-use fermata_session::{CallId, Session, SessionKey, plan::Fact};
+use fermata_session::{CallId, Session, plan::Fact};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
+    log::Log,
     observer::Observer,
     spans,
     work::{Done, Work},
@@ -13,8 +15,9 @@ use super::{
 use crate::{
     agent::{
         Agent, HistoryMode, cure,
-        history::Transcript,
-        model_loop::{Memory, ModelCall},
+        history::Reading,
+        model_loop::ModelCall,
+        recall::Recall,
         tools::{Call, IfUnknown, Output, Runs},
     },
     live::Topic,
@@ -24,7 +27,7 @@ use crate::{
 const FIRST_RESEND_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Performer<'a> {
-    pub key: &'a SessionKey,
+    pub log: &'a Log,
     pub session: &'a Session,
     pub agent: &'a Agent,
     pub observer: &'a Observer,
@@ -51,12 +54,25 @@ impl Performer<'_> {
         Ok(())
     }
 
-    pub fn call_model(
-        &mut self,
-        memory: &Memory,
-        transcript: &mut Transcript,
-        topic: &Arc<Topic>,
-    ) -> Result<()> {
+    pub fn read_log(&mut self, id: CallId, recall: &Recall, arguments_json: &str) -> Result<()> {
+        let (log, state) = (self.log.clone(), &self.session.state);
+        let (reading, end) =
+            (recall.read_result(self.agent, state.current_run()?, arguments_json), state.seq);
+        self.work.in_flight.calls.insert(id.clone());
+        self.work.start(async move {
+            let answer = match reading {
+                Reading::Answer(answer) => answer,
+                Reading::InLog(search) => log.search(search, end).await,
+            };
+            let (is_error, text) = (answer.is_err(), answer.unwrap_or_else(|problem| problem));
+            let output = Output::Known { text, attachments: Vec::new(), is_error };
+            Done::Fact(Fact::CallEnded { call: id, output })
+        });
+        Ok(())
+    }
+
+    pub fn call_model(&mut self, recall: &mut Recall, topic: &Arc<Topic>) -> Result<()> {
+        let Recall { memory, transcript, .. } = recall;
         let (agent, state) = (self.agent, &self.session.state);
         let (run, model, topic) = (state.current_run()?, agent.model.clone(), topic.clone());
         let tools = self.work.tools.iter().flat_map(|tools| tools.specs()).collect();
@@ -85,6 +101,7 @@ impl Performer<'_> {
         tool: &str,
         arguments_json: String,
         attempt: u32,
+        place: Option<OwnedSemaphorePermit>,
     ) -> Result<()> {
         let run = self.session.state.current_run()?;
         if run.is_cancelling() {
@@ -97,8 +114,8 @@ impl Performer<'_> {
         };
         let Runs::Here(executor) = tool.runs.clone() else { return Ok(()) };
         let call = Call {
-            tenant: self.key.tenant.to_string(),
-            session_id: self.key.id.to_string(),
+            tenant: self.log.lease.session.tenant.to_string(),
+            session_id: self.log.lease.session.id.to_string(),
             run_id: run.id.to_string(),
             call_id: id.to_string(),
             arguments_json,
@@ -109,6 +126,7 @@ impl Performer<'_> {
         self.work.in_flight.calls.insert(id.clone());
         self.work.start(async move {
             let output = probe.watch(executor.execute(&call), spans::record_output).await;
+            drop(place);
             let still_unknown = match output {
                 Output::Known { .. } => false,
                 Output::NotSent { .. } => attempt > 1,

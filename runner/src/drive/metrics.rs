@@ -39,6 +39,8 @@ const TOKEN_KINDS: [&str; 6] =
 
 pub(crate) struct Metrics {
     pub active_runs: Gauge,
+    pub session_bytes: Gauge,
+    pub at_limit: Family<[(&'static str, &'static str); 1], Gauge>,
     families: Families,
     by_agent: BTreeMap<String, Arc<AgentMetrics>>,
 }
@@ -86,7 +88,8 @@ impl Metrics {
             tool_seconds: durations(),
         };
         let by_agent = agents.map(|agent| (agent.clone(), Arc::new(families.of(agent)))).collect();
-        Self { active_runs: Gauge::default(), families, by_agent }
+        let (active_runs, session_bytes, at_limit) = Default::default();
+        Self { active_runs, session_bytes, at_limit, families, by_agent }
     }
 
     /// A runner may end a cancelled run of an agent that it lacks. That counts under an empty name.
@@ -187,6 +190,16 @@ impl Metrics {
             "fermata_active_runs",
             "Sessions that this runner holds",
             active_runs.clone(),
+        );
+        registry.register(
+            "fermata_session_memory_bytes",
+            "Memory that those sessions are reckoned to take",
+            self.session_bytes.clone(),
+        );
+        registry.register(
+            "fermata_runner_full",
+            "1 while this limit keeps the runner from taking more work",
+            self.at_limit.clone(),
         );
         for (name, help, family) in [
             ("fermata_runs", "Runs that ended", &families.runs),

@@ -1,14 +1,17 @@
 //! Drives sessions: one task for each lease, which does the I/O that the core's plans call for.
 
+mod calls;
 mod context;
 mod driver;
 mod effects;
+mod log;
 pub mod metrics;
 mod observer;
 mod roster;
 mod spans;
 mod work;
 
+pub use calls::CallRoom;
 pub use context::Context;
 pub use driver::drive;
-pub use roster::Roster;
+pub use roster::{Limit, Roster};

@@ -6,6 +6,7 @@ use fermata_proto as pb;
 use fermata_session::Level;
 use tokio::time::{sleep, timeout};
 
+use super::overload::Overload;
 use crate::drive::{Context, drive};
 
 /// How often the run queue is scanned, for timers and for hints that were lost.
@@ -20,13 +21,20 @@ enum Claimed {
     NotAll,
     /// Others took what this runner tried to, and more may be waiting.
     LostRace,
+    /// A store that knows no tenant's cap gave more than fits, and would at once do so again.
+    TooMuch,
 }
 
 pub async fn keep_claiming(drivers: Arc<Context>) {
-    let mut retries = 0;
+    let (mut retries, mut overload) = (0, Overload::default());
     loop {
+        overload.report(&drivers);
         retries = match claim_once(&drivers).await {
             Claimed::NotAll => 0,
+            Claimed::TooMuch => {
+                sleep(CLAIM_EVERY).await;
+                0
+            }
             Claimed::LostRace if retries < CLAIM_RETRIES => {
                 let pause = 1 + drivers.host.random() % LONGEST_CLAIM_PAUSE_MILLIS;
                 sleep(Duration::from_millis(pause)).await;
@@ -41,19 +49,25 @@ pub async fn keep_claiming(drivers: Arc<Context>) {
 }
 
 async fn claim_once(drivers: &Arc<Context>) -> Claimed {
-    let Some(room) = drivers.roster.reserve(CLAIM_BATCH) else { return Claimed::AllItCan };
-    let request = pb::ClaimSessionsRequest {
-        runner_id: drivers.runner_id.clone(),
-        agents: drivers.agents.keys().cloned().collect(),
-        limit: room.size as u32,
-        level: Level::CURRENT.0,
+    let Some((_room, wanted)) = drivers.roster.reserve_claim(CLAIM_BATCH, drivers.agents.keys())
+    else {
+        return Claimed::AllItCan;
     };
+    let has_caps = !wanted.agents.is_empty() && !wanted.max_runs.is_empty();
+    let (runner_id, level) = (drivers.runner_id.clone(), Level::CURRENT.0);
+    let request = pb::ClaimSessionsRequest { runner_id, level, ..wanted };
     let Ok(claimed) = drivers.store.claim_sessions(request).await else { return Claimed::AllItCan };
-    let outcome = match (claimed.more, claimed.grants.len()) {
+    let granted = claimed.grants.len();
+    let fitting =
+        claimed.grants.into_iter().map(|grant| drive(drivers, grant)).filter(|fits| *fits);
+    let has_surplus = fitting.count() < granted;
+    if !claimed.after_tenant.is_empty() {
+        drivers.roster.take_turns_after(claimed.after_tenant);
+    }
+    match (claimed.more, granted) {
+        _ if has_caps && has_surplus && drivers.saver.level() < Level::CURRENT => Claimed::TooMuch,
         (false, _) => Claimed::AllItCan,
         (true, 0) => Claimed::LostRace,
         (true, _) => Claimed::NotAll,
-    };
-    claimed.grants.into_iter().for_each(|grant| drive(drivers, grant));
-    outcome
+    }
 }

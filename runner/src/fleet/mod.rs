@@ -2,6 +2,7 @@
 
 mod claims;
 mod link;
+mod overload;
 
 pub use claims::keep_claiming;
 pub use link::Link;

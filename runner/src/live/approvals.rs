@@ -12,7 +12,7 @@ use fermata_proto::{
 use futures::Stream;
 use tokio::time::{Instant, timeout_at};
 
-use super::news::{ApprovalNews, News};
+use super::{Live, news::News};
 use crate::store::{Reader, retry};
 
 /// How many settled approvals a watcher remembers, to drop word of them that comes out of order.
@@ -58,30 +58,41 @@ impl Told {
 
 pub async fn watch(
     store: Reader,
-    news: &ApprovalNews,
+    live: &Live,
     tenant: String,
     request: pb::WatchApprovalsRequest,
 ) -> Result<impl Stream<Item = Result<Response>> + use<>> {
-    let mut news = news.subscribe();
+    let mut news = live.approvals.subscribe();
     let pb::WatchApprovalsRequest { session_id, agent } = request;
     let filter =
         pb::ListApprovalsRequest { session_id, agent, page_size: 1000, ..Default::default() };
-    let mut page = retry::briefly(|| pending_page(&store, &tenant, &filter, String::new())).await?;
+    let (backlog, listing) =
+        (live.backlog.clone(), (store.clone(), tenant.clone(), filter.clone()));
+    let fetch = move |page_token: &str| {
+        let (backlog, listing, page_token) =
+            (backlog.clone(), listing.clone(), page_token.to_owned());
+        async move { backlog.fetch(move || pending_page(listing.clone(), page_token.clone())).await }
+    };
+    let (mut page, mut next_token) = retry::briefly(|| fetch("")).await?;
     Ok(async_stream::try_stream! {
         let (mut told, mut caught_up) = (Told::default(), false);
         loop {
             let mut unlisted: BTreeSet<_> = told.pending.keys().cloned().collect();
+            let mut token = String::new();
             loop {
-                for approval in page.approvals {
+                while let Some(approval) = page.pop() {
                     unlisted.remove(&approval.id);
                     if told.learn(&approval) {
                         yield Response::Approval(approval);
                     }
                 }
-                if page.next_page_token.is_empty() {
-                    break;
+                if !page.was_cut_short() {
+                    if next_token.is_empty() {
+                        break;
+                    }
+                    token = next_token;
                 }
-                page = retry::patiently(|| pending_page(&store, &tenant, &filter, page.next_page_token.clone())).await?;
+                (page, next_token) = retry::patiently(|| fetch(&token)).await?;
             }
             for id in unlisted {
                 match approval_if_any(&store, &tenant, &id).await? {
@@ -106,22 +117,20 @@ pub async fn watch(
                     yield Response::Approval(approval);
                 }
             }
-            page = retry::patiently(|| pending_page(&store, &tenant, &filter, String::new())).await?;
+            (page, next_token) = retry::patiently(|| fetch("")).await?;
         }
     })
 }
 
 /// A session that does not exist yet may be watched, and has none.
 async fn pending_page(
-    store: &Reader,
-    tenant: &str,
-    filter: &pb::ListApprovalsRequest,
+    (store, tenant, filter): (Reader, String, pb::ListApprovalsRequest),
     page_token: String,
-) -> Result<pb::ListApprovalsResponse> {
-    let query = Query::List(pb::ListApprovalsRequest { page_token, ..filter.clone() });
-    match store.approvals(tenant, query).await {
+) -> Result<(Vec<pb::Approval>, String)> {
+    let query = Query::List(pb::ListApprovalsRequest { page_token, ..filter });
+    match store.approvals(&tenant, query).await {
         Err(error) if error.reason == Reason::SessionNotFound => Ok(Default::default()),
-        page => page,
+        page => page.map(|page| (page.approvals, page.next_page_token)),
     }
 }
 

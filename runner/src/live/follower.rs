@@ -1,12 +1,12 @@
 //! One reader's way through a session: every event once and in order, with deltas between them.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use fermata_common::{Reason, Result};
 use fermata_proto::{self as pb, SessionState, event::Kind};
 use fermata_session::{Run, Seq, SessionKey, State};
 
-use super::{Topic, Topics, live_turn::Mark};
+use super::{Backlog, Topic, Topics, backlog::Page, live_turn::Mark};
 use crate::store::{Reader, retry};
 
 /// How often a watcher reads the store although no hint came.
@@ -18,11 +18,12 @@ pub type Item = pb::watch_session_response::Response;
 
 pub struct Follower {
     store: Reader,
+    backlog: Backlog,
     topic: Arc<Topic>,
     /// The last event given out.
     cursor: u64,
     /// Events read from the store, and not yet given out.
-    page: VecDeque<pb::Event>,
+    page: Page<pb::Event>,
     /// `None` until the first read.
     incarnation: Option<String>,
     /// The furthest known end of the log, and whether the session was running there.
@@ -36,15 +37,16 @@ pub struct Follower {
 
 impl Follower {
     /// From here on the session's deltas are kept for it. A `start_` method says where it begins.
-    pub fn new(store: &Reader, topics: &Topics, session: &SessionKey) -> Self {
+    pub fn new(store: &Reader, topics: &Topics, backlog: &Backlog, session: &SessionKey) -> Self {
         let topic = topics.get(session);
         topic.state.lock().followers += 1;
         topic.relay.ask_for_deltas(session, true);
         Self {
             store: store.clone(),
+            backlog: backlog.clone(),
             topic,
             cursor: 0,
-            page: VecDeque::new(),
+            page: Page::default(),
             incarnation: None,
             end: (0, true),
             generation: None,
@@ -108,10 +110,15 @@ impl Follower {
 
     /// The next stored event, with no deltas. Only while the log is known to have one.
     pub async fn next_stored(&mut self) -> Result<Option<pb::Event>> {
-        if self.page.is_empty() {
-            self.read(false).await?;
+        loop {
+            if let Some(event) = self.page.pop() {
+                self.cursor = event.seq;
+                return Ok(Some(event));
+            }
+            if self.read(false).await?.seq.0 <= self.cursor {
+                return Ok(None);
+            }
         }
-        Ok(self.page.pop_front().inspect(|event| self.cursor = event.seq))
     }
 
     fn next_at_hand(&mut self) -> Option<Item> {
@@ -130,7 +137,7 @@ impl Follower {
         if same_session {
             self.end = later(self.end, state.committed);
         }
-        let event = self.page.pop_front().or_else(|| {
+        let event = self.page.pop().or_else(|| {
             state.recent_event(self.cursor.saturating_add(1)).filter(|_| same_session).cloned()
         })?;
         self.cursor = event.seq;
@@ -142,8 +149,16 @@ impl Follower {
 
     async fn read(&mut self, patiently: bool) -> Result<State> {
         let generation = self.topic.state.lock().generation;
-        let load = || self.store.page(&self.topic.session, Seq(self.cursor), 0);
-        let page =
+        let (store, session, after) = (self.store.clone(), self.topic.session.clone(), self.cursor);
+        let read = move || {
+            let (store, session) = (store.clone(), session.clone());
+            async move {
+                let mut page = store.page(&session, Seq(after), 0).await?;
+                Ok((std::mem::take(&mut page.events), page))
+            }
+        };
+        let load = || self.backlog.fetch(read.clone());
+        let (events, page) =
             if patiently { retry::patiently(load).await } else { retry::briefly(load).await }?;
 
         let state = page.state;
@@ -156,7 +171,7 @@ impl Follower {
             return Err(Reason::SessionNotFound
                 .because("the session was deleted, or restored from a backup"));
         }
-        self.page = page.events.into();
+        self.page = events;
         self.end = (state.seq.0, state.summary() == SessionState::Running);
         self.generation = Some(generation);
         Ok(state)

@@ -2,6 +2,7 @@
 //! and carries deltas, and it is bounded however slowly anyone reads.
 
 pub mod approvals;
+mod backlog;
 mod follower;
 mod live_turn;
 mod news;
@@ -16,6 +17,7 @@ use fermata_proto as pb;
 use fermata_session::SessionKey;
 
 pub use self::{
+    backlog::{Backlog, Parked, SMALL_BYTES},
     follower::{Follower, Item, until_settled},
     news::ApprovalNews,
     relay::Relay,
@@ -24,11 +26,12 @@ pub use self::{
     topics::Topics,
 };
 
-/// The two places where word of a commit goes.
+/// The two places where word of a commit goes, and the one where it waits for slow readers.
 #[derive(Clone)]
 pub struct Live {
     pub topics: Topics,
     pub approvals: Arc<ApprovalNews>,
+    pub backlog: Backlog,
 }
 
 impl Live {

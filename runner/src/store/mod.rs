@@ -7,5 +7,5 @@ pub mod retry;
 mod saver;
 
 pub use client::StoreClient;
-pub use reader::Reader;
+pub use reader::{LogPage, Reader};
 pub use saver::Saver;

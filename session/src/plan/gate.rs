@@ -51,10 +51,14 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             (Judgement::Ask(terms), _) => return self.ask(tool, call, record, terms),
         };
         if self.is_queued(policy, tool, call)? {
-            Ok(())
-        } else {
-            self.start(tool, call, record, rule)
+            return Ok(());
         }
+        // Before the start is stored, since a crash after that would make the outcome unknown.
+        if !(self.at.take_room)(tool.route()) {
+            self.waits_for_room = true;
+            return Ok(());
+        }
+        self.start(tool, call, record, rule)
     }
 
     /// For a call that was sent and got no reply.
@@ -93,13 +97,31 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         call: &OpenCall,
         record: &CallRecord,
     ) -> Result<()> {
-        let result = policy.run_builtin(self.run()?, &record.arguments_json);
+        if self.at.in_flight.calls.contains(&call.id) {
+            return Ok(());
+        }
+        match policy.run_builtin(self.run()?, &record.arguments_json) {
+            Some(Ok(text)) => self.finish_builtin(call, Outcome::Ok, text),
+            Some(Err(text)) => self.finish_builtin(call, Outcome::Error, text),
+            None => {
+                let (call, arguments_json) = (call.id.clone(), record.arguments_json.clone());
+                self.effects.push(Effect::ReadLog { call, arguments_json });
+                Ok(())
+            }
+        }
+    }
+
+    /// A built-in call changes nothing, so its start is stored only with its result.
+    pub(super) fn finish_builtin(
+        &mut self,
+        call: &OpenCall,
+        outcome: Outcome,
+        text: String,
+    ) -> Result<()> {
+        let record = self.index().call(&call.id)?;
         let started = start_of(call, record, call.sends.attempt() + 1, "built-in".to_owned());
         self.draft().record(Kind::ToolCallStarted(started))?;
-        match result {
-            Ok(text) => self.draft().finish_call(call, Outcome::Ok, text),
-            Err(text) => self.draft().finish_call(call, Outcome::Error, text),
-        }
+        self.draft().finish_call(call, outcome, text)
     }
 
     fn judge(&self, tool: &C::Tool, record: &CallRecord) -> Result<Judgement> {

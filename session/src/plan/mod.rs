@@ -35,7 +35,8 @@ pub fn plan(at: &Situation<impl Policy, impl Proposer>) -> Result<Plan> {
         retry.last_failure.take_if(|failure| failure.cause == Cause::UpgradeNeeded);
     }
     let planning = Planning { draft, failure: None, entropy: at.entropy };
-    let mut planner = Planner { at, planning, effects: Vec::new(), lost: BTreeMap::new() };
+    let (effects, lost) = Default::default();
+    let mut planner = Planner { at, planning, effects, lost, waits_for_room: false };
     let then = planner.step()?;
     let Planner { planning: Planning { mut draft, .. }, effects, .. } = planner;
 
@@ -53,6 +54,8 @@ struct Planner<'a, C, P: Proposer> {
     effects: Vec<Effect>,
     /// Calls that were sent and got no reply, each with the reason.
     lost: BTreeMap<CallId, String>,
+    /// A call is ready, and the runner has no room to send it yet.
+    waits_for_room: bool,
 }
 
 impl<C, P: Proposer> Planner<'_, C, P> {

@@ -33,6 +33,10 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         let is_repeat = call.sends.attempt() > 1
             || self.index().call(&call.id)?.approval().is_some_and(|it| it.may_have_run);
         let why_lost = match output {
+            Output::Known { text, is_error, .. } if call.phase == CallPhase::Proposed => {
+                let outcome = if *is_error { Outcome::Error } else { Outcome::Ok };
+                return self.finish_builtin(call, outcome, text.clone());
+            }
             // An error such as "this key is still in progress" does not tell how the earlier attempt ended.
             Output::Known { text, is_error: true, .. } if is_repeat => {
                 let text = limits::clip(text, limits::REASON_BYTES);
@@ -62,24 +66,20 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     }
 
     /// An approved call waits for its server. An error would make the model call again, and people
-    /// would be asked twice.
+    /// would be asked twice. Any call waits for a runner that ran short.
     fn not_sent(&mut self, call: &OpenCall, why: &str) -> Result<()> {
         let tool = self.at.policy.map(|policy| policy.find(&call.tool));
-        let may_return = matches!(tool, Some(Lookup::Found(tool)) if tool.route() == Route::Server)
-            && self.at.level >= level::SECOND;
-        match call.approval().cloned() {
-            Some(approval) if may_return && !self.run()?.is_cancelling() => {
-                let held = self.draft().run_mut()?.call_mut(&call.id)?;
-                held.phase = CallPhase::Decided(approval);
-                held.sends = Sends::Unreached(call.sends.attempt());
-                self.wait_for_tools(&format!("{}: {why}", call.tool), self.at.now)
-            }
-            _ => self.draft().finish_call(
-                call,
-                Outcome::Error,
-                format!("The tool did not run: {why}"),
-            ),
+        let is_remote = matches!(tool, Some(Lookup::Found(tool)) if tool.route() == Route::Server);
+        let approval = call.approval().cloned();
+        let waits = why.starts_with(Output::SHORT_OF_ROOM) || (is_remote && approval.is_some());
+        if !waits || self.at.level < level::SECOND || self.run()?.is_cancelling() {
+            let text = format!("The tool did not run: {why}");
+            return self.draft().finish_call(call, Outcome::Error, text);
         }
+        let held = self.draft().run_mut()?.call_mut(&call.id)?;
+        held.phase = approval.map_or(CallPhase::Proposed, CallPhase::Decided);
+        held.sends = Sends::Unreached(call.sends.attempt());
+        self.wait_for_tools(&format!("{}: {why}", call.tool), self.at.now)
     }
 
     fn tools_failed(&mut self, tools: &[String], why: &str, began: Time) -> Result<()> {

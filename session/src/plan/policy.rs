@@ -13,8 +13,9 @@ pub trait Policy {
 
     fn find(&self, tool: &str) -> Lookup<Self::Tool>;
 
-    /// Answers a call of a [`Lookup::Builtin`], with its result or its error.
-    fn run_builtin(&self, run: &Run, arguments_json: &str) -> Result<String, String>;
+    /// Answers a call of a [`Lookup::Builtin`], with its result or its error. `None` if the answer
+    /// lies in a part of the log that is not at hand.
+    fn run_builtin(&self, run: &Run, arguments_json: &str) -> Option<Result<String, String>>;
 
     /// How long an outage may delay a step before the run fails.
     fn retry_for(&self) -> Duration;

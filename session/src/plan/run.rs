@@ -110,7 +110,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         let is_busy = in_flight.proposal || in_flight.loading_tools || !in_flight.calls.is_empty();
         Ok(match failure {
             _ if self.planning.is_full() => Phase::Storing,
-            _ if is_busy || !self.effects.is_empty() => Phase::InFlight,
+            _ if is_busy || self.waits_for_room || !self.effects.is_empty() => Phase::InFlight,
             // Calls that wait for people are seen through first.
             Some(failure) if calls.is_empty() || !stalled.is_empty() => {
                 Phase::Done(Ending::Failed(failure))

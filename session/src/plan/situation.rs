@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use fermata_proto as pb;
 
-use super::{planning::Entropy, proposer::Proposer};
+use super::{planning::Entropy, policy::Route, proposer::Proposer};
 use crate::{
     draft::Draft,
     fold::Session,
@@ -24,6 +24,8 @@ pub struct Situation<'a, Policy, P: Proposer> {
     /// What has not.
     pub in_flight: &'a InFlight,
     pub pace: Pace,
+    /// Sets aside what one call needs of this runner. False if the call has to wait.
+    pub take_room: &'a dyn Fn(Route) -> bool,
     /// What the store can keep.
     pub level: Level,
     pub now: Time,
@@ -80,6 +82,12 @@ pub enum Output {
     Unknown { why: String },
 }
 
+impl Output {
+    /// How the reason of a `NotSent` begins if the runner itself lacked descriptors, processes or
+    /// memory. Such a call waits, and is sent later.
+    pub const SHORT_OF_ROOM: &str = "the runner is short of room";
+}
+
 #[derive(Debug)]
 pub struct Plan {
     /// `None` if there is nothing to store.
@@ -99,6 +107,11 @@ pub enum Effect {
         tool: String,
         arguments_json: String,
         attempt: u32,
+    },
+    /// Answers a built-in call from the stored log. It ends as a `Fact::CallEnded`.
+    ReadLog {
+        call: CallId,
+        arguments_json: String,
     },
 }
 

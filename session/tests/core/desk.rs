@@ -31,6 +31,12 @@ pub enum Move {
     OldStore,
     /// From now on every tool goes elsewhere.
     Retarget,
+    /// From now on a built-in call needs a read of the log.
+    ForgetLog,
+    /// Whether the runner has room to send calls.
+    Room(bool),
+    /// The first call in flight could not be sent, for want of descriptors.
+    RanShort,
 }
 
 pub const START: Move = Move::Say(IfBusy::Reject);
@@ -45,6 +51,7 @@ pub struct Desk {
     facts: Vec<Fact<Proposal>>,
     in_flight: InFlight,
     pace: Pace,
+    has_room: bool,
     level: Level,
     now: Time,
     config: Option<Config>,
@@ -61,9 +68,10 @@ impl Desk {
             facts: Vec::new(),
             in_flight: InFlight::default(),
             pace: Pace::Run,
+            has_room: true,
             level: Level::CURRENT,
             now: Time::from_millis(1000),
-            config: Some(Config { target: "here" }),
+            config: Some(Config { has_log: true, target: "here" }),
             ids: Ids::default(),
         };
         moves.iter().for_each(|next| drop(desk.play(*next).unwrap()));
@@ -87,6 +95,7 @@ impl Desk {
                 facts,
                 in_flight,
                 pace,
+                take_room: &|_| self.has_room,
                 level,
                 now,
                 worked,
@@ -157,13 +166,16 @@ impl Desk {
                 self.end_call(Output::Known { text: why, attachments: vec![], is_error: false })
             }
             Move::NotSent => self.end_call(Output::NotSent { why }),
+            Move::RanShort => self.end_call(Output::NotSent { why: Output::SHORT_OF_ROOM.into() }),
+            Move::Room(has_room) => self.has_room = has_room,
             Move::NoReply => self.end_call(Output::Unknown { why }),
             Move::Crash => (self.in_flight, self.pace) = Default::default(),
             Move::Seconds(seconds) => self.now = self.now + Duration::from_secs(seconds),
             Move::Stop(pace) => self.pace = pace,
             Move::OldStore => self.level = Level::FIRST,
             Move::LoseAgent => (self.config, self.in_flight) = Default::default(),
-            Move::Retarget => self.config = Some(Config { target: "elsewhere" }),
+            Move::Retarget => self.config = Some(Config { has_log: true, target: "elsewhere" }),
+            Move::ForgetLog => self.config = Some(Config { has_log: false, target: "here" }),
         }
         restore::note_input(&mut draft);
         self.store(draft);
@@ -187,6 +199,10 @@ impl Desk {
             Effect::Propose => {
                 self.in_flight.proposal = true;
                 "PROPOSE".to_owned()
+            }
+            Effect::ReadLog { call, .. } => {
+                self.in_flight.calls.insert(call);
+                "READ".to_owned()
             }
             Effect::CallTool { call, tool, attempt, .. } => {
                 self.in_flight.calls.insert(call.clone());
@@ -227,6 +243,7 @@ impl Entropy for Ids {
 
 /// Each tool is named for how it behaves.
 struct Config {
+    has_log: bool,
     target: &'static str,
 }
 
@@ -251,8 +268,8 @@ impl Policy for Config {
         }
     }
 
-    fn run_builtin(&self, _: &Run, _: &str) -> Result<String, String> {
-        Ok("page".to_owned())
+    fn run_builtin(&self, _: &Run, _: &str) -> Option<Result<String, String>> {
+        self.has_log.then(|| Ok("page".to_owned()))
     }
 
     fn retry_for(&self) -> Duration {

@@ -94,6 +94,37 @@ fn an_outage_delays_a_run_and_never_spends_an_approval() {
 }
 
 #[test]
+fn a_call_waits_for_room_unstarted_and_loses_nothing_by_it() {
+    const COMMAND: Move = Propose(&["gated_command"]);
+    const STARTS: &str = "start gated_command, SEND gated_command #1, wait";
+    check(&[
+        (&[Room(false), Propose(&["free", "gated"])], "turn, ask ToolCall, wait"),
+        (&[Room(false), COMMAND, APPROVE], "Approved, wait"),
+        (&[Room(false), COMMAND, APPROVE, Room(true)], STARTS),
+        (&[Room(false), COMMAND, APPROVE, Crash, Room(true)], STARTS),
+        (&[Room(false), COMMAND, APPROVE, Stop(Pace::Drain)], "release Running"),
+        (
+            &[Room(false), Propose(&["free"]), Cancel],
+            "cancel, free Cancelled, run Cancelled, release Idle",
+        ),
+        (&[COMMAND, APPROVE, RanShort, Seconds(1)], "SEND gated_command #1, wait"),
+        (&[Propose(&["free"]), RanShort, Seconds(1)], "SEND free #1, wait"),
+    ]);
+}
+
+#[test]
+fn a_read_of_the_log_is_never_of_unknown_outcome() {
+    const READS: Move = Propose(&["builtin"]);
+    check(&[
+        (&[ForgetLog, READS], "turn, READ, wait"),
+        (&[ForgetLog, READS, Seconds(1)], "wait"),
+        (&[ForgetLog, READS, Reply], "start builtin, builtin Ok, PROPOSE, wait"),
+        (&[ForgetLog, READS, Crash], "READ, wait"),
+        (&[ForgetLog, READS, Cancel], "cancel, builtin Cancelled, run Cancelled, release Idle"),
+    ]);
+}
+
+#[test]
 fn messages_and_cancels_give_each_call_one_outcome() {
     const BOTH: Move = Propose(&["gated", "free"]);
     check(&[

@@ -9,7 +9,7 @@ use super::garbage;
 use crate::{
     engine::Written,
     records::{
-        Batch, Head, Records, Stamped, index_entry,
+        Batch, Head, Records, Stamped, index, index_entry,
         keys::{self, Path},
         no_such_session, open, read_token, skip_damaged, token,
     },
@@ -107,6 +107,7 @@ pub fn removal_of(
     if let Some((entry, _)) = index_entry(&head) {
         batch.delete(entry);
     }
+    index::entries(&head).into_iter().for_each(|entry| batch.delete(entry));
     let Head { key: session, incarnation, state, .. } = head;
     Ok(Removal { batch, session, incarnation: Some(incarnation), events: state.seq.0 })
 }
@@ -132,6 +133,8 @@ async fn removal_of_damaged(committer: &Committer, key: &SessionKey) -> Result<R
             }
         }
     }
+    // Its other entries cannot be named, so the indexes are gone through again.
+    batch.delete(keys::indexed());
     // The head may have been deleted and made anew before the spare was read.
     if committer.records.head(key).await.is_ok() {
         return Err(no_such_session(key));

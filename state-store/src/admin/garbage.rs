@@ -27,6 +27,7 @@ pub async fn collect(writer: &Writer, marker: &Path, stamp: Stamp) -> Result<()>
     if let (Some(session), Some(incarnation)) = (fields.session(), fields.text()) {
         purge(writer, &session.tenant, incarnation, marker, stamp).await?;
     }
+    writer.records.engine.erase_deleted();
     writer.delete(marker.clone(), stamp).await.map(drop)
 }
 

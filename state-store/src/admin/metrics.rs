@@ -33,6 +33,7 @@ struct Gauges {
 pub fn register(
     committer: &Committer,
     takeovers: &Counter,
+    suspects: &Counter,
     tasks: &Tasks,
     metrics: &mut monitoring::Metrics,
 ) {
@@ -50,6 +51,7 @@ pub fn register(
             &committer.writer.failures,
         ),
         ("fermata_takeovers", "Sessions taken from a runner that was gone", takeovers),
+        ("fermata_suspect_takeovers", "Those of them that have lost 10 runners in a row", suspects),
     ] {
         registry.register(name, help, counter.clone());
     }

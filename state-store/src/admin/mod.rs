@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod deletion;
 mod garbage;
+pub mod indexing;
 pub mod metrics;
 pub mod stats;
 pub mod upkeep;

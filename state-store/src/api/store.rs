@@ -10,13 +10,13 @@ use futures::stream::BoxStream;
 use crate::{
     admin::{
         backup::{self, restore},
-        deletion, metrics, stats, upkeep,
+        deletion, indexing, metrics, stats, upkeep,
     },
     engine::Engine,
     fleet::{claims, link, liveness::Liveness},
     outbox,
     records::{Writer, format},
-    sessions::{Committer, checkpoints, inputs, queries, receipts},
+    sessions::{Committer, checkpoints, inputs, listing, queries, receipts},
 };
 
 /// The state store's rules over one engine. Clones share it.
@@ -36,6 +36,7 @@ impl Store {
         let committer = Committer::new(writer.clone());
         let liveness = Liveness::new(committer.clone());
         tasks.spawn(upkeep::keep_tidying(writer.clone()));
+        tasks.spawn(indexing::keep_complete(writer.clone()));
         tasks.spawn(liveness.clone().keep_watching());
         tasks.spawn(receipts::keep_sweeping(writer.clone()));
         let heard = engine.listen();
@@ -62,7 +63,8 @@ impl Store {
 
     /// Adds the store's metrics, and the step that refreshes them before a scrape.
     pub fn register_metrics(&self, metrics: &mut monitoring::Metrics) {
-        metrics::register(&self.committer, &self.liveness.takeovers, &self.tasks, metrics);
+        let Liveness { takeovers, suspects, .. } = &*self.liveness;
+        metrics::register(&self.committer, takeovers, suspects, &self.tasks, metrics);
     }
 
     pub async fn get_stats(&self, principal: &Principal) -> Result<pb::GetStatsResponse> {
@@ -106,7 +108,7 @@ macro_rules! reads {
 
 reads! {
     queries::get_session(GetSessionRequest) -> GetSessionResponse;
-    queries::list_sessions(ListSessionsRequest) -> ListSessionsResponse;
+    listing::list_sessions(ListSessionsRequest) -> ListSessionsResponse;
     queries::list_events(ListEventsRequest) -> ListEventsResponse;
     queries::list_approvals(ListApprovalsRequest) -> ListApprovalsResponse;
     deletion::list_deletions(ListDeletionsRequest) -> ListDeletionsResponse;

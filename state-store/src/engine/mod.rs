@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 
 pub use self::memory::MemoryEngine;
-pub use self::postgres::PostgresEngine;
+pub use self::postgres::{PostgresEngine, PostgresOptions};
 pub use self::sled::{Compacted, SledEngine};
 
 /// At most 1 KiB. The first byte names the kind of record and is never zero, which leaves such keys
@@ -85,6 +85,9 @@ pub trait Engine: Send + Sync + 'static {
     async fn write(&self, write: Write) -> Result<Written, EngineError>;
 
     async fn stored_bytes(&self) -> Result<u64, EngineError>;
+
+    /// Asks that what has been deleted so far also leave the engine's files, in good time.
+    fn erase_deleted(&self) {}
 
     /// Whether other stores may be using the same records.
     fn is_shared(&self) -> bool {

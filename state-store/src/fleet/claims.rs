@@ -2,52 +2,48 @@
 
 use fermata_common::{Result, limits};
 use fermata_proto as pb;
-use fermata_session::{Level, SessionKey};
+use fermata_session::Level;
 use futures::future::join_all;
 
+use super::turns::{Runnable, Turns};
 use crate::{
-    engine::{Scan, Stamp},
-    records::{
-        Head, Stamped, index_entry,
-        keys::{self, Path},
-        skip_damaged,
-    },
+    records::{Head, Records, Stamped, index_entry, keys, open, skip_damaged},
     sessions::{Committer, rules::lease},
 };
 
 const MOST_PER_CLAIM: usize = 64;
-
-/// An entry of the run queue.
-struct Runnable {
-    due_millis: u64,
-    session: SessionKey,
-    path: Path,
-    stamp: Stamp,
-}
 
 pub async fn claim(
     committer: &Committer,
     request: pb::ClaimSessionsRequest,
 ) -> Result<pb::ClaimSessionsResponse> {
     limits::check_id("runner_id", &request.runner_id)?;
+    limits::check_optional_id("after_tenant", &request.after_tenant)?;
+    request
+        .agents
+        .iter()
+        .try_for_each(|name| limits::check_optional_id("an agent's name", name))?;
     let limit = MOST_PER_CLAIM.min(request.limit as usize);
-    let (mut queue, level) = (Vec::new(), Level(request.level).min(Level::CURRENT));
-    for agent in request.agents.iter().map(String::as_str).chain([""]) {
-        limits::check_optional_id("an agent's name", agent)?;
-        for level in (0..=level.0).map(Level) {
-            queue.extend(due_sessions(committer, keys::runnable(agent, level), limit + 1).await?);
-        }
-    }
-    queue.sort_by_key(|runnable| runnable.due_millis);
+    let level = Level(request.level).min(Level::CURRENT);
+    let queues_of = |agent| (0..=level.0).map(move |level| keys::queue_name(agent, Level(level)));
+    let turns = Turns {
+        request: &request,
+        queues: request.agents.iter().map(String::as_str).chain([""]).flat_map(queues_of).collect(),
+        cancels: queues_of("").collect(),
+        limit,
+        now: committer.writer.now(),
+    };
+    let (mut queue, stopped_at) = turns.next(&committer.records).await?;
     let found = queue.len();
     queue.truncate(limit);
 
     let heads = join_all(queue.iter().map(|runnable| queued_head(committer, runnable))).await;
     let mut heads: Vec<_> =
         heads.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
-    if let Some(suspect) = heads.iter().position(|head| head.value.is_suspect()) {
+    if let Some(suspect) = heads.iter().position(|head| head.value.must_run_alone()) {
         heads.truncate(suspect.max(1));
     }
+    let is_trial_full = limit_trial(&committer.records, &request.runner_id, &mut heads).await?;
     let mut grants = Vec::new();
     for taken in
         join_all(heads.iter().map(|old| take(committer, old, (&request.runner_id, level)))).await
@@ -59,35 +55,47 @@ pub async fn claim(
             Err(_) => {}
         }
     }
-    Ok(pb::ClaimSessionsResponse { more: found > grants.len(), grants })
+    Ok(pb::ClaimSessionsResponse {
+        more: found > grants.len() && !(is_trial_full && grants.is_empty()),
+        after_tenant: stopped_at.filter(|_| grants.is_empty()).unwrap_or_default(),
+        grants,
+    })
 }
 
-async fn due_sessions(committer: &Committer, queue: Path, limit: usize) -> Result<Vec<Runnable>> {
-    let scan = Scan {
-        until: queue.clone().number(committer.writer.now().millis()).end(),
-        ..queue.scan(None, limit)
-    };
-    let entries =
-        committer.records.engine.scan(scan).await?.into_iter().filter_map(|(key, record)| {
-            let mut fields = queue.rest(&key);
-            Some(Runnable {
-                due_millis: fields.number()?,
-                session: fields.session()?,
-                path: Path(key),
-                stamp: record.stamp,
-            })
-        });
-    Ok(entries.collect())
+/// Leaves out the suspects that would make their group on this runner too large. Gives whether
+/// there were any.
+async fn limit_trial(
+    records: &Records,
+    runner_id: &str,
+    heads: &mut Vec<Stamped<Head>>,
+) -> Result<bool> {
+    let joins_group = |head: &Head| head.is_suspect() && !head.must_run_alone();
+    if !heads.iter().any(|head| joins_group(&head.value)) {
+        return Ok(false);
+    }
+    let held = records.all(&keys::leases().text(runner_id)).await?;
+    let leases = held.iter().filter_map(|(key, record)| open::<pb::HeldLease>(key, record).ok());
+    let (mut on_trial, before) = (leases.filter(|lease| lease.on_trial).count(), heads.len());
+    heads.retain(|Stamped { value: head, .. }| {
+        let fits = !joins_group(head) || on_trial < head.trial_size();
+        on_trial += usize::from(fits && joins_group(head));
+        fits
+    });
+    Ok(heads.len() < before)
 }
 
-/// The entry's head, unless another runner got there first. An entry whose head is damaged or gone
-/// is removed, or it would block the queue for good.
+/// The entry's head, unless another runner got there first. An entry that its head does not bear
+/// out is removed, or it would block the queue for good.
 async fn queued_head(committer: &Committer, runnable: &Runnable) -> Result<Option<Stamped<Head>>> {
-    match skip_damaged(committer.records.head(&runnable.session).await)?.flatten() {
-        Some(head) => Ok(index_entry(&head.value)
-            .is_some_and(|(path, _)| path == runnable.path)
-            .then_some(head)),
-        None => committer.writer.delete(runnable.path.clone(), runnable.stamp).await.map(|_| None),
+    let Runnable { queue, due_millis, session, entry, stamp } = runnable;
+    let place = keys::run_queues().text(queue).number(*due_millis).session(session);
+    match skip_damaged(committer.records.head(session).await)?.flatten() {
+        Some(head) if index_entry(&head.value).is_some_and(|(path, _)| path == place) => {
+            Ok(Some(head))
+        }
+        // The write that moved the head has removed this one. Only a tenant's entry can be left over.
+        Some(_) if *entry == place => Ok(None),
+        _ => committer.writer.delete(entry.clone(), *stamp).await.map(|_| None),
     }
 }
 

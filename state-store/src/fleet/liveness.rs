@@ -66,11 +66,14 @@ pub struct Liveness {
     /// The latest look worked.
     readable: Arc<AtomicBool>,
     pub takeovers: Counter,
+    /// Those of the takeovers that left a session suspect.
+    pub suspects: Counter,
 }
 
 impl Liveness {
     pub fn new(committer: Committer) -> Self {
-        Self { committer, readable: Arc::new(true.into()), takeovers: Counter::default() }
+        let (takeovers, suspects) = Default::default();
+        Self { committer, readable: Arc::new(true.into()), takeovers, suspects }
     }
 
     pub fn can_read(&self) -> bool {
@@ -195,16 +198,23 @@ impl Liveness {
                     sessions = entries.len(),
                     "a runner is gone; its sessions move on"
                 );
+                let (held, suspects_before) = (entries.len() as u32, self.suspects.get());
                 let revocations = stream::iter(entries)
-                    .map(|(key, record)| self.revoke(holder, Path(key), record.stamp));
+                    .map(|(key, record)| self.revoke(holder, held, Path(key), record.stamp));
                 revocations.buffer_unordered(PARALLEL_REVOCATIONS).try_collect::<()>().await?;
+                if let suspects @ 1.. = self.suspects.get() - suspects_before {
+                    tracing::warn!(
+                        suspects,
+                        "runner after runner was lost with these sessions; they are tried in ever smaller groups. See why the runners die"
+                    );
+                }
             }
             from = held.end();
         }
     }
 
     /// Does nothing once the holder has a record again: this store may have been slow, and the lease new.
-    async fn revoke(&self, holder: &str, entry: Path, stamp: Stamp) -> Result<()> {
+    async fn revoke(&self, holder: &str, held: u32, entry: Path, stamp: Stamp) -> Result<()> {
         let Some(key) = keys::leases().text(holder).rest(&entry.0).session() else {
             return self.committer.writer.delete(entry, stamp).await.map(drop);
         };
@@ -222,11 +232,13 @@ impl Liveness {
             } else {
                 Vec::new()
             };
-            let mut change = lease::revoke(&old.value, &pending, self.committer.writer.now())?;
+            let mut change =
+                lease::revoke(&old.value, &pending, held, self.committer.writer.now())?;
             let mut batch = self.committer.writer.batch();
             batch.guard(&runner, None);
             if self.committer.commit(batch, Some(&old), &mut change, None).await? {
                 self.takeovers.inc();
+                self.suspects.inc_by(change.head.is_suspect().into());
                 return Ok(());
             }
             if self.committer.records.engine.get(&runner.0).await?.is_some() {
@@ -275,7 +287,7 @@ mod tests {
         batch.put(keys::runners().text("r"), &pb::Heartbeat::default());
         writer.write(batch).await.unwrap();
         let holder_after_revocation = async || {
-            liveness.revoke("r", keys::leases().text("r").session(&key), stamp).await.unwrap();
+            liveness.revoke("r", 1, keys::leases().text("r").session(&key), stamp).await.unwrap();
             writer.records.head(&key).await.unwrap().unwrap().value.holder
         };
 

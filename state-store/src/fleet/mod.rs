@@ -3,3 +3,4 @@
 pub mod claims;
 pub mod link;
 pub mod liveness;
+mod turns;

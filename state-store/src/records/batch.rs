@@ -7,7 +7,7 @@ use fermata_proto::{self as pb, ApprovalState, event::Kind};
 use fermata_session::event::approval_in;
 
 use super::{
-    Head,
+    Head, index,
     keys::{self, Path},
     seal::{Stamped, Stored, seal},
 };
@@ -65,6 +65,12 @@ impl Batch {
                 self.put(path, &held);
             }
         }
+        let (lost, gained) = match old {
+            Some(old) => index::changes(&old.value, new),
+            None => (Vec::new(), index::entries(new)),
+        };
+        lost.into_iter().for_each(|entry| self.delete(entry));
+        gained.into_iter().for_each(|entry| self.put(entry, &()));
     }
 
     pub fn put_event(&mut self, head: &Head, event: &mut pb::Event) {
@@ -118,7 +124,8 @@ pub fn index_entry(head: &Head) -> Option<(Path, pb::HeldLease)> {
         let held = pb::HeldLease {
             lease: Some((&head.lease()).into()),
             input_seq: head.input_seq.0,
-            suspect: head.is_suspect(),
+            suspect: head.must_run_alone(),
+            on_trial: head.is_suspect(),
         };
         return Some((keys::leases().text(holder).session(&head.key), held));
     }

@@ -45,6 +45,13 @@ pub async fn highest_level(writer: &Writer) -> Result<Level> {
     Ok(if too_soon { Level::FIRST } else { Level::CURRENT })
 }
 
+/// Whether no store of the first release uses the data, or ever can again.
+pub async fn is_raised(writer: &Writer) -> Result<bool> {
+    Ok(writer.allowed_level.load(Ordering::Relaxed) > Level::FIRST.0
+        || (stored_level(&writer.records).await? > Level::FIRST
+            && highest_level(writer).await? > Level::FIRST))
+}
+
 /// Call before storing anything of this level.
 pub async fn allow(writer: &Writer, level: Level) -> Result<()> {
     if level.0 <= writer.allowed_level.load(Ordering::Relaxed) {

@@ -10,6 +10,8 @@ use super::seal::Stored;
 
 /// After this many holders were lost in a row, the session itself may be what kills them.
 const SUSPECT_AFTER: u32 = 10;
+/// The most suspects that are first tried together on one runner. Each further loss leaves an eighth.
+const LARGEST_TRIAL: u32 = 512;
 
 #[derive(Clone, Debug)]
 pub struct Head {
@@ -30,6 +32,8 @@ pub struct Head {
     pub input_seq: Seq,
     /// Holders lost in a row, with no progress between them.
     pub takeovers: u32,
+    /// How many sessions the latest of them held. Zero if that is not known.
+    pub lost_with: u32,
     /// While nobody holds it: when it needs a runner.
     pub due: Option<Time>,
     /// The holder has said, in this epoch, that it runs nothing else.
@@ -53,6 +57,7 @@ impl Head {
             last_commit: None,
             input_seq: Seq(0),
             takeovers: 0,
+            lost_with: 0,
             due: None,
             runs_alone: false,
             steered: (0, Seq(0)),
@@ -65,6 +70,19 @@ impl Head {
 
     pub fn is_suspect(&self) -> bool {
         self.takeovers >= SUSPECT_AFTER
+    }
+
+    /// For a suspect: how many suspects its runner may hold at once. Most are innocent, and clear
+    /// together; the group of one that is not shrinks with each loss, until it is alone.
+    pub fn trial_size(&self) -> usize {
+        let losses = self.takeovers.saturating_sub(SUSPECT_AFTER);
+        let by_losses = LARGEST_TRIAL.checked_shr(losses.saturating_mul(3)).unwrap_or(0);
+        let by_company = if self.lost_with == 0 { u32::MAX } else { self.lost_with / 4 };
+        by_losses.min(by_company).max(1) as usize
+    }
+
+    pub fn must_run_alone(&self) -> bool {
+        self.is_suspect() && self.trial_size() == 1
     }
 
     pub fn lease(&self) -> Lease {
@@ -127,7 +145,7 @@ impl Head {
             checkpoint: Some(self.state.as_ref().into()),
             events: Vec::new(),
             time: Some(now.into()),
-            suspect: self.is_suspect(),
+            suspect: self.must_run_alone(),
         }
     }
 
@@ -209,6 +227,8 @@ struct StoredHead {
     steered_since: u64,
     #[prost(uint32, tag = "22")]
     holder_level: u32,
+    #[prost(uint32, tag = "23")]
+    lost_with: u32,
 }
 
 impl Stored for Head {
@@ -225,6 +245,7 @@ impl Stored for Head {
             last_commit: self.last_commit,
             input_seq: self.input_seq.0,
             takeovers: self.takeovers,
+            lost_with: self.lost_with,
             due_millis: self.due.map(Time::millis),
             runs_alone: self.runs_alone,
             holder_level: self.holder_level.0,
@@ -249,6 +270,7 @@ impl Stored for Head {
             last_commit: stored.last_commit,
             input_seq: Seq(stored.input_seq),
             takeovers: stored.takeovers,
+            lost_with: stored.lost_with,
             due: stored.due_millis.map(Time::from_millis),
             runs_alone: stored.runs_alone,
             steered: (stored.steered, Seq(stored.steered_since)),

@@ -126,11 +126,37 @@ pub fn approvals_of_session(tenant: &str, incarnation: &str) -> Path {
 /// Then the time at which it is due, tenant and session id: a session that nobody holds and that will
 /// need a runner. The agent is empty if any runner of that level will do.
 pub fn runnable(agent: &str, level: Level) -> Path {
+    run_queues().text(&queue_name(agent, level))
+}
+
+pub fn queue_name(agent: &str, level: Level) -> String {
     match level {
-        Level::FIRST => run_queues().text(agent),
+        Level::FIRST => agent.to_owned(),
         // No agent's name holds a control character.
-        Level(level) => run_queues().text(&format!("{agent}\u{1}{level}")),
+        Level(level) => format!("{agent}\u{1}{level}"),
     }
+}
+
+/// Then tenant, a queue's name, the time at which it is due and session id: the run queue again, so
+/// that tenants can take turns. See `index.rs`.
+pub fn tenant_queues() -> Path {
+    Path::kind(b'T')
+}
+
+/// Then tenant, a facet's name and session id: an empty entry for each state, agent and label. See
+/// `index.rs`.
+pub fn facets() -> Path {
+    Path::kind(b'X')
+}
+
+/// Then tenant, the time of its last change and session id: an empty entry. See `index.rs`.
+pub fn by_time() -> Path {
+    Path::kind(b'M')
+}
+
+/// Present once those three indexes cover every session.
+pub fn indexed() -> Path {
+    Path::kind(b'Y')
 }
 
 pub fn run_queues() -> Path {

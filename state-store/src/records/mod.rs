@@ -4,6 +4,7 @@
 mod batch;
 pub mod format;
 mod head;
+pub mod index;
 pub mod keys;
 mod page;
 mod read;
@@ -16,7 +17,7 @@ pub use self::{
     batch::{Batch, index_entry},
     head::{Change, Head},
     page::{Page, read_token, token},
-    read::{PAGE_EVENTS, Records, no_such_session},
+    read::{PAGE_EVENTS, PARALLEL_READS, Records, no_such_session},
     seal::{Stamped, open, skip_damaged},
     write::Writer,
 };

@@ -17,7 +17,7 @@ use crate::engine::{Engine, Key, Record, Scan};
 /// The most events in one page.
 pub const PAGE_EVENTS: usize = 1000;
 /// Reads of single records that are in flight at once for one request.
-const PARALLEL_READS: usize = 8;
+pub const PARALLEL_READS: usize = 8;
 
 /// Deleted sessions whose approvals may still be stored. Usually there are none.
 pub struct Remains(Vec<(SessionKey, String)>);

@@ -11,7 +11,12 @@ use fermata_session::{
     level::{self, Old},
 };
 
-use super::{Committer, queries::end_of_run, receipts::Ticket, rules::input::conclude};
+use super::{
+    Committer,
+    queries::end_of_run,
+    receipts::{self, Ticket},
+    rules::input::conclude,
+};
 use crate::{
     engine::Written,
     records::{
@@ -98,7 +103,11 @@ async fn accept(
             Err(refusal) => return ticket.first_reply(&committer.records).await?.ok_or(refusal),
         };
         let mut batch = committer.writer.batch();
-        ticket.record(&mut batch, &accepted, committer.writer.now());
+        // An older store would answer a repeat with the bare receipt.
+        let may_be_bare =
+            accepted.approval.is_some() && format::is_raised(&committer.writer).await?;
+        let bare = may_be_bare.then(|| receipts::without_texts(&accepted));
+        ticket.record(&mut batch, bare.as_ref().unwrap_or(&accepted), committer.writer.now());
         accepted.changed = change.as_ref().map(|it| event::summarize(&it.head.state, &it.events));
         let needs_newer =
             change.as_ref().is_some_and(|it| it.head.state.level > Level(origin.level));
@@ -236,10 +245,11 @@ async fn commit_and_grant(
     old: Option<&Stamped<Head>>,
     mut change: Change,
 ) -> Result<Option<pb::Grant>> {
-    let holder = change.head.holder.clone();
+    let (holder, level) = (change.head.holder.clone(), change.head.holder_level);
     // A failed read must not fail the input: the runner's own load will tell.
     let read = async {
-        match old {
+        // A runner that knows bookmarks reads from there by itself.
+        match old.filter(|old| old.value.state.bookmark.is_none() || level == Level::FIRST) {
             Some(old) => {
                 committer.records.events(&old.value, 0, PAGE_EVENTS).await.unwrap_or_default()
             }

@@ -3,6 +3,7 @@
 pub mod checkpoints;
 mod committer;
 pub mod inputs;
+pub mod listing;
 pub mod queries;
 pub mod receipts;
 pub mod rules;

@@ -5,12 +5,10 @@ use fermata_proto::{self as pb, ApprovalState, event::Kind, find_approvals_reque
 use fermata_session::SessionKey;
 use futures::TryStreamExt;
 
-use crate::records::{
-    Head, PAGE_EVENTS, Page, Records, keys, open, read_token, skip_damaged, token,
-};
+use crate::records::{Head, PAGE_EVENTS, Page, Records, keys, read_token, token};
 
 /// The records that one page may pass over in search of matches.
-const MAX_EXAMINED: usize = 10_000;
+pub(super) const MAX_EXAMINED: usize = 10_000;
 
 pub async fn get_session(
     records: &Records,
@@ -42,38 +40,6 @@ pub async fn list_approvals(
 ) -> Result<pb::ListApprovalsResponse> {
     principal.require(&[Role::Operator])?;
     page_of_approvals(records, &principal.tenant, request).await
-}
-
-pub async fn list_sessions(
-    records: &Records,
-    principal: &Principal,
-    request: pb::ListSessionsRequest,
-) -> Result<pb::ListSessionsResponse> {
-    principal.require(&[Role::Operator])?;
-    pb::SessionState::try_from(request.state)
-        .map_err(|_| Error::invalid("state is no SessionState"))?;
-    let size = limits::page_size(request.page_size)?;
-    let range = keys::heads().text(&principal.tenant);
-    let mut after = read_token(&range, &request.page_token)?;
-    let (mut page, mut examined) = (Page::default(), 0);
-    'pages: while examined < MAX_EXAMINED {
-        let heads = records.engine.scan(range.scan(after.as_deref(), size.max(100) + 1)).await?;
-        if heads.is_empty() {
-            after = None;
-            break;
-        }
-        examined += heads.len();
-        for (key, record) in heads {
-            if let Some(head) =
-                skip_damaged(open::<Head>(&key, &record))?.filter(|head| matches(head, &request))
-                && (page.items.len() == size || !page.add(view(records, &head).await?))
-            {
-                break 'pages;
-            }
-            after = Some(key);
-        }
-    }
-    Ok(pb::ListSessionsResponse { sessions: page.items, next_page_token: token(&range, after) })
 }
 
 pub async fn session_and_run(
@@ -194,7 +160,7 @@ async fn operators_head(
     Ok(records.existing_head(&principal.session(&session_id)?).await?.value)
 }
 
-async fn view(records: &Records, head: &Head) -> Result<pb::Session> {
+pub(super) async fn view(records: &Records, head: &Head) -> Result<pb::Session> {
     let mut pending = records.readable_approvals(&head.key.tenant, head.pending_approval_ids());
     let mut page = Page::default();
     while let Some(approval) = pending.try_next().await? {
@@ -203,12 +169,4 @@ async fn view(records: &Records, head: &Head) -> Result<pb::Session> {
         }
     }
     Ok(head.view(page.items))
-}
-
-fn matches(head: &Head, filter: &pb::ListSessionsRequest) -> bool {
-    (filter.state() == pb::SessionState::Unspecified || filter.state() == head.state.summary())
-        && (filter.agent.is_empty() || filter.agent == head.state.agent)
-        && filter.labels.iter().all(|(name, value)| head.labels.get(name) == Some(value))
-        && filter.updated_before.is_none_or(|limit| head.updated < limit.into())
-        && filter.updated_after.is_none_or(|limit| head.updated > limit.into())
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fermata_common::{Reason, Result, Time, limits};
 use fermata_proto as pb;
+use fermata_session::{SessionKey, event::approval_in};
 
 use crate::{
     engine::Key,
@@ -16,11 +17,12 @@ use crate::{
 
 /// A day, and an hour for clocks that differ between stores.
 const KEPT_FOR: Duration = Duration::from_secs(25 * 3600);
-/// For an id that a runner minted for its own retries, which end much sooner.
-const MINTED_KEPT_FOR: Duration = Duration::from_secs(3600);
-/// Soon, or a store that never runs for long would keep receipts for good.
-const FIRST_SWEEP: Duration = Duration::from_secs(60);
-const SWEEP_EVERY: Duration = Duration::from_secs(1800);
+/// For an id that a runner minted for its own retries, which end within about a minute.
+const MINTED_KEPT_FOR: Duration = Duration::from_secs(600);
+/// The pause before a sweep grows with the receipts that the last one read, which bounds their share
+/// of the store's time.
+const SWEEP_PAUSE: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(1800));
+const PAUSE_PER_RECEIPT: Duration = Duration::from_millis(1);
 
 /// Part of the stored format.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -83,25 +85,72 @@ impl<'a> Ticket<'a> {
             );
             return Err(Reason::RequestIdReused.because(message));
         }
-        Ok(Some(receipt.value.reply))
+        let mut reply = receipt.value.reply;
+        if let Some(bare) = reply.approval.as_ref().filter(|it| it.arguments_json.is_empty()) {
+            let whole = whole_approval(records, &self.origin.tenant, &reply, &bare.id).await?;
+            reply.approval = whole.or(reply.approval);
+        }
+        Ok(Some(reply))
+    }
+}
+
+/// The reply as a receipt keeps it. A receipt outlives its session, whose texts must not.
+pub fn without_texts(reply: &pb::Accepted) -> pb::Accepted {
+    let bare = |approval: pb::Approval| {
+        let pb::Approval { id, tenant, session_id, run_id, call_id, kind, state, revision, .. } =
+            approval;
+        pb::Approval {
+            id,
+            tenant,
+            session_id,
+            run_id,
+            call_id,
+            kind,
+            state,
+            revision,
+            ..Default::default()
+        }
+    };
+    pb::Accepted { approval: reply.approval.clone().map(bare), ..reply.clone() }
+}
+
+/// As the reply had it. `None` once its session is deleted.
+async fn whole_approval(
+    records: &Records,
+    tenant: &str,
+    reply: &pb::Accepted,
+    id: &str,
+) -> Result<Option<pb::Approval>> {
+    let Some(head) = records.head(&SessionKey::new(tenant, &reply.session_id)?).await? else {
+        return Ok(None);
+    };
+    let events = records.events(&head.value, reply.after_seq, 1).await?;
+    let decided = events.iter().filter(|event| event.seq <= reply.last_seq).find_map(approval_in);
+    match decided.filter(|approval| approval.id == id) {
+        Some(approval) => Ok(Some(approval.clone())),
+        // The vote changed nothing, and so left no event.
+        None => records.approval(tenant, id).await,
     }
 }
 
 pub async fn keep_sweeping(writer: Writer) {
-    tokio::time::sleep(FIRST_SWEEP).await;
+    let mut read = 0;
     loop {
-        if let Err(error) = delete_expired_receipts(&writer).await {
-            tracing::warn!(%error, "could not delete old receipts");
+        tokio::time::sleep((PAUSE_PER_RECEIPT * read).clamp(SWEEP_PAUSE.0, SWEEP_PAUSE.1)).await;
+        match delete_expired_receipts(&writer).await {
+            Ok(count) => read = count,
+            Err(error) => tracing::warn!(%error, "could not delete old receipts"),
         }
-        tokio::time::sleep(SWEEP_EVERY).await;
     }
 }
 
-async fn delete_expired_receipts(writer: &Writer) -> Result<()> {
-    let mut after: Option<Key> = None;
+/// Gives how many it read.
+async fn delete_expired_receipts(writer: &Writer) -> Result<u32> {
+    let (mut after, mut read): (Option<Key>, u32) = (None, 0);
     loop {
         let page = writer.records.engine.scan(keys::receipts().scan(after.as_deref(), 500)).await?;
-        let Some((last, _)) = page.last() else { return Ok(()) };
+        let Some((last, _)) = page.last() else { return Ok(read) };
+        read = read.saturating_add(page.len() as u32);
         after = Some(last.clone());
         let now = writer.now().millis();
         let mut expired = page

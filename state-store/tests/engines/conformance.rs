@@ -36,6 +36,15 @@ macro_rules! on_every_engine {
                 let connect = async || PostgresEngine::connect(&cluster.url()).await.unwrap();
                 $case([Arc::new(connect().await), Arc::new(connect().await)]).await;
             }
+
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs PostgreSQL's initdb, and pgbouncer"]
+            async fn postgres_through_a_pooler() {
+                let cluster = cluster::Cluster::start();
+                let pooler = cluster.pooler("default_pool_size = 4");
+                let connect = async || postgres_pooler::connect(&pooler.url, &cluster.url()).await.unwrap();
+                $case([Arc::new(connect().await), Arc::new(connect().await)]).await;
+            }
         }
     )*};
 }

@@ -5,9 +5,11 @@ mod cluster;
 mod conformance;
 mod ledger;
 mod postgres;
+mod postgres_pooler;
 mod postgres_tls;
 mod sled_faults;
 mod sled_folder;
+mod sled_space;
 
 use std::time::{Duration, Instant};
 

@@ -23,7 +23,7 @@ pub async fn refusal(url: &str) -> String {
 }
 
 /// The first column of what the statements select.
-async fn sql(cluster: &Cluster, statements: &str) -> Vec<String> {
+pub async fn sql(cluster: &Cluster, statements: &str) -> Vec<String> {
     let (client, connection) = tokio_postgres::connect(&cluster.url(), NoTls).await.unwrap();
     tokio::spawn(connection);
     let messages = client.simple_query(statements).await.unwrap().into_iter();

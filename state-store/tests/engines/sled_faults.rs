@@ -21,18 +21,22 @@ async fn a_kill_at_any_moment_loses_nothing_acknowledged() {
         return write_until_killed(folder.as_ref()).await;
     }
     let folder = tempfile::tempdir().unwrap();
-    let mut acknowledged = Progress::default();
+    let (mut acknowledged, mut cut_compactions) = (Progress::default(), 0);
     for round in 0..rounds() {
         let path = folder.path().join((round / 12).to_string());
         if !path.exists() {
             acknowledged = Progress::default();
         }
         kill_a_writer(&path, round, &mut acknowledged);
+        cut_compactions +=
+            usize::from(["sled.new", "sled.old"].iter().any(|it| path.join(it).exists()));
         // In the other rounds, recovery is left to the next victim, who may die of it.
         if round % 3 == 2 {
             ledger::audit(&SledEngine::open(&path).unwrap(), acknowledged).await;
         }
     }
+    println!("{cut_compactions} of {} kills cut a compaction short", rounds());
+    assert!(cut_compactions > 0);
 }
 
 /// What is in the image when the writer dies is what a disk would hold; the page cache of the file
@@ -101,6 +105,35 @@ async fn a_full_disk_refuses_writes_until_there_is_room_needs_root() {
     }
 }
 
+#[tokio::test]
+#[ignore = "needs root, mkfs.ext4 and loop devices"]
+async fn a_full_disk_is_read_opened_and_emptied_needs_root() {
+    let scratch = tempfile::tempdir().unwrap();
+    let image = scratch.path().join("image");
+    make_ext4(&image, 96);
+    let disk = Mount::new(scratch.path(), &[&"-o", &"loop", &image]);
+    let path = disk.0.join("data");
+    let engine = SledEngine::open(&path).unwrap();
+    let (progress, mut count) = (ledger::fill(&engine, 3).await, 0);
+    while engine.write(put(&format!("k{count:05}"), 1, noise(count, 20_000))).await.is_ok() {
+        count += 1;
+    }
+    assert!(count > 1000, "it was full after {count} records");
+    // Something else takes what is left.
+    fs::write(disk.0.join("ballast"), vec![1; 48 << 20]).unwrap_err();
+    ledger::audit(&engine, progress).await;
+    drop(engine);
+
+    let engine = SledEngine::open(&path).unwrap();
+    assert_eq!(engine.scan(under("k")).await.unwrap().len() as u64, count);
+    assert!(ledger::append(&engine, 0).await.unwrap_err().to_string().contains("No space left"));
+    for number in 0..count {
+        store(&engine, sled_space::delete(&format!("k{number:05}"))).await;
+    }
+    eventually("writes go on", async || ledger::append(&engine, 0).await.is_ok()).await;
+    ledger::audit(&engine, progress).await;
+}
+
 #[test]
 #[ignore = "needs root, to mount"]
 fn an_unwritable_folder_is_refused_needs_root() {
@@ -122,12 +155,14 @@ async fn write_until_killed(path: &Path) {
         loop {
             let number = ledger::append(engine, writer).await.unwrap();
             println!("acknowledged {writer} {number}");
+            sled_space::erase_soon(engine, path);
         }
     });
     futures::future::join_all(writers).await;
 }
 
-/// Kills one victim in four while it opens the folder, and the rest among commits and folds.
+/// Kills one victim in four while it opens the folder, and the rest among commits, folds and
+/// compactions.
 fn kill_a_writer(path: &Path, seed: u64, acknowledged: &mut Progress) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut victim = Command::new(std::env::current_exe().unwrap())

@@ -75,6 +75,40 @@ impl Cluster {
         self.port
     }
 
+    /// Puts PgBouncer, in transaction mode, in front of it. `settings` are further lines of its config.
+    pub fn pooler(&self, settings: &str) -> Pooler {
+        let (port, log) = (free_port(), self.put_file("pooler.log", ""));
+        let users = self.put_file("users", &format!("{USER:?} {PASSWORD:?}\n"));
+        let config = format!(
+            "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = {}\n\
+             pool_mode = transaction\n{settings}\n",
+            self.port,
+            users.display()
+        );
+        // A copy, since `nobody` may have no way to where it is installed.
+        let folders = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>();
+        let installed = folders.iter().map(|it| it.join("pgbouncer")).find(|it| it.is_file());
+        let program = self.folder.path().join(format!("pgbouncer-{port}"));
+        let copied =
+            Command::new("cp").arg(installed.expect("pgbouncer is missing")).arg(&program).status();
+        assert!(copied.unwrap().success());
+        let keeper = (self.command("sh").args(["-c", KEEPER]).arg(program))
+            .arg(self.put_file("pooler.ini", &config))
+            .stdin(Stdio::piped())
+            .stderr(fs::File::create(&log).unwrap())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let url = self.url().replace(&format!(":{}/", self.port), &format!(":{port}/"));
+        let (pooler, deadline) = (Pooler { url, keeper }, Instant::now() + Duration::from_secs(60));
+        while !fs::read_to_string(&log).unwrap().contains("process up") {
+            assert!(Instant::now() < deadline, "{}", fs::read_to_string(&log).unwrap());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        pooler
+    }
+
     /// Shuts down in good order, cutting off the clients.
     pub fn stop(&mut self) {
         self.end("INT");
@@ -178,6 +212,20 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.crash();
+    }
+}
+
+pub struct Pooler {
+    pub url: String,
+    keeper: Child,
+}
+
+impl Drop for Pooler {
+    fn drop(&mut self) {
+        if let Some(mut input) = self.keeper.stdin.take() {
+            let _ = writeln!(input, "KILL");
+        }
+        let _ = self.keeper.wait();
     }
 }
 

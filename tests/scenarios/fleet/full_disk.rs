@@ -80,3 +80,35 @@ async fn needs_root_a_full_disk_refuses_clearly_and_runs_go_on_once_there_is_roo
     assert_eq!(world.stored_logs().await.len(), acknowledged.len() + 1);
     world.check_history().await;
 }
+
+#[tokio::test]
+#[ignore = "needs root, to mount a small disk"]
+async fn needs_root_a_store_on_a_full_disk_starts_is_backed_up_and_deleting_makes_room() {
+    let world = World::with([says("Done.")]).prepare().await;
+    let disk = SmallDisk::mount(world.path("disk"));
+    fs::create_dir(world.path("disk/data")).unwrap();
+    symlink(world.path("disk/data"), world.path("data")).unwrap();
+    world.start_store().await;
+    world.start_runner().await;
+    let mut ids = Vec::new();
+    for _ in 0..60 {
+        let run = world.send(&"x".repeat(400_000)).await;
+        run.wait().await.finished.unwrap();
+        ids.push(run.session_id.clone());
+    }
+    disk.fill();
+    world.store().logged("the disk is full").await;
+    let store = world.restart_store().await;
+    store.logged("the disk is full").await;
+
+    assert_eq!(world.stored_logs().await.len(), ids.len());
+    let backup = world.store_client().backup(pb::BackupRequest {}).await.unwrap().into_inner();
+    assert_eq!(rest(backup).await.pop().unwrap().sessions_done, ids.len() as u64);
+    for session_id in ids.drain(5..) {
+        let request = pb::DeleteSessionRequest { session_id, ..Default::default() };
+        world.store_client().delete_session(request).await.unwrap();
+    }
+    store.logged("the disk has room again").await;
+    assert_eq!(world.send("Go on").await.answer().await, "Done.");
+    assert_eq!(world.stored_logs().await.len(), ids.len() + 1);
+}

@@ -17,13 +17,6 @@ use crate::support::*;
 
 const MB: usize = 1_000_000;
 
-/// The most memory that the process has had, in bytes.
-fn peak_memory(process: &Process) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
-}
-
 /// The processor time that the process has had. Unlike a clock, it says the same on a busy machine.
 fn processor_time(process: &Process) -> Duration {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid())).unwrap();
@@ -31,18 +24,12 @@ fn processor_time(process: &Process) -> Duration {
     Duration::from_millis(user_and_system.map(|ticks| 10 * ticks.parse::<u64>().unwrap()).sum())
 }
 
-/// The number of the step that the model is asked for, which outlasts any window.
-fn step_of(request: &Request) -> usize {
-    let last = request.arguments().pop().map(|text| text.parse::<serde_json::Value>().unwrap());
-    last.map_or(1, |arguments| arguments["step"].as_u64().unwrap() as usize + 1)
-}
-
 #[tokio::test]
 async fn a_watcher_that_stops_reading_holds_nothing_up_and_later_gets_every_event() {
     const STEPS: usize = 60;
     let (begin, halfway) = (Gate::default(), Gate::default());
     let gates = [begin.clone(), halfway.clone()];
-    let turns = script(move |request| match step_of(request) {
+    let turns = script(move |request| match request.step() {
         step @ ..=STEPS => {
             let gate = &gates[usize::from(step > STEPS / 2)];
             waits(gate).says("Reading.").calls("lookup", json!({ "step": step }))
@@ -62,16 +49,16 @@ async fn a_watcher_that_stops_reading_holds_nothing_up_and_later_gets_every_even
         let mut client = pb::runner_service_client::RunnerServiceClient::new(channel);
         stalled.push(client.watch_session(run.watch_request(0)).await.unwrap().into_inner());
     }
-    let before = peak_memory(&bystander);
+    let before = bystander.peak_memory();
     begin.open();
     // By now every buffer on the way is full.
     halfway.reached(1).await;
-    let at_half = peak_memory(&bystander);
+    let at_half = bystander.peak_memory();
     halfway.open();
 
     assert_eq!(run.wait().await.finished.unwrap().text, "Done.");
     let (early, late) =
-        (at_half.saturating_sub(before), peak_memory(&bystander).saturating_sub(at_half));
+        (at_half.saturating_sub(before), bystander.peak_memory().saturating_sub(at_half));
     println!("with each {} MB unread, the runner grew by {early} and {late} bytes", STEPS / 2);
     assert!(early < STEPS / 2 * MB && late < 4 * MB);
     let last_seq = run.session().await.last_seq;
@@ -104,7 +91,7 @@ async fn recover_at_half_and_full_size(steps: usize, result_bytes: usize) {
     let (gates, reached) = (stops.clone(), Arc::new(AtomicUsize::new(0)));
     let progress = reached.clone();
     let turns = script(move |request| {
-        let step = step_of(request);
+        let step = request.step();
         progress.store(step, Ordering::Relaxed);
         let turn = match gates.iter().find(|(done, _)| step == done + 1) {
             Some((_, gate)) => waits(gate).says("Done."),
@@ -129,7 +116,7 @@ async fn recover_at_half_and_full_size(steps: usize, result_bytes: usize) {
         let freed = Instant::now();
         gate.reached(2).await;
         let took = world.provider.last_request().received.saturating_duration_since(freed);
-        let (runner, store) = (peak_memory(&world.runner()), peak_memory(&world.store()));
+        let (runner, store) = (world.runner().peak_memory(), world.store().peak_memory());
         let work = processor_time(&world.runner()) + processor_time(&world.store());
         stored = world.stored_events(&run.session_id).await.iter().map(Message::encoded_len).sum();
         println!(
@@ -138,7 +125,7 @@ async fn recover_at_half_and_full_size(steps: usize, result_bytes: usize) {
             runner / MB,
             store / MB
         );
-        assert!(runner < 100 * MB + 2 * stored);
+        assert!(runner < 100 * MB);
         gate.open();
     }
     assert!(stored > steps * result_bytes);

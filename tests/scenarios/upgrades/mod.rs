@@ -9,7 +9,7 @@ use std::{ops::Deref, process::Command};
 use features::{FEATURES, Feature};
 use tonic::Code;
 
-use crate::{back_office::*, support::*};
+use crate::{back_office::*, resuming, support::*};
 
 macro_rules! with_the_release {
     ($($name:ident),* $(,)?) => {
@@ -36,6 +36,8 @@ with_the_release! {
     a_run_that_waits_for_an_upgrade_can_be_cancelled,
     a_changed_vote_does_not_count_twice_in_an_old_store,
     an_edit_through_an_old_runner_keeps_what_the_approval_had,
+    a_released_session_is_read_whole_once_and_its_prompts_stay_the_same,
+    sessions_that_an_old_store_changed_are_listed_as_they_stand,
 }
 
 /// A world whose services are not started yet.
@@ -333,4 +335,64 @@ async fn an_old_store_is_found_although_postgres_hides_its_statements() {
     runner.logged("upgrade every store").await;
     old.stop().await;
     runner.logged("have been upgraded").await;
+}
+
+async fn a_released_session_is_read_whole_once_and_its_prompts_stay_the_same(engine: Engine) {
+    let setup = World::with(resuming::refunds_at(&[100, 110])).agent(resuming::AGENT);
+    let world = Mixed::with(engine, setup).await;
+    resuming::reply_at_length(&world);
+    world.start_old_store().await;
+    world.start_old_runner().await;
+    let (old, upgraded) = (world.send("Read").await, world.send("Read").await);
+    upgraded.paused().await;
+    for _ in 0..2 {
+        old.next_approval().await.approve().await;
+    }
+    assert_eq!(old.answer().await, "Done.");
+    let by_the_release = world.provider.last_request();
+    world.store().stop().await;
+    world.start_store().await;
+
+    let first = resuming::bytes_to_resume(&world, &upgraded).await;
+    let second = resuming::bytes_to_resume(&world, &upgraded).await;
+    assert!(second < first / 4, "{first} bytes, and then {second}");
+    assert_eq!(upgraded.answer().await, "Done.");
+    let request = world.provider.last_request();
+    assert_eq!(request.user_texts(), by_the_release.user_texts());
+    assert_eq!(request.arguments(), by_the_release.arguments());
+    assert_eq!(request.results(), by_the_release.results());
+}
+
+async fn sessions_that_an_old_store_changed_are_listed_as_they_stand(engine: Engine) {
+    let world = Mixed::prepare(engine, "").await;
+    world.start_store().await;
+    world.start_old_runner().await;
+    let answered = world.send("Go").await;
+    let approval = answered.next_approval().await;
+    answered.paused().await;
+    world.store().stop().await;
+    world.start_old_store().await;
+    approval.approve().await;
+    world.ends_well(&answered).await;
+    let waiting = world.send("Go").await;
+    waiting.paused().await;
+    world.store().stop().await;
+    let store = world.start_store().await;
+
+    let in_state = async |state: pb::SessionState| {
+        let request = pb::ListSessionsRequest { state: state.into(), ..Default::default() };
+        let page = world.store_client().list_sessions(request).await.unwrap().into_inner();
+        page.sessions.into_iter().map(|session| session.id).collect::<Vec<_>>()
+    };
+    assert_eq!(in_state(pb::SessionState::Waiting).await, [&*waiting.session_id]);
+    world.runner().stop().await;
+    world.start_runner().await;
+    let latest = world.send("Hello").await;
+    latest.answer().await;
+    store.logged("the sessions are indexed").await;
+    assert_eq!(in_state(pb::SessionState::Waiting).await, [&*waiting.session_id]);
+    assert_eq!(
+        in_state(pb::SessionState::Idle).await,
+        [&*answered.session_id, &*latest.session_id]
+    );
 }

@@ -85,6 +85,45 @@ fn a_session_that_kills_ten_runners_is_tried_alone_and_fails_while_its_neighbour
 }
 
 #[test]
+fn many_suspects_clear_together_and_the_one_that_kills_is_found() {
+    const INNOCENT: usize = 100;
+    const CALL: u64 = 5000;
+    for (seed, has_poison) in [(0, false), (1, true)] {
+        tell(seed, Layout { max_runs: 200, ..layout(1, 1) }, Losses::Excused, async |world| {
+            world.sim.faults.lock().tool_millis = CALL..=CALL;
+            let mut ids: Vec<_> = (0..INNOCENT).map(|number| format!("s{number}")).collect();
+            let says = ids.iter().map(|id| world.say(id, "do sync;sync;sync"));
+            futures::future::join_all(says).await;
+            for _ in 0..if has_poison { 0 } else { 10 } {
+                let is_held = |id: &String| world.holder(id).is_some();
+                world.until("all are held", || ids.iter().all(is_held)).await;
+                world.holder("s0").unwrap().kill("kills");
+            }
+            if has_poison {
+                world.say("m", "poison").await;
+                world
+                    .until("ten runners are dead", || world.sim.count("runners poisoned") == 10)
+                    .await;
+                ids.push("m".into());
+            }
+
+            // One at a time, they would take a hundred calls' time.
+            let has_ended = |id: &String| world.stored(id).run().is_none();
+            let began = tokio::time::Instant::now();
+            for id in &ids {
+                while !has_ended(id) {
+                    assert!(began.elapsed().as_millis() < u128::from(40 * CALL), "{id} still runs");
+                    tokio::time::sleep(SECOND).await;
+                }
+            }
+            let failed = ids.iter().filter(|id| world.end(id).status() != RunStatus::Completed);
+            assert!(failed.eq(has_poison.then_some("m").iter()));
+            assert!(world.sim.count("runners poisoned") <= 14);
+        });
+    }
+}
+
+#[test]
 fn a_suspect_session_is_tried_alone_once_whatever_befalls_its_grant() {
     for (seed, blow) in (0..8).zip([Blow::RunnerDies, Blow::WriteFails].into_iter().cycle()) {
         tell(seed, layout(1, 1), Losses::Excused, async |world| {

@@ -15,13 +15,13 @@ use crate::{
     process::Process,
     sim::simulate,
     witness::Session,
-    world::{Layout, World},
+    world::{Layout, Squeeze, World},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
 
 fn layout(stores: usize, runners: usize) -> Layout {
-    Layout { stores, runners, max_runs: 8, skew_millis: 0 }
+    Layout { stores, runners, max_runs: 8, squeeze: Squeeze::Nothing, skew_millis: 0 }
 }
 
 /// Tells a story, from the moment that every runner is linked. `FERMATA_SIM_TRACE` shows it.

@@ -68,6 +68,15 @@ impl Request {
         stretches.filter(|stretch| stretch[0].is_from_model()).count()
     }
 
+    /// For a model that numbers its calls in their `step` argument: the next, whatever the window drops.
+    pub fn step(&self) -> usize {
+        let arguments = self.arguments().into_iter().map(|text| text.parse::<Value>().unwrap());
+        arguments
+            .filter_map(|it| it["step"].as_u64())
+            .next_back()
+            .map_or(1, |step| step as usize + 1)
+    }
+
     pub fn system_prompts(&self) -> Vec<&str> {
         self.texts(|item| if let Item::System(text) = item { Some(text) } else { None })
     }

@@ -1,12 +1,16 @@
 //! One tool call, and what the model must be told about it.
 
 use fermata_proto::{self as pb, ApprovalState, Outcome};
+use fermata_session::Seq;
 
-use super::{chars, plural, split_chars};
+use super::{chars, images::images_chars, plural, split_chars};
 use crate::agent::prompt::READ_RESULT;
 
 /// The most that the last line of a page from `read_result` takes.
 pub const FOOTER_CHARS: usize = 64;
+/// More than the lines that end a cut result. A result that is this little over its cap may be
+/// shown whole, since cutting would not shorten it.
+const ENDING_CHARS: usize = 1024;
 
 pub struct PastCall {
     /// As the model made it or, after a reissue, as it took it up.
@@ -30,6 +34,12 @@ pub struct StoredResult {
     pub text: String,
     pub chars: usize,
     pub attachments: Vec<pb::Attachment>,
+    /// What its images count as.
+    pub image_chars: usize,
+    /// Its event, unless it was imported.
+    pub seq: Option<Seq>,
+    /// Only the start of its text is here, and none of its images' data.
+    pub is_shortened: bool,
 }
 
 impl StoredResult {
@@ -39,7 +49,24 @@ impl StoredResult {
             text: text.to_owned(),
             chars: chars(text),
             attachments: attachments.to_vec(),
+            image_chars: images_chars(attachments),
+            seq: None,
+            is_shortened: false,
         }
+    }
+
+    /// For a result that will always be shown cut. Gives whether it left anything out.
+    pub fn shorten(&mut self, cap: usize) -> bool {
+        let kept = cap.saturating_add(ENDING_CHARS);
+        let shortens = !self.is_shortened
+            && self.seq.is_some()
+            && (self.chars > kept || !self.attachments.is_empty());
+        if shortens {
+            self.text = split_chars(&self.text, kept).0.to_owned();
+            self.attachments.iter_mut().for_each(|image| image.source = None);
+            self.is_shortened = true;
+        }
+        shortens
     }
 }
 

@@ -5,11 +5,12 @@ use std::{collections::HashMap, sync::Arc};
 use fermata_proto::{self as pb, Outcome, part};
 
 use super::{
-    Rendered, Window,
+    Rendered,
     call::{PastCall, StoredResult, images_left_out},
-    chars, images_chars,
+    chars,
+    images::images_chars,
     transcript::{Conversation, Entry, GO_ON, Turn, TurnPart},
-    window::{Material, Piece, Size, Sizes, gap_note},
+    window::{Material, Piece, Size, Sizes, Source, gap_note},
 };
 use crate::agent::prompt::{CallResult, Message};
 
@@ -33,18 +34,24 @@ impl Renderer {
         });
     }
 
-    pub fn render(&mut self, conversation: &Conversation, window: Window) -> Rendered {
-        let (entries, cap) = (conversation.entries.len(), window.result_max_chars);
-        if cap != self.sizes.cap() {
+    pub fn measure(&mut self, source: Source, entries: usize) -> &Sizes {
+        if source.cap != self.sizes.cap() {
             self.shown.clear();
         }
-        self.sizes.update(entries, cap, |entry| measure(conversation, entry, cap));
+        self.sizes.update(source, entries, |entry| measure(source.conversation, entry, source.cap));
+        &self.sizes
+    }
+
+    pub fn render(&mut self, source: Source, max_chars: usize) -> Rendered {
+        let Source { conversation, cap, .. } = source;
+        let entries = conversation.entries.len();
+        self.measure(source, entries);
 
         let closing = (entries == 0 || conversation.ends_with_answer()).then_some(GO_ON);
         let frame_chars = chars(&conversation.system) + closing.map_or(0, chars);
         let page =
             Material { conversation, sizes: &self.sizes, entries, frame_chars, gap_chars: 0 };
-        let layout = page.lay_out(window.max_chars);
+        let layout = page.lay_out(max_chars);
 
         let mut messages = Vec::with_capacity(layout.pieces.len() + 1);
         let mut shown = HashMap::with_capacity(layout.pieces.len());
@@ -69,7 +76,7 @@ impl Renderer {
 
 fn measure(conversation: &Conversation, entry: usize, cap: usize) -> Size {
     let mut size = Size::default();
-    match &conversation.entries[entry] {
+    match conversation.entry(entry) {
         Entry::User(user) => size.cut = chars(&user.text) + images_chars(&user.attachments),
         Entry::Filler(text) => size.cut = chars(text),
         Entry::Note(text) => size.cut = chars(text),
@@ -105,7 +112,7 @@ fn message(conversation: &Conversation, piece: Piece, cap: usize) -> Option<Mess
         Piece::Cut(entry) => (entry, Some(cap)),
         Piece::Gap(entries) => return Some(note(&gap_note(entries))),
     };
-    match &conversation.entries[entry] {
+    match conversation.entry(entry) {
         Entry::User(user) => {
             Some(Message::User { text: user.text.clone(), attachments: user.attachments.clone() })
         }
@@ -167,8 +174,9 @@ fn preface(call: &PastCall) -> String {
 }
 
 fn whole_chars(call: &PastCall) -> usize {
-    let (body, images) = body(call);
-    chars(&preface(call)) + chars(body) + images_chars(images)
+    let (text, images) = call.result.as_ref().map_or((0, 0), |it| (it.chars, it.image_chars));
+    // A result with no text may have a stand-in.
+    chars(&preface(call)) + images + if text == 0 { chars(body(call).0) } else { text }
 }
 
 /// The result cut and without its images, unless that would save nothing.

@@ -8,11 +8,13 @@ use std::{fmt::Write, sync::Arc};
 use fermata_proto::{self as pb, ApprovalState, Outcome};
 
 use super::{
-    Rendered, Window,
+    Rendered,
     call::{PastCall, images_left_out},
-    chars, images_chars, plural,
+    chars,
+    images::images_chars,
+    plural,
     transcript::{Conversation, Entry, Turn, TurnPart, UserMessage},
-    window::{Material, Piece, Size, Sizes, gap_note},
+    window::{Material, Piece, Size, Sizes, Source, gap_note},
 };
 use crate::agent::{alias::alias, prompt::Message};
 
@@ -40,15 +42,20 @@ impl Renderer {
         self.sizes.forget_from(changed);
     }
 
-    pub fn render(&mut self, conversation: &Conversation, window: Window) -> Rendered {
-        let cap = window.result_max_chars;
-        let frame = Frame::after(conversation);
-        let entries = conversation.entries.len() - usize::from(frame.message.is_some());
-        self.sizes.update(entries, cap, |entry| {
-            let mut script = Script::new(conversation, cap);
+    pub fn measure(&mut self, source: Source, entries: usize) -> &Sizes {
+        self.sizes.update(source, entries, |entry| {
+            let mut script = Script::new(source.conversation, source.cap);
             script.entry(entry);
             Size { cut: chars(&script.text), extra: 0 }
         });
+        &self.sizes
+    }
+
+    pub fn render(&mut self, source: Source, max_chars: usize) -> Rendered {
+        let Source { conversation, cap, .. } = source;
+        let frame = Frame::after(conversation);
+        let entries = conversation.entries.len() - usize::from(frame.message.is_some());
+        self.measure(source, entries);
 
         let attachments = current_images(conversation);
         let closing = [END, frame.words, frame.message.unwrap_or_default()].concat();
@@ -56,7 +63,7 @@ impl Renderer {
         let frame_chars = beside_text + chars(HEADING) + chars(&closing);
         let gap_chars = BREAK.len();
         let page = Material { conversation, sizes: &self.sizes, entries, frame_chars, gap_chars };
-        let layout = page.lay_out(window.max_chars);
+        let layout = page.lay_out(max_chars);
 
         let mut script = Script::new(conversation, cap);
         script.text += HEADING;
@@ -117,7 +124,7 @@ fn current_images(conversation: &Conversation) -> Vec<pb::Attachment> {
     let read = steering.partition_point(|steering| Some(steering.entry) < conversation.newest_turn);
     let recent = &steering[read.min(steering.len().saturating_sub(1))..];
     let entries = conversation.task.into_iter().chain(recent.iter().map(|steering| steering.entry));
-    let images = entries.flat_map(|entry| match &conversation.entries[entry] {
+    let images = entries.flat_map(|entry| match conversation.entry(entry) {
         Entry::User(user) => user.attachments.as_slice(),
         _ => &[],
     });
@@ -138,7 +145,7 @@ impl<'a> Script<'a> {
     }
 
     fn entry(&mut self, entry: usize) {
-        match &self.conversation.entries[entry] {
+        match self.conversation.entry(entry) {
             Entry::User(user) => self.user(user),
             Entry::Note(text) => self.line(text),
             Entry::Turn(turn) if !turn.is_blank() => self.turn(turn),

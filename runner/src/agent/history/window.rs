@@ -4,13 +4,17 @@
 //! grid, so a boundary stands still for many steps and then jumps, with no state to remember. Running
 //! totals make the choice a binary search, whatever has been dropped.
 
-use super::{chars, plural, transcript::Conversation};
+use std::collections::BTreeMap;
+
+use super::{
+    chars, plural,
+    transcript::{Conversation, PINNED_STEERING},
+};
 use crate::agent::prompt::READ_RESULT;
 
 /// A boundary moves by this part of the window.
 const STRIDES: usize = 4;
-/// Steering that the model has read stays pinned up to this count, and this part of the window.
-const PINNED_STEERING: usize = 32;
+/// Steering that the model has read stays pinned within this part of the window.
 const STEERING_SHARE: usize = 4;
 
 /// An entry's size in characters.
@@ -26,7 +30,20 @@ pub struct Size {
 #[derive(Default)]
 pub struct Sizes {
     cap: usize,
+    /// How many entries are forgotten, their total, and the sizes of the pinned ones among them.
+    start: usize,
+    forgotten: Size,
+    pinned: BTreeMap<usize, Size>,
     through: Vec<Size>,
+}
+
+/// What is to be measured.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub conversation: &'a Conversation,
+    /// The total of the entries that it has forgotten.
+    pub forgotten: Size,
+    pub cap: usize,
 }
 
 impl Sizes {
@@ -35,33 +52,41 @@ impl Sizes {
     }
 
     pub fn forget_from(&mut self, entry: usize) {
-        self.through.truncate(entry);
+        self.through.truncate(entry.saturating_sub(self.start));
     }
 
     /// Measures those of the first `entries` that are new.
-    pub fn update(&mut self, entries: usize, cap: usize, measure: impl Fn(usize) -> Size) {
-        if self.cap != cap {
-            *self = Self { cap, through: Vec::new() };
+    pub fn update(&mut self, source: Source, entries: usize, measure: impl Fn(usize) -> Size) {
+        let Source { conversation, forgotten, cap } = source;
+        let start = conversation.entries.start();
+        if (self.cap, self.start) != (cap, start) {
+            let pinned = conversation.pinned.keys().map(|&pin| (pin, measure(pin))).collect();
+            *self = Self { cap, start, forgotten, pinned, through: Vec::new() };
         }
-        for entry in self.through.len()..entries {
+        for entry in start + self.through.len()..entries {
             let (before, size) = (self.before(entry), measure(entry));
             self.through
                 .push(Size { cut: before.cut + size.cut, extra: before.extra + size.extra });
         }
     }
 
-    /// The total of the entries before `entry`.
+    /// The total of the entries before `entry`. The forgotten ones count as if the first had all
+    /// their size, which moves no boundary: what follows them is more than a window by itself.
     pub fn before(&self, entry: usize) -> Size {
-        entry.checked_sub(1).map_or_else(Size::default, |last| self.through[last])
+        match entry.checked_sub(self.start + 1) {
+            Some(last) => self.through[last],
+            None if entry == 0 => Size::default(),
+            None => self.forgotten,
+        }
     }
 
-    fn between(&self, start: usize, end: usize) -> Size {
+    pub fn between(&self, start: usize, end: usize) -> Size {
         let (start, end) = (self.before(start), self.before(end));
         Size { cut: end.cut - start.cut, extra: end.extra - start.extra }
     }
 
-    fn of(&self, entry: usize) -> Size {
-        self.between(entry, entry + 1)
+    pub fn of(&self, entry: usize) -> Size {
+        self.pinned.get(&entry).copied().unwrap_or_else(|| self.between(entry, entry + 1))
     }
 }
 
@@ -231,6 +256,8 @@ impl Plan<'_> {
     }
 
     fn pieces(&self, keep_from: usize, whole_from: usize) -> Vec<Piece> {
+        // Only a bookmark that does not fit its log would reach further back.
+        let keep_from = keep_from.max(self.page.sizes.start);
         let mut pieces = self.older(keep_from, whole_from);
         pieces.extend((keep_from..self.page.entries).map(|entry| self.piece(entry, whole_from)));
         pieces

@@ -36,9 +36,9 @@ pub struct LastTurn {
     pub text: String,
     pub stop_reason: StopReason,
     /// How many turns in a row, up to this one, were asked again or refused.
-    slips: u32,
+    pub(super) slips: u32,
     /// How many turns in a row, up to this one, had calls and none that could be used.
-    broken: u32,
+    pub(super) broken: u32,
 }
 
 impl LastTurn {
@@ -47,10 +47,10 @@ impl LastTurn {
         let calls = || calls_in(turn);
         let broken = calls().next().is_some() && calls().all(|call| !call.problem.is_empty());
         Self {
-            broken: if broken { self.broken + 1 } else { 0 },
+            broken: if broken { self.broken.saturating_add(1) } else { 0 },
             text: text_of(&turn.parts),
             stop_reason: turn.stop_reason(),
-            slips: if slipped { self.slips + 1 } else { 0 },
+            slips: if slipped { self.slips.saturating_add(1) } else { 0 },
         }
     }
 

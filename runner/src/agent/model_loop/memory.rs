@@ -13,6 +13,8 @@ use crate::agent::{Agent, arguments::approval_key, cure};
 
 /// Text is the costliest cure, so native history gets another try after this many turns of it.
 const TURNS_AS_TEXT: u32 = 32;
+/// Denials are counted for this many calls. Past that, the least denied one is forgotten.
+const DENIED_CALLS: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Memory {
@@ -22,11 +24,24 @@ pub struct Memory {
     cures: Vec<pb::Cure>,
     source: String,
     turns_as_text: u32,
-    /// How often people have denied each call since the user's last message, by its approval key.
+    /// How often people have denied each call since the user's last message, by its `denial_key`.
     denials: BTreeMap<String, u32>,
 }
 
 impl Memory {
+    /// Takes up the counts of a bookmark. The rest follows from its run's start and its own turn.
+    pub fn resume(&mut self, bookmark: &pb::Bookmark) {
+        (self.last_turn.slips, self.last_turn.broken) = (bookmark.slips, bookmark.broken_turns);
+        self.turns_as_text = bookmark.turns_as_text % TURNS_AS_TEXT;
+        self.denials.clone_from(&bookmark.denials);
+    }
+
+    pub fn note_in(&self, bookmark: &mut pb::Bookmark) {
+        (bookmark.slips, bookmark.broken_turns) = (self.last_turn.slips, self.last_turn.broken);
+        bookmark.turns_as_text = self.turns_as_text;
+        bookmark.denials.clone_from(&self.denials);
+    }
+
     pub fn push(&mut self, event: Event) {
         match event.kind {
             Kind::RunStarted(started) => {
@@ -49,7 +64,7 @@ impl Memory {
                     "" => &approval.arguments_json,
                     before_edit => before_edit,
                 };
-                *self.denials.entry(approval_key(&approval.tool, proposed)).or_default() += 1;
+                self.count_denial(denial_key(&approval.tool, proposed));
             }
             Kind::Queued(..)
             | Kind::HistoryImported(_)
@@ -61,6 +76,16 @@ impl Memory {
             | Kind::CancelRequested
             | Kind::RunFinished(_) => {}
         }
+    }
+
+    fn count_denial(&mut self, key: String) {
+        let times = self.denials.remove(&key).unwrap_or(0).saturating_add(1);
+        let least =
+            self.denials.iter().min_by_key(|(_, times)| **times).map(|(key, _)| key.clone());
+        if let Some(least) = least.filter(|_| self.denials.len() >= DENIED_CALLS) {
+            self.denials.remove(&least);
+        }
+        self.denials.insert(key, times);
     }
 
     fn remember_cures(&mut self, turn: &pb::ModelResponded) {
@@ -96,6 +121,11 @@ impl Memory {
         if self.denials.is_empty() {
             return 0;
         }
-        self.denials.get(&approval_key(tool, arguments_json)).copied().unwrap_or(0)
+        self.denials.get(&denial_key(tool, arguments_json)).copied().unwrap_or(0)
     }
+}
+
+/// Short, and with none of the arguments' text, since a bookmark stores it.
+fn denial_key(tool: &str, arguments_json: &str) -> String {
+    fermata_common::digest(approval_key(tool, arguments_json).as_bytes())[..16].to_owned()
 }

@@ -146,7 +146,8 @@ impl From<reqwest::Error> for Failure {
         let error = error.without_url();
         let cause = root_cause(&error);
         if error.is_connect() {
-            Self::NotSent(format!("could not connect: {cause}"))
+            Self::short_of_room(&error)
+                .unwrap_or_else(|| Self::NotSent(format!("could not connect: {cause}")))
         } else if error.is_builder() {
             Self::Refused(format!("could not make the request: {cause}"))
         } else {

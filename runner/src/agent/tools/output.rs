@@ -1,9 +1,12 @@
 //! Turns whatever a tool returned into a result that the store and any provider accept.
 
+use std::error::Error;
+
 use encoding_rs::{Encoding, UTF_8};
 use fermata_common::limits::{self, clip};
 use fermata_proto as pb;
 use mime::Mime;
+use rustix::io::Errno;
 
 use super::{Output, secrets::Secrets};
 use crate::agent::image::image_type;
@@ -161,6 +164,15 @@ pub(super) enum Failure {
 }
 
 impl Failure {
+    /// If it was the runner that lacked descriptors, processes or memory.
+    pub fn short_of_room(error: &(dyn Error + 'static)) -> Option<Self> {
+        let mut causes = std::iter::successors(Some(error), |&error| error.source());
+        let errno = causes.find_map(|cause| Errno::from_io_error(cause.downcast_ref()?))?;
+        [Errno::MFILE, Errno::NFILE, Errno::AGAIN, Errno::NOMEM]
+            .contains(&errno)
+            .then(|| Self::NotSent(format!("{}: {errno}", Output::SHORT_OF_ROOM)))
+    }
+
     pub fn timed_out(timeout: std::time::Duration) -> Self {
         Self::NoReply(format!("no reply within {}", humantime::format_duration(timeout)))
     }

@@ -83,11 +83,12 @@ impl Program {
 
     pub fn spawn(&self, variables: &[(&str, &str)]) -> Result<(Process, Pipes), Failure> {
         self.try_spawn(variables).map_err(|error| {
-            Failure::NotSent(if self.cwd.is_dir() {
-                format!("could not start {}: {error}", self.name)
-            } else {
-                format!("could not start {}: no folder {}", self.name, self.cwd.display())
-            })
+            let cause = match self.cwd.is_dir() {
+                true => error.to_string(),
+                false => format!("no folder {}", self.cwd.display()),
+            };
+            let failed = || Failure::NotSent(format!("could not start {}: {cause}", self.name));
+            Failure::short_of_room(&error).unwrap_or_else(failed)
         })
     }
 

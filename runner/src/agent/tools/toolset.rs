@@ -8,7 +8,10 @@ use std::{
 use fermata_common::limits;
 use fermata_proto as pb;
 
-use super::{IfUnknown, Runs, Tool, mcp, schema::PATTERNS};
+use super::{
+    IfUnknown, Runs, Tool, mcp,
+    schema::{PATTERNS, Schema},
+};
 use crate::agent::alias;
 use crate::agent::prompt::ToolSpec;
 use crate::blocking;
@@ -18,6 +21,8 @@ pub(super) const CLIENT_PREFIX: &str = "client.";
 /// The target of every tool that the caller runs.
 pub(super) const CLIENT_TARGET: &str = "client";
 const NAME_BYTES: usize = 128;
+/// About the most that a pattern takes for each that it counts as.
+const PATTERN_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Default)]
 pub struct Toolset {
@@ -26,6 +31,8 @@ pub struct Toolset {
     by_alias: HashMap<String, usize>,
     /// The MCP servers whose tools are missing, each with the reason.
     outages: Vec<(String, String)>,
+    /// The compiled patterns of a request's own tools.
+    client_patterns: usize,
 }
 
 impl Toolset {
@@ -73,6 +80,11 @@ impl Toolset {
         self.outages.is_empty()
     }
 
+    /// Roughly the memory that one run's own tools take. The configured ones are shared.
+    pub(crate) fn client_bytes(&self) -> usize {
+        self.client_patterns * PATTERN_BYTES
+    }
+
     /// By real name.
     pub fn get(&self, name: &str) -> Option<&Tool> {
         self.by_name.get(name).map(|&index| &self.tools[index])
@@ -103,8 +115,12 @@ impl Toolset {
             let (count, limit) = (offered.len(), limits::CLIENT_TOOLS);
             return Err(format!("too many client tools: {count}; the limit is {limit}"));
         }
+        let too_many = || format!("the client tools' schemas have more than {PATTERNS} patterns");
+        let least = offered.iter().map(|tool| Schema::least_patterns(&tool.parameters_json));
+        if least.sum::<usize>() > PATTERNS {
+            return Err(too_many());
+        }
         let mut set = self.clone();
-        let mut patterns = 0;
         let mut seen = HashMap::new();
         for pb::ClientTool { name, description, parameters_json } in offered {
             let blame = |why| format!("client tool {:?}: {why}", limits::clip(name, NAME_BYTES));
@@ -124,11 +140,9 @@ impl Toolset {
                 runs,
             )
             .map_err(blame)?;
-            patterns += tool.schema.patterns();
-            if patterns > PATTERNS {
-                return Err(format!(
-                    "the client tools' schemas have more than {PATTERNS} patterns"
-                ));
+            set.client_patterns += tool.schema.patterns();
+            if set.client_patterns > PATTERNS {
+                return Err(too_many());
             }
             tool.rule_name = format!("{CLIENT_PREFIX}{name}");
             if self.resolve(name).is_none() && self.resolve(&tool.spec.alias).is_none() {

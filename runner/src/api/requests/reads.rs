@@ -140,13 +140,13 @@ impl Reads {
         principal.require(READERS)?;
         let permit = self.streams.admit(&principal.tenant)?;
         let (store, tenant) = (self.store.clone(), principal.tenant.clone());
-        let changes = approvals::watch(store, &self.live.approvals, tenant, request).await?;
+        let changes = approvals::watch(store, &self.live, tenant, request).await?;
         Ok(self
             .serve(permit, changes.map_ok(|it| pb::WatchApprovalsResponse { response: Some(it) })))
     }
 
     pub(super) fn follower(&self, session: &SessionKey) -> Follower {
-        Follower::new(&self.store, &self.live.topics, session)
+        Follower::new(&self.store, &self.live.topics, &self.live.backlog, session)
     }
 
     /// Holds the permit for as long as the stream lives, and ends the stream when the runner stops.

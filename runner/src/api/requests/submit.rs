@@ -1,8 +1,8 @@
 //! Carries a caller's input to the store, and takes up the session if the store grants it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use fermata_common::{Principal, Reason, Result, digest, limits};
+use fermata_common::{Error, Principal, Reason, Result, digest, limits};
 use fermata_proto as pb;
 use fermata_session::{Level, SessionKey};
 use prost::Message;
@@ -11,15 +11,22 @@ use tracing::{Instrument, Span};
 
 use super::shutting_down;
 use crate::{
+    capacity::Capacity,
     drive::{Context, drive},
     store::retry,
 };
+
+/// How long an input waits for its turn to be sent.
+const TURN_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Submitter {
     drivers: Arc<Context>,
     /// A permit for each byte of the inputs that wait for the store.
     in_flight: Arc<Semaphore>,
+    most_in_flight: usize,
+    /// The same, for those that are being sent.
+    sending: Arc<Semaphore>,
 }
 
 /// An input on its way to the store.
@@ -36,8 +43,22 @@ pub struct Admission {
 }
 
 impl Submitter {
-    pub fn new(drivers: Arc<Context>) -> Self {
-        Self { drivers, in_flight: Arc::new(Semaphore::new(limits::REQUEST_BYTES_IN_FLIGHT)) }
+    pub fn new(drivers: Arc<Context>, capacity: &Capacity) -> Self {
+        let most_in_flight = capacity.request_bytes();
+        let sending = Arc::new(Semaphore::new(capacity.sending_bytes()));
+        Self {
+            drivers,
+            in_flight: Arc::new(Semaphore::new(most_in_flight)),
+            most_in_flight,
+            sending,
+        }
+    }
+
+    fn too_many(&self) -> Error {
+        Reason::TooManyRequests.because(format!(
+            "this runner has its limit of {} bytes of requests waiting for the store; send this one again later",
+            self.most_in_flight
+        ))
     }
 
     /// Checks what every mutation has in common, and says who sent it.
@@ -51,12 +72,8 @@ impl Submitter {
         limits::check_size("the request", bytes, limits::REQUEST_BYTES)?;
         limits::check_optional_id("request_id", request_id)?;
         let weight = bytes.max(limits::LEAST_REQUEST_BYTES) as u32;
-        let share = self.in_flight.clone().try_acquire_many_owned(weight).map_err(|_| {
-            Reason::TooManyRequests.because(format!(
-                "this runner has its limit of {} bytes of requests waiting for the store; send this one again later",
-                limits::REQUEST_BYTES_IN_FLIGHT
-            ))
-        })?;
+        let share = self.in_flight.clone().try_acquire_many_owned(weight);
+        let share = share.map_err(|_| self.too_many())?;
         let minted = request_id.is_empty();
         let origin = pb::Origin {
             tenant: principal.tenant.clone(),
@@ -83,10 +100,12 @@ impl Submitter {
         submission: Submission,
     ) -> Result<pb::Accepted> {
         let Admission { mut origin, share } = admission;
+        let turn = self.sending.clone().acquire_many_owned(share.num_permits() as u32);
+        let turn = tokio::time::timeout(TURN_WAIT, turn).await.map_err(|_| self.too_many())?;
         let (this, (reply, replied)) = (self.clone(), oneshot::channel());
         let request_span = Span::current();
         self.drivers.tasks.spawn(async move {
-            let room = this.drivers.roster.reserve(1);
+            let room = this.drivers.roster.reserve(&origin.tenant);
             if room.is_some() {
                 origin.claim_agents = this.drivers.agents.keys().cloned().collect();
             }
@@ -99,7 +118,7 @@ impl Submitter {
             if let Ok(accepted) = &mut accepted {
                 this.follow_up(&origin.tenant, accepted, tries > 1);
             }
-            drop(share);
+            drop((share, turn));
             _ = reply.send(accepted);
         });
         replied.await.unwrap_or_else(|_| Err(shutting_down()))
@@ -111,7 +130,7 @@ impl Submitter {
         // The store sends no hint to a runner that it leases the session to, by this try or an earlier one.
         let hint_comes = accepted.grant.is_none() && !repeated;
         match accepted.grant.take() {
-            Some(grant) => drive(&self.drivers, grant),
+            Some(grant) => _ = drive(&self.drivers, grant),
             None => roster.log_reaches(&session, accepted.last_seq),
         }
         match (accepted.changed.take(), &accepted.approval) {

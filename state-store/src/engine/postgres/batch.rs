@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{ToSql, Type};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::database::{Database, Failure, deadline_for};
+use super::database::{Database, Failure, Statement, deadline_for};
 use super::url::Target;
 use super::{EngineError, Write, Written, column};
 
 /// With two, the server can work on one batch while it syncs the other.
-const BATCHES_IN_FLIGHT: usize = 2;
+pub(super) const IN_FLIGHT: usize = 2;
 const QUEUED_WRITES: usize = 1024;
 /// How many waiting writes are considered for a batch.
 const CANDIDATES: usize = 256;
@@ -23,7 +23,31 @@ const BATCH_KEYS: usize = 256;
 /// The lock on all keys: every other batch shares it. It sorts before any key's own.
 const ALL_KEYS: i32 = -1;
 
-const WRITE: &str = "SELECT fermata_write($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+const WRITE_TYPES: &[Type] = &[
+    Type::INT4_ARRAY,
+    Type::BOOL_ARRAY,
+    Type::INT4_ARRAY,
+    Type::BYTEA_ARRAY,
+    Type::INT8_ARRAY,
+    Type::INT4_ARRAY,
+    Type::BYTEA_ARRAY,
+    Type::INT8_ARRAY,
+    Type::BYTEA_ARRAY,
+];
+const WRITE: Statement =
+    Statement::new("SELECT fermata_write($1, $2, $3, $4, $5, $6, $7, $8, $9)", WRITE_TYPES);
+/// Sets for itself what a direct connection has set for its session. It writes nothing, and gives
+/// no row, under an isolation that would hide another store's write from the guards.
+const STATELESS_WRITE: Statement = Statement::new(
+    "SELECT fermata_write($1, $2, $3, $4, $5, $6, $7, $8, $9) FROM (
+        SELECT set_config('lock_timeout', '5s', true), set_config('jit', 'off', true),
+            set_config('plan_cache_mode', 'force_generic_plan', true),
+            set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+            set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true)
+        OFFSET 0
+    ) settings WHERE current_setting('transaction_isolation') = 'read committed'",
+    WRITE_TYPES,
+);
 
 pub(super) struct Batcher {
     queue: mpsc::Sender<Job>,
@@ -37,11 +61,9 @@ struct Job {
 }
 
 impl Batcher {
-    pub(super) async fn start(target: &Arc<Target>) -> Result<Self, Failure> {
-        let (queue, jobs) = mpsc::channel(QUEUED_WRITES);
-        let database = Database::new(target, BATCHES_IN_FLIGHT)?.filled(&[WRITE]).await;
-        let task = tokio::spawn(run(database, jobs));
-        Ok(Self { queue, target: target.clone(), _task: AbortOnDropHandle::new(task) })
+    pub(super) fn start(database: Database) -> Self {
+        let ((queue, jobs), target) = (mpsc::channel(QUEUED_WRITES), database.target.clone());
+        Self { queue, target, _task: AbortOnDropHandle::new(tokio::spawn(run(database, jobs))) }
     }
 
     pub(super) async fn write(&self, write: Write) -> Result<Written, EngineError> {
@@ -56,7 +78,7 @@ impl Batcher {
 }
 
 async fn run(database: Database, mut jobs: mpsc::Receiver<Job>) {
-    let lanes = Arc::new(Semaphore::new(BATCHES_IN_FLIGHT));
+    let lanes = Arc::new(Semaphore::new(IN_FLIGHT));
     let mut waiting = Vec::new();
     while let Ok(lane) = lanes.clone().acquire_owned().await {
         if waiting.is_empty() && jobs.recv_many(&mut waiting, CANDIDATES).await == 0 {
@@ -132,8 +154,12 @@ async fn send(database: &Database, writes: &[&Write]) -> Result<Vec<i32>, Engine
         &values,
     ];
     let size = writes.iter().map(|write| bytes(write)).sum();
-    match database.query(WRITE, &parameters, size).await?.first() {
+    let statement = if database.is_stateless { &STATELESS_WRITE } else { &WRITE };
+    match database.query(statement, &parameters, size).await?.first() {
         Some(row) => column(row, 0),
+        None if database.is_stateless => Err(EngineError::Unavailable(
+            "the default isolation is no longer read committed".into(),
+        )),
         None => Err(EngineError::Damaged("the function fermata_write has been altered".into())),
     }
 }

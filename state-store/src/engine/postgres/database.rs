@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use deadpool_postgres::{Hook, HookError, Manager, ManagerConfig, Object, Pool, PoolError};
 use futures::future::join_all;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
 
 use super::EngineError;
 use super::hosts::DEADLINE;
@@ -17,6 +18,8 @@ use super::url::{Target, describe};
 
 /// A large write gets a further second for each this many bytes.
 const BYTES_PER_SECOND: usize = 2 << 20;
+/// The pause after the server has refused one more connection. One of ours may come free meanwhile.
+const NO_ROOM_PAUSE: Duration = Duration::from_millis(50);
 
 /// Guards need a fresh snapshot after their locks. Plans are made once, often while the table is
 /// still empty, so the planner is left no choice but the index.
@@ -37,10 +40,26 @@ pub(super) fn deadline_for(bytes: usize) -> Duration {
     DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64)
 }
 
+pub(super) type Parameters<'a> = [&'a (dyn ToSql + Sync)];
+
+/// With its parameters' types, so that it can also be sent unprepared.
+pub(super) struct Statement {
+    sql: &'static str,
+    types: &'static [Type],
+}
+
+impl Statement {
+    pub(super) const fn new(sql: &'static str, types: &'static [Type]) -> Self {
+        Self { sql, types }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Database {
     pool: Pool,
-    target: Arc<Target>,
+    pub(super) target: Arc<Target>,
+    /// A pooler in transaction mode may lie in between, so nothing is set or prepared.
+    pub(super) is_stateless: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,48 +73,68 @@ pub(super) enum Failure {
 }
 
 impl Database {
-    pub(super) fn new(target: &Arc<Target>, connections: usize) -> Result<Self, Failure> {
+    pub(super) fn new(
+        target: &Arc<Target>,
+        connections: usize,
+        is_stateless: bool,
+    ) -> Result<Self, Failure> {
         let set_up = Hook::async_fn(|client, _| {
             let script = format!("{}; {SESSION}", super::peers::announcement());
             Box::pin(async move { client.batch_execute(&script).await.map_err(HookError::Backend) })
         });
         let (config, hosts) = (target.config.clone(), target.hosts.clone());
-        let pool = Pool::builder(Manager::from_connect(config, hosts, ManagerConfig::default()))
-            .max_size(connections)
-            .post_create(set_up)
-            .build()
-            .map_err(|error| Failure::Refused(error.to_string()))?;
-        Ok(Self { pool, target: target.clone() })
+        let pool = Pool::builder(Manager::from_connect(config, hosts, ManagerConfig::default()));
+        let pool = if is_stateless { pool } else { pool.post_create(set_up) };
+        let pool = pool.max_size(connections).build();
+        let pool = pool.map_err(|error| Failure::Refused(error.to_string()))?;
+        Ok(Self { pool, target: target.clone(), is_stateless })
     }
 
     /// Opens every connection now, or the first burst of work, such as a takeover, would wait for the
-    /// logins. After a failure, the rest are opened when they are needed.
-    pub(super) async fn filled(self, statements: &[&str]) -> Self {
+    /// logins. If the server allows fewer, the pool shrinks to that. Gives its size.
+    pub(super) async fn fill(&self, statements: &[&Statement]) -> usize {
         // Each is held until the last is open, or the pool would hand out the same one again.
-        let mut held = Vec::new();
-        while held.len() < self.pool.status().max_size
-            && let Ok(call) = self.call(DEADLINE).await
-        {
-            let prepared = join_all(statements.iter().map(|sql| call.client.prepare_cached(sql)));
-            if timeout_at(call.deadline, prepared).await.is_err() {
-                break;
+        let (mut held, deadline) = (Vec::new(), Instant::now() + DEADLINE);
+        while held.len() < self.pool.status().max_size {
+            match self.borrow(deadline).await {
+                Ok(call) => {
+                    let wanted = statements.iter().filter(|_| !self.is_stateless);
+                    let prepared =
+                        wanted.map(|it| call.client.prepare_typed_cached(it.sql, it.types));
+                    if timeout_at(deadline, join_all(prepared)).await.is_err() {
+                        break;
+                    }
+                    held.push(call);
+                }
+                Err(failure) if failure.is_no_room() => {
+                    self.pool.resize(held.len().max(1));
+                    break;
+                }
+                // The rest are opened when they are needed.
+                Err(_) => break,
             }
-            held.push(call);
         }
-        self
+        self.pool.status().max_size
     }
 
     /// Runs one statement, whose parameters come to about `bytes`.
     pub(super) async fn query(
         &self,
-        sql: &str,
-        parameters: &[&(dyn ToSql + Sync)],
+        Statement { sql, types }: &Statement,
+        parameters: &Parameters<'_>,
         bytes: usize,
     ) -> Result<Vec<Row>, EngineError> {
         let rows = async {
             let call = self.call(deadline_for(bytes)).await?;
             let client = &call.client;
-            let rows = async { client.query(&client.prepare_cached(sql).await?, parameters).await };
+            let rows = async {
+                if self.is_stateless {
+                    let typed: Vec<_> =
+                        parameters.iter().copied().zip(types.iter().cloned()).collect();
+                    return client.query_typed(sql, &typed).await;
+                }
+                client.query(&client.prepare_typed_cached(sql, types).await?, parameters).await
+            };
             let rows = timeout_at(call.deadline, rows).await;
             self.finish(call, rows.ok())
         };
@@ -114,6 +153,19 @@ impl Database {
 
     async fn call(&self, patience: Duration) -> Result<Borrowed, Failure> {
         let deadline = Instant::now() + patience;
+        loop {
+            match self.borrow(deadline).await {
+                Err(failure)
+                    if failure.is_no_room() && Instant::now() + NO_ROOM_PAUSE < deadline =>
+                {
+                    sleep(NO_ROOM_PAUSE).await
+                }
+                call => return call,
+            }
+        }
+    }
+
+    async fn borrow(&self, deadline: Instant) -> Result<Borrowed, Failure> {
         match timeout_at(deadline, self.pool.get()).await.map_err(|_| Failure::Deadline)? {
             Ok(client) => Ok(Borrowed { client, deadline }),
             Err(
@@ -168,6 +220,10 @@ impl Failure {
             Some(cause) => cause.kind() != io::ErrorKind::InvalidData,
             None => error.is_closed(),
         }
+    }
+
+    fn is_no_room(&self) -> bool {
+        self.code() == Some(SqlState::TOO_MANY_CONNECTIONS.code())
     }
 
     fn code(&self) -> Option<&str> {

@@ -1,4 +1,4 @@
-//! Messages between stores, by `LISTEN` and `NOTIFY` on connections of their own.
+//! Messages between stores, by `LISTEN` and `NOTIFY`. The listener has a connection of its own.
 //!
 //! A notification is a sender's id, a serial number, and words separated by spaces: each a message
 //! in Base64, or a mark that the sender lost some.
@@ -14,15 +14,15 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::sync::{broadcast, mpsc};
 use tokio::time::{sleep, timeout};
-use tokio_postgres::{AsyncMessage, Client};
+use tokio_postgres::{AsyncMessage, Client, types::Type};
 use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Heard;
-use super::database::{Database, Failure};
+use super::database::{Database, Failure, Statement};
 use super::hosts::DEADLINE;
-use super::peers;
 use super::url::Target;
+use super::{peers, pooler};
 
 const MESSAGE_BYTES: usize = 4096;
 /// PostgreSQL refuses a payload of 8,000 bytes.
@@ -37,7 +37,10 @@ const RETRY: Duration = Duration::from_millis(250);
 const PING: Duration = Duration::from_secs(5);
 const LOST: &str = "!";
 
-const NOTIFY: &str = "SELECT count(pg_notify($1, payload)) FROM unnest($2::text[]) AS payload";
+const NOTIFY: Statement = Statement::new(
+    "SELECT count(pg_notify($1, payload)) FROM unnest($2) AS payload",
+    &[Type::TEXT, Type::TEXT_ARRAY],
+);
 
 pub(super) struct Gossip {
     outbox: mpsc::Sender<Bytes>,
@@ -61,7 +64,11 @@ struct Subscription {
 
 impl Gossip {
     /// The channel is named for the table, since one database may hold several in its schemas.
-    pub(super) async fn start(target: &Arc<Target>, table: u32) -> Result<Self, Failure> {
+    pub(super) async fn start(
+        target: &Arc<Target>,
+        database: Database,
+        table: u32,
+    ) -> Result<Self, Failure> {
         let line = Arc::new(Line {
             target: target.clone(),
             channel: format!("fermata_{table}"),
@@ -70,8 +77,13 @@ impl Gossip {
             heard: broadcast::Sender::new(QUEUED_MESSAGES),
         });
         let subscription = line.subscribe().await?;
+        let process = timeout(DEADLINE, pooler::process_of(&subscription.client)).await;
+        let process = process.map_err(|_| Failure::Deadline)??.parse().unwrap_or(0);
+        if database.script(&peers::find_process(process)).await?.is_none() {
+            let why = "--database-direct-url leads to another database than --database-url";
+            return Err(Failure::Refused(why.into()));
+        }
         let (outbox, messages) = mpsc::channel(QUEUED_MESSAGES);
-        let database = Database::new(target, 1)?.filled(&[NOTIFY]).await;
         let speaking = tokio::spawn(line.clone().speak(database, messages));
         let listening = tokio::spawn(line.clone().stay_subscribed(subscription));
         Ok(Self { outbox, line, _tasks: [speaking, listening].map(AbortOnDropHandle::new) })
@@ -110,7 +122,7 @@ impl Line {
             let words = messages.drain(..).map(|message| BASE64_STANDARD.encode(message));
             let words = words.chain((has_lost || is_losing).then(|| LOST.to_owned()));
             let payloads = pack(&self.sender, words);
-            match database.query(NOTIFY, &[&self.channel, &payloads], 0).await {
+            match database.query(&NOTIFY, &[&self.channel, &payloads], 0).await {
                 Ok(_) => sleep(PACE).await,
                 Err(error) => {
                     tracing::debug!(%error, "cannot tell the other stores");

@@ -8,6 +8,7 @@ mod database;
 mod gossip;
 mod hosts;
 mod peers;
+mod pooler;
 mod schema;
 mod tls;
 mod url;
@@ -18,16 +19,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use tokio_postgres::Row;
+use tokio::sync::Semaphore;
+use tokio_postgres::{Row, types::Type};
 
 use self::batch::Batcher;
-use self::database::{Database, Failure};
+use self::database::{Database, Failure, Parameters, Statement};
 use self::gossip::Gossip;
 use self::url::Target;
 use super::scanned::Scanned;
 use super::{Engine, EngineError, Heard, Key, Record, Scan, Write, Written};
 
-const READ_CONNECTIONS: usize = 6;
 const CONNECT_RETRY: Duration = Duration::from_millis(250);
 /// While waiting for the database, every so many attempts are logged.
 const ATTEMPTS_PER_LOG: u64 = 20;
@@ -35,16 +36,37 @@ const ATTEMPTS_PER_LOG: u64 = 20;
 const SCAN_ROWS: usize = 2048;
 const SCAN_BYTES: usize = 4 << 20;
 
-const GET: &str = "SELECT stamp, value FROM fermata_records WHERE key = $1";
-const SCAN: &str = "
-    SELECT stamp, value, key FROM (
+const GET: Statement =
+    Statement::new("SELECT stamp, value FROM fermata_records WHERE key = $1", &[Type::BYTEA]);
+const SCAN: Statement = Statement::new(
+    "SELECT stamp, value, key FROM (
         SELECT *, sum(octet_length(value)) OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS through
         FROM (SELECT * FROM fermata_records WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3) r
-    ) sized WHERE through - octet_length(value) < $4 ORDER BY key";
-const SIZE: &str = "SELECT pg_total_relation_size('fermata_records')";
+    ) sized WHERE through - octet_length(value) < $4 ORDER BY key",
+    &[Type::BYTEA, Type::BYTEA, Type::INT8, Type::INT8],
+);
+const SIZE: Statement = Statement::new("SELECT pg_total_relation_size('fermata_records')", &[]);
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PostgresOptions {
+    /// The most connections that it opens. It needs two.
+    pub connections: usize,
+    /// If the main URL leads through a pooler in transaction mode: one that does not, for the one
+    /// connection that listens to the other stores.
+    pub direct_url: Option<String>,
+}
+
+impl Default for PostgresOptions {
+    fn default() -> Self {
+        Self { connections: 10, direct_url: None }
+    }
+}
 
 pub struct PostgresEngine {
-    reads: Database,
+    database: Database,
+    /// Fewer than the connections, so that reads never keep a commit waiting.
+    reads: Semaphore,
     batcher: Batcher,
     gossip: Gossip,
 }
@@ -53,14 +75,20 @@ impl PostgresEngine {
     /// Connects and migrates. It waits for a database that is not up yet, and fails at once on what
     /// waiting would not mend: a bad URL, password or certificate, or a newer schema.
     pub async fn connect(url: &str) -> Result<Self, EngineError> {
-        let target = Arc::new(Target::parse(url).map_err(EngineError::Unavailable)?);
+        Self::connect_with(url, &PostgresOptions::default()).await
+    }
+
+    pub async fn connect_with(url: &str, options: &PostgresOptions) -> Result<Self, EngineError> {
+        let parse = |url| Target::parse(url).map(Arc::new).map_err(EngineError::Unavailable);
+        let (target, direct) = (parse(url)?, options.direct_url.as_deref().map(parse).transpose()?);
         let mut attempts = 0u64;
         loop {
-            let failure = match Self::try_connect(&target).await {
+            let connecting = Self::try_connect(&target, direct.as_ref(), options.connections);
+            let (failure, place) = match connecting.await {
                 Ok(engine) => return Ok(engine),
                 Err(failure) => failure,
             };
-            let error = failure.at(&target);
+            let error = failure.at(place);
             if !failure.may_pass() {
                 return Err(error);
             }
@@ -72,15 +100,43 @@ impl PostgresEngine {
         }
     }
 
-    async fn try_connect(target: &Arc<Target>) -> Result<Self, Failure> {
-        let reads = Database::new(target, READ_CONNECTIONS)?;
-        let table = schema::migrate(&reads).await?;
-        let gossip = Gossip::start(target, table).await?;
-        Ok(Self {
-            batcher: Batcher::start(target).await?,
-            reads: reads.filled(&[GET, SCAN]).await,
-            gossip,
-        })
+    /// A failure comes with the URL that it concerns.
+    async fn try_connect<'a>(
+        target: &'a Arc<Target>,
+        direct: Option<&'a Arc<Target>>,
+        connections: usize,
+    ) -> Result<Self, (Failure, &'a Target)> {
+        let listened = direct.unwrap_or(target);
+        let (at_main, at_listened) = (|it| (it, &**target), |it| (it, &**listened));
+        pooler::refuse(listened, direct.is_some()).await.map_err(at_listened)?;
+        let pooled = connections.saturating_sub(1).max(1);
+        let database = Database::new(target, pooled, direct.is_some()).map_err(at_main)?;
+        if direct.is_some() {
+            pooler::check_isolation(&database).await.map_err(at_main)?;
+        }
+        let table = schema::migrate(&database).await.map_err(at_main)?;
+        let gossip = Gossip::start(listened, database.clone(), table).await.map_err(at_listened)?;
+        let opened = database.fill(&[&GET, &SCAN]).await;
+        if opened < pooled {
+            let connections = opened + 1;
+            tracing::warn!(
+                connections,
+                "the database allows no more connections; making do with these"
+            );
+        }
+        let reads =
+            Semaphore::new(opened.saturating_sub(batch::IN_FLIGHT + 1).max(opened.div_ceil(2)));
+        Ok(Self { batcher: Batcher::start(database.clone()), database, reads, gossip })
+    }
+
+    async fn read(
+        &self,
+        statement: &Statement,
+        parameters: &Parameters<'_>,
+    ) -> Result<Vec<Row>, EngineError> {
+        let turn = tokio::time::timeout(hosts::DEADLINE, self.reads.acquire()).await;
+        let _turn = turn.map_err(|_| Failure::Deadline.at(&self.database.target))?;
+        self.database.query(statement, parameters, 0).await
     }
 }
 
@@ -91,7 +147,7 @@ impl Engine for PostgresEngine {
     }
 
     async fn get(&self, key: &[u8]) -> Result<Option<Record>, EngineError> {
-        self.reads.query(GET, &[&key], 0).await?.first().map(record).transpose()
+        self.read(&GET, &[&key]).await?.first().map(record).transpose()
     }
 
     async fn scan(&self, mut scan: Scan) -> Result<Vec<(Key, Record)>, EngineError> {
@@ -100,8 +156,7 @@ impl Engine for PostgresEngine {
             let (records, bytes) = page.room();
             let (records, bytes) = (records.min(SCAN_ROWS), bytes.min(SCAN_BYTES));
             let (limit, budget) = (records as i64, bytes as i64);
-            let rows =
-                self.reads.query(SCAN, &[&scan.from, &scan.until, &limit, &budget], 0).await?;
+            let rows = self.read(&SCAN, &[&scan.from, &scan.until, &limit, &budget]).await?;
             let mut bytes_read = 0;
             for row in &rows {
                 let record = record(row)?;
@@ -123,7 +178,7 @@ impl Engine for PostgresEngine {
     }
 
     async fn stored_bytes(&self) -> Result<u64, EngineError> {
-        let rows = self.reads.query(SIZE, &[], 0).await?;
+        let rows = self.read(&SIZE, &[]).await?;
         Ok(rows.first().map_or(Ok(0), |row| column::<i64>(row, 0))?.cast_unsigned())
     }
 
@@ -133,8 +188,7 @@ impl Engine for PostgresEngine {
 
     async fn has_older_peers(&self) -> Result<bool, EngineError> {
         let (listen, level) = (self.gossip.listen_statement(), fermata_session::Level::CURRENT.0);
-        let older =
-            self.reads.query(peers::FIND, &[&listen, &peers::LOCK_CLASS, &level], 0).await?;
+        let older = self.read(&peers::FIND, &[&listen, &peers::LOCK_CLASS, &level]).await?;
         Ok(!older.is_empty())
     }
 

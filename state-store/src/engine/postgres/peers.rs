@@ -1,9 +1,12 @@
 //! Finds stores of a lower feature level on the same table.
 //!
-//! Every store keeps one connection that only listens. From level 1 on, each connection holds a
+//! Every store keeps one connection that only listens. From level 1 on, each direct connection holds a
 //! shared advisory lock whose number is the level.
 
 use fermata_session::Level;
+use tokio_postgres::types::Type;
+
+use super::database::Statement;
 
 /// Beside the classes of `fermata_write` and of migrations.
 pub(super) const LOCK_CLASS: u32 = 1_718_776_433;
@@ -13,7 +16,8 @@ pub(super) const LOCK_CLASS: u32 = 1_718_776_433;
 /// Statements are hidden if they are another role's, or if `track_activities` is off. Then any
 /// connection under Fermata's name counts, once it has had time to take its lock. Another role's
 /// start time is hidden too, so such a role counts if none of its connections has the lock.
-pub(super) const FIND: &str = "
+pub(super) const FIND: Statement = Statement::new(FIND_SQL, &[Type::TEXT, Type::OID, Type::OID]);
+const FIND_SQL: &str = "
     WITH peers AS (
         SELECT usesysid, query, state, application_name, backend_start, EXISTS (
             SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory'
@@ -33,4 +37,12 @@ pub(super) const FIND: &str = "
 /// To be run first on each connection.
 pub(super) fn announcement() -> String {
     format!("SELECT pg_advisory_lock_shared({LOCK_CLASS}, {})", Level::CURRENT.0)
+}
+
+/// Gives a row if this server process has announced itself in the asker's database.
+pub(super) fn find_process(pid: u32) -> String {
+    format!(
+        "SELECT pid FROM pg_locks WHERE pid = {pid} AND locktype = 'advisory' AND classid = {LOCK_CLASS}
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    )
 }

@@ -6,6 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{FallocateFlags, fallocate};
+
+use super::space::Disk;
 use super::{EngineError, OrCannot, Result, damaged};
 
 const LAYOUT_VERSION: u32 = 1;
@@ -16,6 +19,10 @@ const TREE: &str = "sled";
 const TREE_COPY: &str = "sled.new";
 const TREE_REPLACED: &str = "sled.old";
 const PROBE: &str = "probe";
+const RESERVE: &str = "reserve";
+/// sled goes on using the path that it was opened at. So a copy is opened through one of these
+/// links, which follows it when it is renamed.
+const LINKS: [&str; 2] = ["link.0", "link.1"];
 
 /// A store that was just killed keeps its lock until the kernel has cleaned up after it.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
@@ -50,23 +57,75 @@ impl Folder {
         self.path.join(TREE)
     }
 
-    /// Where compaction builds the next tree.
-    pub(super) fn tree_copy(&self) -> PathBuf {
-        self.path.join(TREE_COPY)
+    /// Makes room for the next tree, and gives the path to open it at.
+    pub(super) fn begin_tree_copy(&self) -> Result<PathBuf> {
+        let in_use =
+            |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target == Path::new(TREE));
+        let [first, second] = LINKS.map(|link| self.path.join(link));
+        let link = if in_use(&first) { second } else { first };
+        let begin = || {
+            unless_missing(fs::remove_dir_all(self.path.join(TREE_COPY)))?;
+            create(&self.path.join(TREE_COPY))?;
+            point(&link, TREE_COPY)
+        };
+        begin().or_cannot("begin a compacted copy in", &self.path).map(|()| link)
     }
 
-    pub(super) fn adopt_tree_copy(&self) -> Result<()> {
+    pub(super) fn discard_tree_copy(&self) {
+        // The next copy, or the next opening, tries again.
+        let _ = fs::remove_dir_all(self.path.join(TREE_COPY));
+    }
+
+    /// The old tree must be closed. `exclusively` keeps the copy from being read while it moves.
+    pub(super) fn adopt_tree_copy<G>(
+        &self,
+        link: &Path,
+        exclusively: impl FnOnce() -> G,
+    ) -> Result<()> {
         let swap = || {
+            for link in LINKS.map(|link| self.path.join(link)).iter().filter(|it| *it != link) {
+                unless_missing(fs::remove_file(link))?;
+            }
             fs::rename(self.tree(), self.path.join(TREE_REPLACED))?;
             sync(&self.path)?;
-            fs::rename(self.tree_copy(), self.tree())?;
+            let alone = exclusively();
+            fs::rename(self.path.join(TREE_COPY), self.tree())?;
+            point(link, TREE)?;
+            drop(alone);
             sync(&self.path)
         };
-        swap().or_cannot("put the compacted copy in place in", &self.path)?;
-        self.tidy()
+        swap().or_cannot("put the compacted copy in place in", &self.path)
     }
 
-    /// Undoes a compaction that did not finish, and removes what a crash left behind.
+    pub(super) fn remove_replaced_tree(&self) -> Result<()> {
+        let replaced = self.path.join(TREE_REPLACED);
+        unless_missing(fs::remove_dir_all(&replaced)).or_cannot("remove", &replaced)
+    }
+
+    pub(super) fn disk(&self) -> Result<Disk> {
+        let disk = rustix::fs::fstatvfs(&self.lock).map_err(io::Error::from);
+        let disk = disk.or_cannot("measure the disk of", &self.path)?;
+        let reserved = fs::metadata(self.path.join(RESERVE)).map_or(0, |file| file.len());
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize).min(u64::MAX >> 2);
+        Ok(Disk { total: bytes(disk.f_blocks), free: bytes(disk.f_bavail), reserved })
+    }
+
+    /// Sets the size of the file that keeps room for an emergency. Where the file system cannot set
+    /// blocks aside, there is none.
+    pub(super) fn reserve(&self, bytes: u64) {
+        let mut options = File::options();
+        let file = options.write(true).create(true).truncate(false).open(self.path.join(RESERVE));
+        let Ok(file) = file else { return };
+        let is_held = bytes > 0 && fallocate(&file, FallocateFlags::empty(), 0, bytes).is_ok();
+        let _ = file.set_len(if is_held { bytes } else { 0 });
+    }
+
+    fn remove_links(&self) -> io::Result<()> {
+        LINKS.iter().try_for_each(|link| unless_missing(fs::remove_file(self.path.join(link))))
+    }
+
+    /// Undoes a compaction that did not finish, and removes what a crash left behind. No tree
+    /// may be open.
     pub(super) fn tidy(&self) -> Result<()> {
         let tidy = || {
             let replaced = self.path.join(TREE_REPLACED);
@@ -76,7 +135,8 @@ impl Folder {
             // Whichever tree is in place must stay there before the other one goes.
             sync(&self.path)?;
             unless_missing(fs::remove_dir_all(replaced))?;
-            unless_missing(fs::remove_dir_all(self.tree_copy()))?;
+            unless_missing(fs::remove_dir_all(self.path.join(TREE_COPY)))?;
+            self.remove_links()?;
             unless_missing(fs::remove_file(self.path.join(PROBE)))
         };
         tidy().or_cannot("tidy the data folder", &self.path)
@@ -90,6 +150,7 @@ impl Folder {
         written.or_cannot("write to the data folder", &self.path)
     }
 
+    /// Without the reserve.
     pub(super) fn bytes(&self) -> Result<u64> {
         bytes_under(&self.path).or_cannot("measure", &self.path)
     }
@@ -148,7 +209,7 @@ impl Folder {
         let layout = fs::read(&path).or_cannot("read", &path)?;
         let layout = String::from_utf8_lossy(&layout);
         match layout.trim_end().strip_prefix(LAYOUT_PREFIX).and_then(|n| n.parse::<u32>().ok()) {
-            Some(LAYOUT_VERSION) => self.tidy().map(|()| self),
+            Some(LAYOUT_VERSION) => Ok(self),
             Some(version) if version > LAYOUT_VERSION => Err(refused(
                 &self.path,
                 &format!(
@@ -166,6 +227,11 @@ impl Drop for Folder {
     fn drop(&mut self) {
         let _ = self.lock.unlock();
     }
+}
+
+fn point(link: &Path, target: &str) -> io::Result<()> {
+    unless_missing(fs::remove_file(link))?;
+    std::os::unix::fs::symlink(target, link)
 }
 
 fn refused(path: &Path, why: &str) -> EngineError {
@@ -209,9 +275,11 @@ fn bytes_under(path: &Path) -> io::Result<u64> {
     let mut bytes = 0;
     for entry in fs::read_dir(path)? {
         let entry = entry?;
+        // A compaction may remove any of it meanwhile.
         bytes += unless_missing(entry.metadata().and_then(|metadata| match metadata.is_dir() {
             true if entry.file_name() == "lost+found" => Ok(0),
             true => bytes_under(&entry.path()),
+            false if entry.file_name() == RESERVE => Ok(0),
             false => Ok(metadata.len()),
         }))?;
     }

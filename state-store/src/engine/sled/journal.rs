@@ -67,8 +67,8 @@ impl Journal {
     }
 
     /// An empty segment takes a frame of any size, by growing.
-    pub(super) fn has_room_for(&self, changes: &[Change]) -> bool {
-        self.is_empty() || self.position + frame_bytes(changes) as u64 <= SEGMENT_BYTES
+    pub(super) fn has_room_for(&self, change_bytes: usize) -> bool {
+        self.is_empty() || self.position + (HEADER_BYTES + change_bytes) as u64 <= SEGMENT_BYTES
     }
 
     pub(super) fn commit(&mut self, changes: &[Change]) -> Result<()> {
@@ -84,6 +84,23 @@ impl Journal {
     pub(super) fn turn(&mut self) {
         self.generation += 1;
         self.position = 0;
+    }
+
+    /// Overwrites every old frame. All must have been folded. One empty frame stays, by which a
+    /// tree that is lost or behind is still noticed.
+    pub(super) fn erase(&self) -> Result<()> {
+        let folded = self.generation - 1;
+        for (generation, mut bytes) in
+            [(folded, encode(folded, &[])), (self.generation, Vec::new())]
+        {
+            let Segment { file, path } = &self.segments[(generation % 2) as usize];
+            bytes.resize(SEGMENT_BYTES as usize, 0);
+            file.write_all_at(&bytes, 0)
+                .and_then(|()| file.sync_data())
+                .or_cannot("erase", path)?;
+            folder::forget_cached(file);
+        }
+        Ok(())
     }
 
     /// Gives back what an outsize frame added to a segment, once its generation has been folded.

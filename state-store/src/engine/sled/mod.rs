@@ -2,19 +2,22 @@
 //!
 //! A commit is one write and one sync of the `journal`, made by the `writer` thread for all who are
 //! waiting. The `overlay` then serves those changes until a fold has settled them in the `tree`.
+//! The `keeper` gives space back, by having the tree copied.
 
 mod compact;
 mod folder;
 mod journal;
+mod keeper;
 mod opened;
 mod overlay;
 mod records;
-
+mod space;
 mod tree;
 mod writer;
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -62,10 +65,19 @@ impl SledEngine {
         Ok(Self { readable, queue, places, writer: Some(writer), folder })
     }
 
-    /// Gives back the space of deleted records by copying the rest. No store may hold the folder.
+    /// Gives back the space of deleted records by copying the rest, as a running engine does by itself.
+    /// No store may hold the folder.
     /// A crash at any point leaves the old copy or the new one.
     pub fn compact(path: &Path) -> Result<Compacted> {
-        compact::compact(&Folder::hold(path)?)
+        let folder = Folder::hold(path)?;
+        let before = folder.bytes()?;
+        folder.reserve(0);
+        let mut opened = Opened::recover(&folder)?;
+        let erases = opened.erase_journal()?;
+        let copied = compact::compact(&folder, &opened.records(), erases, &AtomicBool::new(false));
+        drop(opened);
+        copied.and(folder.tidy())?;
+        Ok(Compacted { before, after: folder.bytes()? })
     }
 
     fn records(&self) -> Result<Arc<Records>> {
@@ -107,6 +119,12 @@ impl Engine for SledEngine {
 
     async fn stored_bytes(&self) -> Result<u64> {
         self.folder.bytes()
+    }
+
+    fn erase_deleted(&self) {
+        if let Ok(records) = self.records() {
+            records.to_erase.fetch_add(1, Ordering::Relaxed);
+        }
     }
 }
 

@@ -1,10 +1,11 @@
 //! The journal and the tree, from one recovery until the next write error.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 
 use super::folder::Folder;
-use super::journal::{Change, Generation, Journal};
+use super::journal::{Change, Generation, Journal, change_bytes};
 use super::records::Records;
 use super::tree::Tree;
 use super::{EngineError, Result};
@@ -19,6 +20,12 @@ pub(super) struct Opened {
 impl Opened {
     /// Opens the tree, and settles in it whatever the journal still holds.
     pub(super) fn recover(folder: &Folder) -> Result<Self> {
+        folder.tidy()?;
+        // Opening writes a snapshot, and folds the journal.
+        let disk = folder.disk()?;
+        if disk.free < disk.reserved {
+            folder.reserve(0);
+        }
         let tree = Tree::open(&folder.tree())?;
         let (journal, changes) = Journal::recover(folder.path(), tree.folded()?)?;
         let records = Arc::new(Records::new(tree));
@@ -39,12 +46,32 @@ impl Opened {
         if self.fold.as_ref().is_some_and(JoinHandle::is_finished) {
             self.finish_fold()?;
         }
-        if !self.journal.has_room_for(&changes) {
+        if !self.journal.has_room_for(changes.iter().map(change_bytes).sum()) {
             self.start_fold()?;
         }
         self.journal.commit(&changes)?;
         self.records.publish(self.journal.generation(), changes);
         Ok(())
+    }
+
+    /// Whether it can commit this much without beginning a fold.
+    pub(super) fn has_room_for(&self, change_bytes: usize) -> bool {
+        self.journal.has_room_for(change_bytes)
+    }
+
+    pub(super) fn is_folding(&self) -> bool {
+        self.fold.as_ref().is_some_and(|fold| !fold.is_finished())
+    }
+
+    /// Folds everything, and overwrites the journal, which may still hold deleted records. Gives how
+    /// many requests for erasure that covers.
+    pub(super) fn erase_journal(&mut self) -> Result<u64> {
+        let erases = self.records.to_erase.load(Ordering::Relaxed);
+        if !self.journal.is_empty() {
+            self.start_fold()?;
+        }
+        self.finish_fold()?;
+        self.journal.erase().map(|()| erases)
     }
 
     pub(super) fn is_settled(&self) -> bool {

@@ -42,6 +42,11 @@ impl Overlay {
         due.map(|(key, (_, record))| (key.clone(), record.clone())).collect()
     }
 
+    pub(super) fn deleted_keys(&self) -> Vec<Key> {
+        let deleted = self.changes.iter().filter(|(_, (_, record))| record.is_none());
+        deleted.map(|(key, _)| key.clone()).collect()
+    }
+
     pub(super) fn forget_through(&mut self, generation: Generation) {
         self.changes.retain(|_, (changed, _)| *changed > generation);
     }

@@ -7,13 +7,16 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use prost::Message;
 use sled::IVec;
 
 use super::journal::{Change, Generation};
+use super::space::Usage;
 use super::{EngineError, OrCannot, Record, Result, damaged, folder};
 use crate::engine::Stamp;
 
@@ -23,6 +26,7 @@ const HEAD_BYTES: usize = 8 + 4;
 const CHUNK_PREFIX: &[u8] = b"\0c";
 /// The last generation of the journal that the tree holds.
 const FOLDED: &[u8] = b"\0folded";
+const USAGE: &[u8] = b"\0usage";
 /// sled uses several times this.
 const CACHE_BYTES: u64 = 8 << 20;
 /// A smaller value costs less to write twice than to reserve a place for.
@@ -42,6 +46,8 @@ pub(super) struct Tree {
     path: PathBuf,
     /// Held to replace a value of several chunks, and shared to read one.
     chunks: RwLock<()>,
+    /// Stored with each seal.
+    pub(super) usage: Mutex<Usage>,
 }
 
 pub(super) struct Head {
@@ -57,12 +63,51 @@ impl Tree {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = prepare(path).or_cannot("open", path)?;
         let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES);
-        let db = guarded(path, || config.flush_every_ms(None).open())?;
-        let tree = Self { db, file, path: path.to_owned(), chunks: RwLock::new(()) };
+        let config = config.flush_every_ms(None);
+        let db = match guarded(path, || config.open()) {
+            // A snapshot only spares reading the log. If the log is damaged too, it fails again.
+            Err(EngineError::Damaged(_)) if remove_snapshots(path).or_cannot("tidy", path)? => {
+                tracing::warn!(path = %path.display(), "sled's snapshot is damaged; reading its log");
+                wait_until_closed(&file).or_cannot("open", path)?;
+                guarded(path, || config.open())
+            }
+            opened => opened,
+        }?;
+        let usage = match guarded(path, || db.get(USAGE))? {
+            Some(stored) => Usage::decode(&stored[..]).unwrap_or_default(),
+            None => Usage {
+                live_bytes: guarded(path, || db.first())?.is_none().then_some(0),
+                ..Usage::default()
+            },
+        };
+        let tree =
+            Self { db, file, path: path.to_owned(), chunks: RwLock::new(()), usage: usage.into() };
         folder::sync(&path.join("conf")).or_cannot("sync", path)?;
         tree.sync()?;
         folder::sync(path).or_cannot("sync", path)?;
         Ok(tree)
+    }
+
+    /// Returns once sled's threads have let go of its files.
+    pub(super) fn close(self) -> Result<()> {
+        let Self { db, file, path, .. } = self;
+        drop(db);
+        wait_until_closed(&file).or_cannot("close", &path)
+    }
+
+    pub(super) fn file_bytes(&self) -> Result<u64> {
+        Ok(self.file.metadata().or_cannot("measure", &self.path)?.len())
+    }
+
+    /// The time since it was made. sled never writes `conf` again.
+    pub(super) fn age(&self) -> Duration {
+        let made = fs::metadata(self.path.join("conf")).and_then(|conf| conf.modified());
+        made.ok().and_then(|made| made.elapsed().ok()).unwrap_or(Duration::MAX)
+    }
+
+    /// What the record under this key counts as in [`Usage`].
+    pub(super) fn bytes_of(&self, key: &[u8]) -> Result<u64> {
+        Ok(self.head(key)?.map_or(0, |head| Usage::of_record(key, head.length())))
     }
 
     /// After a write error, makes the next opening go by what really reached the disk.
@@ -116,13 +161,20 @@ impl Tree {
         // sled writes a leaf out again, values and all, each time it splits. Adding new keys first,
         // with empty values, lets it split while the leaves are small.
         let (mut planned, mut reserves) = (Vec::new(), RESERVED.into_iter().cycle());
+        let (mut gained, mut lost) = (0, 0);
         for (key, record) in changes {
             let before = self.head(key)?;
             let bytes = record.as_ref().map_or(0, |record| record.value.len());
             if before.is_none() && bytes >= RESERVE_FROM_BYTES && reserves.next() == Some(true) {
                 self.sled(|db| db.insert(key, IVec::default()))?;
             }
+            let size = |length| Usage::of_record(key, length);
+            gained += record.as_ref().map_or(0, |_| size(bytes));
+            lost += before.as_ref().map_or(0, |head| size(head.length()));
             planned.push((bytes, key, record, before.map_or(0, |head| chunk_count(head.length()))));
+        }
+        if let Some(live) = &mut self.usage.lock().live_bytes {
+            *live = live.saturating_add(gained).saturating_sub(lost);
         }
         // It also writes a leaf out again at its tenth change, so the large values come after that.
         planned.chunks_mut(NEIGHBOURS).for_each(|near| near.sort_by_key(|(bytes, ..)| *bytes));
@@ -132,6 +184,8 @@ impl Tree {
 
     /// Makes all that was applied durable, and notes how much of the journal that covers.
     pub(super) fn seal(&self, generation: Generation) -> Result<()> {
+        let usage = self.usage.lock().encode_to_vec();
+        self.sled(|db| db.insert(USAGE, usage))?;
         // sled recovers a prefix of its log, so it cannot keep this note without what came before.
         self.sled(|db| db.insert(FOLDED, &generation.to_be_bytes()))?;
         self.sync()
@@ -256,14 +310,7 @@ fn prepare(path: &Path) -> io::Result<File> {
     folder::create(path)?;
     let mut options = OpenOptions::new();
     let file = options.write(true).create(true).truncate(false).open(path.join("db"))?;
-    let deadline = Instant::now() + CLOSE_WAIT;
-    while let Err(error) = file.try_lock() {
-        if Instant::now() > deadline {
-            return Err(io::Error::other(format!("sled has not let go of it: {error}")));
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    file.unlock()?;
+    wait_until_closed(&file)?;
     for entry in fs::read_dir(path)? {
         let entry = entry?.path();
         // Left by a crash while opening, it would be taken for the newest snapshot.
@@ -273,7 +320,10 @@ fn prepare(path: &Path) -> io::Result<File> {
     }
     // Opening writes a snapshot that points into this file, unsynced parts included.
     file.sync_data()?;
-    if let Err(error) = sync_every_write(&file) {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if let Err(error) = sync_every_write(&file)
+        && !WARNED.swap(true, Ordering::Relaxed)
+    {
         tracing::warn!(
             path = %path.display(),
             %error,
@@ -281,6 +331,30 @@ fn prepare(path: &Path) -> io::Result<File> {
         );
     }
     Ok(file)
+}
+
+fn wait_until_closed(file: &File) -> io::Result<()> {
+    let deadline = Instant::now() + CLOSE_WAIT;
+    while let Err(error) = file.try_lock() {
+        if Instant::now() > deadline {
+            return Err(io::Error::other(format!("sled has not let go of it: {error}")));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    file.unlock()
+}
+
+/// Gives whether there was one.
+fn remove_snapshots(path: &Path) -> io::Result<bool> {
+    let mut any = false;
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(b"snap.") {
+            fs::remove_file(entry.path())?;
+            any = true;
+        }
+    }
+    Ok(any)
 }
 
 /// sled reuses a segment once it believes that the pages moved out of it are durable. Where the

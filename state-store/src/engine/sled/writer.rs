@@ -10,6 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::folder::Folder;
 use super::journal::change_bytes;
+use super::keeper::{Keeper, LOOK_EVERY};
 use super::opened::Opened;
 use super::records::Records;
 use super::tree::Tree;
@@ -20,6 +21,8 @@ use crate::engine::Stamp;
 const GROUP_BYTES: usize = 512 << 10;
 /// After this long without a write, the journal is folded though it is not full.
 const IDLE: Duration = Duration::from_millis(200);
+/// The most that a write may add beside its deletions, on a full disk.
+const DELETION_BYTES: usize = 4 << 10;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(4);
 /// Reopening stops reads, so it is not tried before the disk has this much room.
@@ -40,6 +43,7 @@ pub(super) struct Writer {
     folder: Arc<Folder>,
     readable: Arc<Readable>,
     messages: Receiver<Message>,
+    keeper: Keeper,
     is_closing: bool,
 }
 
@@ -49,25 +53,50 @@ impl Writer {
         readable: Arc<Readable>,
         messages: Receiver<Message>,
     ) -> Self {
-        Self { folder, readable, messages, is_closing: false }
+        Self { keeper: Keeper::new(folder.clone()), folder, readable, messages, is_closing: false }
     }
 
     pub(super) fn run(mut self, mut opened: Opened) {
         while let Err(error) = self.serve(&mut opened) {
             tracing::error!(%error, "writes are refused until the data folder can be reopened");
+            self.keeper.stop_job();
             let Some(reopened) = self.reopen(opened, error) else { return };
             tracing::info!(path = %self.folder.path().display(), "reopened; writes go on");
             opened = reopened;
         }
+        self.keeper.stop_job();
+        drop(opened);
+        let _ = self.folder.tidy();
     }
 
     fn serve(&mut self, opened: &mut Opened) -> Result<()> {
+        self.keeper.look(opened, true)?;
         while !self.is_closing {
-            let group = self.next_group((!opened.is_settled()).then_some(IDLE));
+            let mut group = self.next_group(if opened.is_settled() { LOOK_EVERY } else { IDLE });
+            let is_idle = group.is_empty() && !self.is_closing;
+            let may_fold = is_idle || !opened.has_room_for(bytes_of(&group));
+            let admitted =
+                self.keeper.look(opened, may_fold).and_then(|()| self.admit(opened, &mut group));
+            if let Err(error) = admitted {
+                refuse(group, &error);
+                return Err(error);
+            }
             if !group.is_empty() {
                 commit(opened, group)?;
-            } else if !self.is_closing {
+            } else if is_idle && !self.keeper.is_full {
                 opened.settle()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// On a full disk, refuses all but deletions, and those too if they would need a fold that has
+    /// no room. A write error would cost reads as well.
+    fn admit(&mut self, opened: &Opened, group: &mut Vec<Job>) -> Result<()> {
+        if self.keeper.is_full {
+            refuse(group.extract_if(.., |job| !is_deletion(&job.write)), &self.keeper.refusal());
+            if !group.is_empty() && !self.keeper.make_room(opened, bytes_of(group))? {
+                refuse(group.drain(..), &self.keeper.refusal());
             }
         }
         Ok(())
@@ -78,6 +107,7 @@ impl Writer {
         // What was acknowledged stays readable for as long as sled will serve it.
         let mut failed = Some(failed);
         let mut pause = FIRST_RETRY;
+        self.folder.reserve(0);
         loop {
             self.refuse_writes(pause, &error);
             if self.is_closing {
@@ -106,15 +136,13 @@ impl Writer {
         while let Some(left) = end.checked_duration_since(Instant::now())
             && !self.is_closing
         {
-            for job in self.next_group(Some(left)) {
-                let _ = job.reply.send(Err(error.clone()));
-            }
+            refuse(self.next_group(left), error);
         }
     }
 
     /// The writes that are waiting, or else the first to come within `patience`.
-    fn next_group(&mut self, patience: Option<Duration>) -> Vec<Job> {
-        let mut next = match self.messages.recv_timeout(patience.unwrap_or(Duration::MAX)) {
+    fn next_group(&mut self, patience: Duration) -> Vec<Job> {
+        let mut next = match self.messages.recv_timeout(patience) {
             Ok(message) => Some(message),
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => Some(Message::Close),
@@ -128,6 +156,21 @@ impl Writer {
         self.is_closing = next.is_some();
         group
     }
+}
+
+fn refuse(jobs: impl IntoIterator<Item = Job>, error: &EngineError) {
+    jobs.into_iter().for_each(|job| drop(job.reply.send(Err(error.clone()))));
+}
+
+fn bytes_of(group: &[Job]) -> usize {
+    group.iter().flat_map(|job| &job.write.changes).map(change_bytes).sum()
+}
+
+/// Whether it removes more records than it writes, and writes little.
+fn is_deletion(write: &Write) -> bool {
+    let puts = || write.changes.iter().filter(|(_, record)| record.is_some());
+    2 * puts().count() < write.changes.len()
+        && puts().map(change_bytes).sum::<usize>() <= DELETION_BYTES
 }
 
 /// A conflict, too, is reported only after the sync, since what won may be in the same group.

@@ -15,7 +15,8 @@ pub fn grant(head: &Head, runner: (&str, Level), now: Time) -> Change {
 }
 
 /// Makes a lost runner's session runnable or, if it was lost while running alone, fails its run.
-pub fn revoke(head: &Head, pending: &[pb::Approval], now: Time) -> Result<Change> {
+/// `lost_with` is how many sessions that runner held.
+pub fn revoke(head: &Head, pending: &[pb::Approval], lost_with: u32, now: Time) -> Result<Change> {
     if head.is_suspect() && head.runs_alone {
         let failure = Cause::TooManyTakeovers.because(format!(
             "{} runners in a row were lost while they held this session, and then one that ran it alone",
@@ -23,7 +24,7 @@ pub fn revoke(head: &Head, pending: &[pb::Approval], now: Time) -> Result<Change
         ));
         return abandon(head, pending, failure, now);
     }
-    let mut head = Head { takeovers: head.takeovers.saturating_add(1), ..head.clone() };
+    let mut head = Head { takeovers: head.takeovers.saturating_add(1), lost_with, ..head.clone() };
     let state = Arc::make_mut(&mut head.state);
     state.revision = state.revision.saturating_add(1);
     if let Some(run) = &mut state.run

@@ -1,5 +1,6 @@
 //! A log to write stories in, and the checks that a strict provider would make.
 
+mod forgetting;
 mod import;
 mod native;
 mod paging;
@@ -10,7 +11,7 @@ use std::collections::HashSet;
 
 use fermata_proto::{ApprovalState, IfBusy, Outcome, event::Kind, part};
 
-use super::*;
+use super::{images::images_chars, *};
 use crate::agent::prompt::CallResult;
 
 const GOAL: &str = "Commit the release notes.";
@@ -139,10 +140,25 @@ impl Log {
         show(&self.render(window))
     }
 
+    fn read_result(&self, arguments: &str, cap: usize) -> Result<String, String> {
+        self.answer(self.transcript.read_result(arguments, cap))
+    }
+
+    fn answer(&self, reading: Reading) -> Result<String, String> {
+        match reading {
+            Reading::Answer(answer) => answer,
+            Reading::InLog(mut search) => {
+                let mut events = self.events[search.after.0 as usize..].iter();
+                events.any(|event| search.push(event.try_into().unwrap()));
+                search.finish()
+            }
+        }
+    }
+
     /// As a runner that takes the session over has it.
     fn reloaded(&self) -> Transcript {
         let mut transcript = Transcript::default();
-        self.events.iter().for_each(|event| transcript.push(event.try_into().unwrap()));
+        self.events.iter().for_each(|event| _ = transcript.push(event.try_into().unwrap()));
         transcript
     }
 }

@@ -18,7 +18,7 @@ fn pages_restore_a_result_and_are_not_cut_again() {
         while let Some(offset) = next {
             let (id, arguments) =
                 (format!("p{offset}"), format!(r#"{{"call_id":"a","offset":{offset}}}"#));
-            let page = log.transcript.read_result(&arguments, cap).unwrap();
+            let page = log.read_result(&arguments, cap).unwrap();
             assert!(cap < 100 || chars(&page) <= cap);
             log.turn([calls(&id, READ_RESULT, &arguments)]).run(&id, &page);
             assert!(log.show(capped(native(0), cap)).ends_with(&page));
@@ -36,7 +36,7 @@ fn a_result_is_found_by_either_id() {
     let mut log = Log::with_goal();
     log.step("a", "output");
     for arguments in [r#"{"call_id":"a"}"#, r#"{"call_id":"their_a","offset":null}"#] {
-        let page = log.transcript.read_result(arguments, 4000).unwrap();
+        let page = log.read_result(arguments, 4000).unwrap();
         assert_eq!(page, "output\n[end of result; 6 chars in all]");
     }
 }
@@ -52,8 +52,7 @@ fn the_list_reaches_every_dropped_result() {
     for cap in [1, 200, 4000] {
         let (mut listed, mut next) = (Vec::new(), Some(0));
         while let Some(offset) = next {
-            let page =
-                log.transcript.read_result(&format!(r#"{{"offset":{offset}}}"#), cap).unwrap();
+            let page = log.read_result(&format!(r#"{{"offset":{offset}}}"#), cap).unwrap();
             assert!(cap < 200 || chars(&page) <= cap);
             let text;
             (text, next) = turn_page(&page);
@@ -74,7 +73,7 @@ fn bad_requests_are_explained() {
         (r#"{"call_id":"a","offset":-1}"#, "whole number"),
         (r#"{"id":"a"}"#, "unknown field"),
     ] {
-        let error = log.transcript.read_result(arguments, 4000).unwrap_err();
+        let error = log.read_result(arguments, 4000).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
 }

@@ -13,6 +13,9 @@ struct Story {
     task: String,
     newest_turn: Vec<String>,
     prompts_with_drops: usize,
+    /// Forgets what the usual window does not need, and has read this many events.
+    trimmed: (Transcript, usize),
+    resumes: usize,
 }
 
 impl Story {
@@ -27,6 +30,8 @@ impl Story {
             task: String::new(),
             newest_turn: Vec::new(),
             prompts_with_drops: 0,
+            trimmed: Default::default(),
+            resumes: 0,
         };
         story.new_run();
         story.first_message = story.task.clone();
@@ -82,7 +87,8 @@ impl Story {
             self.reissue(&open);
         }
         for id in &open {
-            let (output, images) = (self.noise(600), usize::from(self.rng.usize(..20) == 0));
+            let most = if self.rng.usize(..12) == 0 { 4000 } else { 600 };
+            let (output, images) = (self.noise(most), usize::from(self.rng.usize(..20) == 0));
             self.log.send(id).finish_with(id, Outcome::Ok, &output, vec![image(); images]);
             unread.extend(self.maybe_steer());
         }
@@ -94,8 +100,36 @@ impl Story {
             }
         }
         self.check(self.usual, &unread);
+        self.check_trimmed();
         let other = Self::window(&mut self.rng);
         self.check(other, &unread);
+    }
+
+    /// A transcript that forgets, or that began at a bookmark, gives what the whole log gives.
+    fn check_trimmed(&mut self) {
+        let (trimmed, read) = &mut self.trimmed;
+        if let Some(bookmark) = trimmed.bookmark().cloned().filter(|_| self.rng.usize(..3) == 0) {
+            (*trimmed, *read) = (self.log.resumed(&bookmark), bookmark.seq as usize - 1);
+            self.resumes += 1;
+        }
+        for event in &self.log.events[std::mem::replace(read, self.log.events.len())..] {
+            trimmed.push(event.try_into().unwrap());
+            trimmed.trim(self.usual);
+        }
+        let smaller = Window { max_chars: self.rng.usize(..=self.usual.max_chars), ..self.usual };
+        for window in [self.usual, smaller] {
+            assert!(trimmed.serves(window));
+            assert_eq!(trimmed.render(window), self.log.transcript.render(window), "{window:?}");
+        }
+        let (turn, offset) = (self.rng.u64(..self.log.seq()), self.rng.usize(..1500));
+        for arguments in [
+            format!(r#"{{"call_id":"c{turn}_0","offset":{offset}}}"#),
+            format!(r#"{{"call_id":"their_c{turn}_0"}}"#),
+            format!(r#"{{"offset":{}}}"#, offset / 20),
+        ] {
+            let found = self.log.answer(trimmed.read_result(&arguments, 400));
+            assert_eq!(found, self.log.read_result(&arguments, 400), "{arguments}");
+        }
     }
 
     /// All calls are approved, and the model takes some of them up.
@@ -139,12 +173,14 @@ fn arguments(id: &str) -> String {
 
 #[test]
 fn every_prompt_is_bounded_pinned_paired_and_the_same_after_a_takeover() {
-    let mut prompts_with_drops = 0;
+    let (mut prompts_with_drops, mut resumes) = (0, 0);
     for seed in 0..60 {
         println!("seed {seed}");
         let mut story = Story::new(seed);
         (0..25).for_each(|_| story.step());
         prompts_with_drops += story.prompts_with_drops;
+        resumes += story.resumes;
     }
+    assert!(resumes > 200, "only {resumes} resumes from a bookmark");
     assert!(prompts_with_drops > 1000, "the windows are too wide to test much");
 }

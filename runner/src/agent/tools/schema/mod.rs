@@ -71,6 +71,11 @@ impl Schema {
         Ok((Self { value, validator, cost, patterns, real_keys }, Offer { parameters, notes }))
     }
 
+    /// At most what [`Self::patterns`] would give, and far cheaper. Zero if it cannot be read.
+    pub fn least_patterns(json: &str) -> usize {
+        read(json).map_or(0, |mut schema| Patterns::least_weight(&mut schema))
+    }
+
     pub fn value(&self) -> &Value {
         &self.value
     }

@@ -4,7 +4,7 @@
 //! `\p{L}{1,63}` takes megabytes. The backtracking engine counts repetitions instead, and gives up
 //! after a limited number of steps.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use fermata_common::limits::clip;
 use serde_json::json;
@@ -32,24 +32,23 @@ pub(super) struct Patterns {
 impl Patterns {
     /// Replaces each pattern in the schema by its cheapest form.
     pub fn rewrite(root: &mut Json) -> Result<Self, String> {
+        if Self::least_weight(root) > PATTERNS {
+            return Err(too_many());
+        }
         let (mut patterns, mut outcome) = (Self::default(), Ok(()));
-        root.edit(&mut |schema| {
-            let mut rewrite = |pattern: &mut String| {
-                if outcome.is_ok() {
-                    outcome = patterns.form_of(pattern).map(|form| *pattern = form);
-                }
-            };
-            if let Some(Json::String(pattern)) = schema.get_mut("pattern") {
-                rewrite(pattern);
-            }
-            if let Some(Json::Object(by_pattern)) = schema.get_mut("patternProperties") {
-                for (mut pattern, property) in std::mem::take(by_pattern) {
-                    rewrite(&mut pattern);
-                    by_pattern.insert(pattern, property);
-                }
+        edit_each(root, |pattern| {
+            if outcome.is_ok() {
+                outcome = patterns.form_of(pattern).map(|form| *pattern = form);
             }
         });
         outcome.map(|()| patterns)
+    }
+
+    /// What the schema's patterns count for at the least, found without compiling any.
+    pub fn least_weight(root: &mut Json) -> usize {
+        let mut distinct = HashSet::new();
+        edit_each(root, |pattern| _ = distinct.insert(pattern.clone()));
+        distinct.iter().map(|pattern| 1 + classes_in(pattern)).sum()
     }
 
     /// The pattern as its author wrote it.
@@ -61,14 +60,11 @@ impl Patterns {
         if let Some(form) = self.forms.get(written) {
             return Ok(form.clone());
         }
-        // Each Unicode class is a large table, whatever the engine.
-        let classes = written.matches(r"\p").count() + written.matches(r"\P").count();
+        let classes = classes_in(written);
         let pattern = respell(written);
         for (backtracks, bytes, weight) in FORMS {
             if self.weight + weight + classes > PATTERNS {
-                return Err(format!(
-                    "the schema has more than {PATTERNS} patterns, where a large one counts for several"
-                ));
+                return Err(too_many());
             }
             let form =
                 if backtracks { format!("(?:{pattern}){BACKTRACK}") } else { pattern.clone() };
@@ -81,6 +77,29 @@ impl Patterns {
         let written = clip(written, 200);
         Err(format!("the schema is not valid: {written:?} is not a regex, or is too large"))
     }
+}
+
+fn edit_each(root: &mut Json, mut edit: impl FnMut(&mut String)) {
+    root.edit(&mut |schema| {
+        if let Some(Json::String(pattern)) = schema.get_mut("pattern") {
+            edit(pattern);
+        }
+        if let Some(Json::Object(by_pattern)) = schema.get_mut("patternProperties") {
+            for (mut pattern, property) in std::mem::take(by_pattern) {
+                edit(&mut pattern);
+                by_pattern.insert(pattern, property);
+            }
+        }
+    });
+}
+
+/// Each Unicode class is a large table, whatever the engine.
+fn classes_in(pattern: &str) -> usize {
+    pattern.matches(r"\p").count() + pattern.matches(r"\P").count()
+}
+
+fn too_many() -> String {
+    format!("the schema has more than {PATTERNS} patterns, where a large one counts for several")
 }
 
 /// Respells what Python and browsers accept, and strict ECMAScript does not.

@@ -1,7 +1,9 @@
 //! Folds the log into the conversation, in the order in which a model should read it.
 
+mod forgetting;
+
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -11,10 +13,15 @@ use fermata_session::{
     event::{Event, Kind},
 };
 
+pub use self::forgetting::pins_of;
 use super::{
     call::{PastCall, StoredResult},
     split_chars,
+    tail::Tail,
 };
+
+/// Steering that the model has read stays pinned up to this count.
+pub const PINNED_STEERING: usize = 32;
 
 /// What a window keeps or drops as one.
 pub enum Entry {
@@ -36,6 +43,22 @@ pub const GO_ON: &str = "[Go on with the task from where you stopped. Do not res
 pub struct UserMessage {
     pub text: String,
     pub attachments: Vec<pb::Attachment>,
+    seq: Seq,
+    is_cut: bool,
+}
+
+impl UserMessage {
+    fn new(seq: Seq, text: &str, attachments: &[pb::Attachment]) -> Self {
+        Self { text: text.to_owned(), attachments: attachments.to_vec(), seq, is_cut: false }
+    }
+
+    fn cut(&mut self) {
+        let (kept, rest) = split_chars(&self.text, OVERFLOW_KEEPS);
+        if !rest.is_empty() || !self.attachments.is_empty() {
+            (self.text, self.attachments) = (format!("{kept}{OVERFLOW_NOTE}"), Vec::new());
+            self.is_cut = true;
+        }
+    }
 }
 
 #[derive(Default)]
@@ -86,9 +109,14 @@ pub struct Steering {
 #[derive(Default)]
 pub struct Conversation {
     pub system: Arc<str>,
-    pub entries: Vec<Entry>,
+    pub entries: Tail<Entry>,
+    /// The forgotten entries that a prompt may still show.
+    pub pinned: BTreeMap<usize, Entry>,
     /// In the order in which they were made.
-    pub calls: Vec<PastCall>,
+    pub calls: Tail<PastCall>,
+    /// The turns before which everything could be forgotten, oldest first. No later event changes
+    /// what lies before one.
+    pub marks: VecDeque<pb::Bookmark>,
     /// The entries that hold the session's first user message, the current run's, and the model's
     /// newest turn.
     pub first_message: Option<usize>,
@@ -97,7 +125,10 @@ pub struct Conversation {
     pub steering: Vec<Steering>,
     /// The entry for calls of earlier turns that ended after the newest one.
     pub late_calls: Option<usize>,
-    pub prompt_digests: HashSet<String>,
+    /// Each with the turn that answered it.
+    pub prompt_digests: HashMap<String, Seq>,
+    /// The start of the current or latest run.
+    started: Seq,
     /// The config of the current or latest run, and whether that run overflowed.
     config_digest: String,
     overflowed: bool,
@@ -110,18 +141,21 @@ pub struct Conversation {
 impl Conversation {
     pub fn push(&mut self, event: Event) {
         match event.kind {
-            Kind::RunStarted(run) => self.start_run(run),
+            Kind::RunStarted(run) => self.start_run(event.seq, run),
             Kind::Steered(message) => {
-                let entry = self.add_message(&message.text, &message.attachments);
+                let entry = self.add_message(event.seq, &message.text, &message.attachments);
                 self.steering.push(Steering { entry, seq: event.seq });
             }
             Kind::HistoryImported(history) => {
-                history.messages.iter().for_each(|message| self.add_imported(message));
+                history.messages.iter().for_each(|message| self.add_imported(event.seq, message));
             }
             Kind::ModelResponded(turn) => {
+                let mark = self.open_calls.is_empty().then(|| self.mark_before(event.seq));
                 self.add_turn(turn);
+                // Unless the turn was blank, or went in before steering that it had not seen.
+                self.marks.extend(mark.filter(|it| self.newest_turn == Some(it.entries as usize)));
                 if !turn.prompt_digest.is_empty() {
-                    self.prompt_digests.insert(turn.prompt_digest.clone());
+                    self.prompt_digests.insert(turn.prompt_digest.clone(), event.seq);
                 }
                 if !turn.asked_again.is_empty() {
                     self.entries.push(Entry::Note(turn.asked_again.clone()));
@@ -140,7 +174,7 @@ impl Conversation {
             Kind::CallFinished(end) => {
                 self.move_if_late(&end.call_id);
                 let result = StoredResult::new(end.outcome(), &end.text, &end.attachments);
-                self.finish_call(&end.call_id, result);
+                self.finish_call(&end.call_id, StoredResult { seq: Some(event.seq), ..result });
             }
             Kind::ApprovalRequested(approval)
             | Kind::ApprovalChanged(approval)
@@ -151,6 +185,11 @@ impl Conversation {
             }
             Kind::Queued(..) | Kind::CancelRequested => {}
         }
+    }
+
+    /// One that is forgotten, and not pinned, reads as empty.
+    pub fn entry(&self, entry: usize) -> &Entry {
+        self.entries.get(entry).or_else(|| self.pinned.get(&entry)).unwrap_or(&Entry::Filler(""))
     }
 
     /// The first entry that changed or moved since this was last asked.
@@ -172,7 +211,8 @@ impl Conversation {
         matches!(self.entries.last(), Some(Entry::Turn(turn)) if turn.calls().next().is_none())
     }
 
-    fn start_run(&mut self, run: &pb::RunStarted) {
+    fn start_run(&mut self, seq: Seq, run: &pb::RunStarted) {
+        self.started = seq;
         if *self.system != *run.instructions {
             self.system = run.instructions.as_str().into();
         }
@@ -182,7 +222,7 @@ impl Conversation {
             self.cut_unanswered_messages();
         }
         if run.retry_of.is_empty() {
-            self.task = Some(self.add_message(&run.text, &run.attachments));
+            self.task = Some(self.add_message(seq, &run.text, &run.attachments));
             self.steering.clear();
         } else if self.ends_with_answer() {
             self.entries.push(Entry::Filler(GO_ON));
@@ -193,28 +233,24 @@ impl Conversation {
     fn cut_unanswered_messages(&mut self) {
         let first = self.newest_turn.unwrap_or(0);
         self.mark_changed(first);
-        for entry in &mut self.entries[first..] {
-            if let Entry::User(UserMessage { text, attachments }) = entry {
-                let (kept, rest) = split_chars(text, OVERFLOW_KEEPS);
-                if !rest.is_empty() || !attachments.is_empty() {
-                    (*text, *attachments) = (format!("{kept}{OVERFLOW_NOTE}"), Vec::new());
-                }
+        for (_, entry) in self.entries.numbered_mut().filter(|(entry, _)| *entry >= first) {
+            if let Entry::User(message) = entry {
+                message.cut();
             }
         }
     }
 
-    fn add_message(&mut self, text: &str, attachments: &[pb::Attachment]) -> usize {
+    fn add_message(&mut self, seq: Seq, text: &str, attachments: &[pb::Attachment]) -> usize {
         let entry = self.entries.len();
-        let message = UserMessage { text: text.to_owned(), attachments: attachments.to_vec() };
-        self.entries.push(Entry::User(message));
+        self.entries.push(Entry::User(UserMessage::new(seq, text, attachments)));
         self.first_message.get_or_insert(entry);
         entry
     }
 
-    fn add_imported(&mut self, message: &pb::HistoryMessage) {
+    fn add_imported(&mut self, seq: Seq, message: &pb::HistoryMessage) {
         match message.role() {
             Role::User => {
-                self.add_message(&message.text, &message.attachments);
+                self.add_message(seq, &message.text, &message.attachments);
             }
             Role::Assistant => {
                 let text =
@@ -224,7 +260,7 @@ impl Conversation {
                 let parts = parts.map(|kind| pb::Part { kind: Some(kind), ..Default::default() });
                 let known = self.calls.len();
                 self.add_turn(&pb::ModelResponded { parts: parts.collect(), ..Default::default() });
-                self.calls[known..].iter_mut().for_each(|call| call.imported = true);
+                (known..self.calls.len()).for_each(|call| self.calls[call].imported = true);
             }
             Role::Tool => {
                 let result =
@@ -252,7 +288,7 @@ impl Conversation {
         if turn.is_blank() {
             return;
         }
-        if self.entries.is_empty() {
+        if self.entries.len() == 0 {
             self.entries.push(Entry::Filler(OPENING));
         }
         self.newest_turn = Some(self.insert_turn(turn, Seq(answer.prompt_seq)));
@@ -289,7 +325,10 @@ impl Conversation {
     fn detach(&mut self, call: usize) -> bool {
         let entry = self.calls[call].entry;
         self.mark_changed(entry);
-        let Some(Entry::Turn(turn)) = self.entries.get_mut(entry) else { return false };
+        let Some((_, Entry::Turn(turn))) = self.entries.numbered_mut().find(|(at, _)| *at == entry)
+        else {
+            return false;
+        };
         let before = turn.parts.len();
         turn.parts.retain(|part| !matches!(part, TurnPart::Call(other) if *other == call));
         turn.parts.len() < before
@@ -297,9 +336,9 @@ impl Conversation {
 
     /// Puts a turn last, but before the steering that came after `seen`.
     fn insert_turn(&mut self, turn: Turn, seen: Seq) -> usize {
-        let mut entry = self.entries.len();
+        let (start, mut entry) = (self.entries.start(), self.entries.len());
         for steering in self.steering.iter_mut().rev() {
-            if steering.seq <= seen || steering.entry + 1 != entry {
+            if steering.seq <= seen || steering.entry + 1 != entry || entry == start {
                 break;
             }
             steering.entry += 1;

@@ -1,5 +1,7 @@
 //! The drivers that this runner has, and its room for more.
 
+mod load;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
@@ -13,22 +15,30 @@ use fermata_session::{Epoch, Lease, Seq, SessionKey, plan::Pace};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use self::load::Limit;
+use self::load::Load;
+use crate::capacity::Capacity;
+
+/// How many cancelled runs a full runner ends at once.
+const CANCELS: usize = 2;
+
 pub struct Roster {
-    max_runs: usize,
     state: Mutex<State>,
     /// Room has come free after there was none, or there may be sessions to claim.
     pub claim_wanted: Notify,
     shrunk: Notify,
 }
 
-#[derive(Default)]
 struct State {
     /// A new lease never displaces an old one's driver: the store tells each whether it still stands.
     drivers: BTreeMap<Lease, Arc<Signals>>,
-    /// Room that is set aside for leases on their way.
-    reserved: usize,
-    /// How many of the drivers only hand their lease back.
+    load: Load,
+    /// How many of the drivers only end a cancelled run, or hand their lease back.
     surplus: usize,
+    /// Since the last claim, something was left in the store for want of room.
+    turned_away: bool,
+    /// Of the latest session that was taken. The tenant after it has the next turn.
+    last_tenant: String,
     pace: Pace,
     /// The store has this runner's latest heartbeat.
     linked: bool,
@@ -54,13 +64,24 @@ impl Signals {
 }
 
 impl Roster {
-    pub fn new(max_runs: usize) -> Arc<Self> {
-        Arc::new(Self {
-            max_runs,
-            state: Mutex::default(),
-            claim_wanted: Notify::new(),
-            shrunk: Notify::new(),
-        })
+    pub fn new(max_runs: usize, capacity: Capacity) -> Arc<Self> {
+        let state = Mutex::new(State {
+            drivers: BTreeMap::new(),
+            load: Load::new(max_runs, capacity),
+            surplus: 0,
+            turned_away: false,
+            last_tenant: String::new(),
+            pace: Pace::Run,
+            linked: false,
+            quarantined: None,
+        });
+        Arc::new(Self { state, claim_wanted: Notify::new(), shrunk: Notify::new() })
+    }
+
+    /// The limits that it is at, and the memory that its sessions take.
+    pub fn pressure(&self) -> (Vec<Limit>, usize) {
+        let state = self.state.lock();
+        (state.load.reached().collect(), state.load.bytes)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -78,15 +99,45 @@ impl Roster {
         state.wake_all();
     }
 
-    /// Sets aside room for up to `most` leases, if there is any.
-    pub fn reserve(self: &Arc<Self>, most: usize) -> Option<Room> {
+    /// Sets aside room for one lease of this tenant, if there is any.
+    pub fn reserve(self: &Arc<Self>, tenant: &str) -> Option<Room> {
         let mut state = self.state.lock();
-        let size = most.min(self.max_runs.saturating_sub(state.load()));
-        if size == 0 || !state.is_ready() || state.quarantined.is_some() {
+        if !state.takes_leases() || state.load.places() == 0 || state.load.is_at_cap(tenant) {
+            state.turned_away |= state.load.places() == 0;
             return None;
         }
-        state.reserved += size;
-        Some(Room { roster: self.clone(), size })
+        state.load.reserved += 1;
+        Some(Room { roster: self.clone(), size: 1 })
+    }
+
+    /// Sets aside room for up to `most` leases, and says what to ask the store for. A full runner
+    /// names no agent, and so is given only what needs none: runs to cancel.
+    pub fn reserve_claim<'a>(
+        self: &Arc<Self>,
+        most: usize,
+        agents: impl Iterator<Item = &'a String>,
+    ) -> Option<(Room, pb::ClaimSessionsRequest)> {
+        let mut state = self.state.lock();
+        let places = state.load.places().min(most);
+        state.turned_away = places == 0;
+        let size = if places > 0 { places } else { CANCELS.saturating_sub(state.surplus) };
+        if size == 0 || !state.takes_leases() {
+            return None;
+        }
+        state.load.reserved += size;
+        let request = pb::ClaimSessionsRequest {
+            agents: agents.filter(|_| places > 0).cloned().collect(),
+            limit: size as u32,
+            running: state.load.by_tenant.clone(),
+            max_runs: state.load.capacity.tenant_runs.clone(),
+            after_tenant: state.last_tenant.clone(),
+            ..Default::default()
+        };
+        Some((Room { roster: self.clone(), size }, request))
+    }
+
+    pub fn take_turns_after(&self, tenant: String) {
+        self.state.lock().last_tenant = tenant;
     }
 
     /// `None` if the lease has a driver. One whose grant was lost may find its room taken, and its
@@ -97,18 +148,37 @@ impl Roster {
         if state.drivers.contains_key(&key) {
             return None;
         }
-        let surplus = if suspect {
-            state.quarantined.is_some()
+        let tenant = &*key.session.tenant;
+        let surplus = if suspect { state.quarantined.is_some() } else { !state.load.fits(tenant) };
+        if surplus {
+            state.surplus += 1;
         } else {
-            state.drivers.len() - state.surplus >= self.max_runs
-        };
-        state.surplus += usize::from(surplus);
+            state.load.add_run(tenant);
+            tenant.clone_into(&mut state.last_tenant);
+        }
+        state.load.unread += 1;
         state.drivers.insert(key.clone(), signals.clone());
         if suspect && !surplus {
             state.quarantined = Some(key.clone());
             state.wake_all();
         }
-        Some(Slot { roster: self.clone(), key, signals, surplus })
+        let (bytes, has_progressed, is_leaving) = Default::default();
+        Some(Slot {
+            roster: self.clone(),
+            key,
+            signals,
+            surplus,
+            bytes,
+            has_progressed,
+            is_leaving,
+        })
+    }
+
+    fn claim_if_freed(&self, state: &mut State) {
+        if state.turned_away && state.load.places() > 0 {
+            state.turned_away = false;
+            self.claim_wanted.notify_one();
+        }
     }
 
     /// Tells the session's driver, if it has one here, that the log reaches `seq`.
@@ -139,7 +209,7 @@ impl Roster {
     }
 
     pub async fn until_empty(&self) {
-        self.until(|state| state.load() == 0).await;
+        self.until(|state| state.drivers.is_empty() && state.load.reserved == 0).await;
     }
 
     async fn until(&self, done: impl Fn(&State) -> bool) {
@@ -159,8 +229,8 @@ impl State {
         self.linked && self.pace == Pace::Run
     }
 
-    fn load(&self) -> usize {
-        self.drivers.len() + self.reserved
+    fn takes_leases(&self) -> bool {
+        self.is_ready() && self.quarantined.is_none()
     }
 
     fn wake_all(&self) {
@@ -171,12 +241,14 @@ impl State {
 /// Reserved room. Enlist the leases that it was for before dropping it.
 pub struct Room {
     roster: Arc<Roster>,
-    pub size: usize,
+    size: usize,
 }
 
 impl Drop for Room {
     fn drop(&mut self) {
-        self.roster.state.lock().reserved -= self.size;
+        let mut state = self.roster.state.lock();
+        state.load.reserved -= self.size;
+        self.roster.claim_if_freed(&mut state);
         self.roster.shrunk.notify_waiters();
     }
 }
@@ -187,16 +259,43 @@ pub struct Slot {
     key: Lease,
     signals: Arc<Signals>,
     surplus: bool,
+    /// `None` until its log is read.
+    bytes: Option<usize>,
+    has_progressed: bool,
+    /// It makes way, for the runner's memory is short.
+    is_leaving: bool,
 }
 
 impl Slot {
+    pub fn fits(&self) -> bool {
+        !self.surplus
+    }
+
+    /// Notes the memory that the session now takes. If the runner is short, the session leaves after
+    /// its step, but not before its first, or it might never get on.
+    pub fn weigh(&mut self, bytes: usize) {
+        let mut state = self.roster.state.lock();
+        self.unload(&mut state.load);
+        state.load.bytes += bytes;
+        self.bytes = Some(bytes);
+        self.is_leaving |= self.has_progressed && state.load.is_overgrown();
+        state.load.leaving_bytes += if self.is_leaving { bytes } else { 0 };
+        self.roster.claim_if_freed(&mut state);
+    }
+
+    fn unload(&self, load: &mut Load) {
+        let Some(bytes) = self.bytes else { return load.unread -= 1 };
+        load.bytes -= bytes;
+        load.leaving_bytes -= if self.is_leaving { bytes } else { 0 };
+    }
+
     pub fn pace(&self) -> Pace {
         if self.surplus {
             return Pace::Leave;
         }
         let state = self.roster.state.lock();
         let making_way = state.quarantined.as_ref().is_some_and(|suspect| *suspect != self.key);
-        if making_way { state.pace.max(Pace::Drain) } else { state.pace }
+        if making_way || self.is_leaving { state.pace.max(Pace::Drain) } else { state.pace }
     }
 
     /// Whether the store may know something that a driver at `log_seq` does not.
@@ -217,7 +316,8 @@ impl Slot {
         self.roster.until(|state| state.drivers.len() == 1).await;
     }
 
-    pub fn made_progress(&self) {
+    pub fn made_progress(&mut self) {
+        self.has_progressed = true;
         if self.roster.state.lock().quarantined.take_if(|suspect| *suspect == self.key).is_some() {
             self.roster.claim_wanted.notify_one();
         }
@@ -228,11 +328,18 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.made_progress();
         let mut state = self.roster.state.lock();
-        if state.load() >= self.roster.max_runs {
+        let tenant = &*self.key.session.tenant;
+        if self.surplus || state.load.is_at_cap(tenant) {
             self.roster.claim_wanted.notify_one();
         }
+        if self.surplus {
+            state.surplus -= 1;
+        } else {
+            state.load.remove_run(tenant);
+        }
+        self.unload(&mut state.load);
         state.drivers.remove(&self.key);
-        state.surplus -= usize::from(self.surplus);
+        self.roster.claim_if_freed(&mut state);
         self.roster.shrunk.notify_waiters();
     }
 }
