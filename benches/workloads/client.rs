@@ -13,6 +13,7 @@ use crate::world::{self, JobId, Script, World};
 
 /// Anything that takes longer is stuck.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TENANT: &str = fermata_common::DEFAULT_TENANT;
 const PAUSING_AT_ONCE: usize = 256;
 
 #[derive(Clone)]
@@ -46,25 +47,47 @@ impl Client {
         let pausing = futures::stream::iter(0..count).map(|_| async {
             let job = self.world.add(Script::Deploy);
             let started = self.runner.clone().start_run(self.request(job)).await?.into_inner();
-            let waited = self.wait(started.session_id).await?;
-            let approval = waited.session.and_then(|mut session| session.pending_approvals.pop());
-            let approval =
-                approval.with_context(|| format!("a run did not pause: {:?}", waited.finished))?;
-            Ok(keep(job, approval))
+            Ok(keep(job, self.next_approval(&started.session_id).await?))
         });
         pausing.buffer_unordered(PAUSING_AT_ONCE).try_collect().await
     }
 
+    /// Starts a run with a request that `adjust` has changed, and gives its session's id.
+    pub async fn start(
+        &self,
+        tenant: &str,
+        script: Script,
+        adjust: impl FnOnce(&mut pb::StartRunRequest),
+    ) -> Result<(JobId, String)> {
+        let job = self.world.add(script);
+        let mut request = tonic::Request::new(self.request(job));
+        adjust(request.get_mut());
+        request.metadata_mut().insert("fermata-tenant", tenant.parse()?);
+        Ok((job, self.runner.clone().start_run(request).await?.into_inner().session_id))
+    }
+
+    /// Waits until the session has paused.
+    pub async fn next_approval(&self, session_id: &str) -> Result<pb::Approval> {
+        let waited = self.wait(session_id.to_owned()).await?;
+        let approval = waited.session.and_then(|mut session| session.pending_approvals.pop());
+        approval.with_context(|| format!("a run did not pause: {:?}", waited.finished))
+    }
+
     /// Approves, and waits for the run's end.
     pub async fn approve(&self, job: JobId, approval: pb::Approval) -> Result<()> {
+        self.decide(job, approval.id).await?;
+        self.finish(approval.session_id).await
+    }
+
+    pub async fn decide(&self, job: JobId, approval_id: String) -> Result<()> {
         self.world.permit_deploy(job);
         let request = pb::DecideRequest {
-            approval_id: approval.id,
+            approval_id,
             verdict: pb::Verdict::Approve.into(),
             ..Default::default()
         };
         self.runner.clone().decide(request).await?;
-        self.finish(approval.session_id).await
+        Ok(())
     }
 
     /// A page of pending approvals, of the default size.
@@ -87,7 +110,7 @@ impl Client {
         pb::StartRunRequest { agent: self.agent.clone(), text, ..Default::default() }
     }
 
-    async fn finish(&self, session_id: String) -> Result<()> {
+    pub async fn finish(&self, session_id: String) -> Result<()> {
         let finished = self.wait(session_id).await?.finished.context("a run paused out of turn")?;
         ensure!(
             finished.status() == pb::RunStatus::Completed && finished.text == world::ANSWER,
@@ -100,4 +123,10 @@ impl Client {
         let request = pb::WaitRunRequest { session_id, ..Default::default() };
         Ok(self.runner.clone().wait_run(request).await?.into_inner())
     }
+}
+
+/// Puts this much text before the message's mark.
+pub fn pad(request: &mut pb::StartRunRequest, bytes: usize) {
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect();
+    request.text.insert_str(0, &noise);
 }

@@ -1,7 +1,5 @@
 //! Whether time and storage grow in line with a run's length.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -46,27 +44,11 @@ async fn measure(settings: &Settings, steps: usize) -> Result<Figures> {
 async fn settled_size(services: &Services) -> Result<u64> {
     let (deadline, mut last) = (Instant::now() + PATIENCE, None);
     loop {
-        let size = match &services.data {
-            Some(folder) => allocated_bytes(folder)?,
-            None => services.stats().await?.stored_bytes,
-        };
+        let size = services.disk_bytes().await?;
         if last.replace(size) == Some(size) {
             return Ok(size);
         }
         ensure!(Instant::now() < deadline, "the storage's size does not settle");
         tokio::time::sleep(QUIET).await;
-    }
-}
-
-/// As `du` counts. A file's length would move in sled's segments of 512 KiB.
-fn allocated_bytes(path: &Path) -> Result<u64> {
-    let metadata = match path.symlink_metadata() {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(0),
-        metadata => metadata?,
-    };
-    if metadata.is_dir() {
-        path.read_dir()?.map(|entry| allocated_bytes(&entry?.path())).sum()
-    } else {
-        Ok(metadata.blocks() * 512)
     }
 }

@@ -1,5 +1,6 @@
 //! What `/proc` says of the machine and of a process.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -9,9 +10,6 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::report::mebibytes;
 use crate::settings::Settings;
-
-/// The unit of times in `/proc`, whatever the kernel's own tick is.
-const TICK: Duration = Duration::from_millis(10);
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -69,12 +67,31 @@ pub fn raise_file_limit() -> Result<()> {
 }
 
 /// User and system time, over all threads.
+#[cfg(target_os = "linux")]
 pub fn cpu_time(pid: u32) -> Result<Duration> {
-    let stat = read(&format!("/proc/{pid}/stat"))?;
-    // The program's name, in brackets, may hold spaces.
-    let (_, fields) = stat.rsplit_once(')').context("a process's stat has no name")?;
-    let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u32>);
-    Ok(TICK * ticks.sum::<Result<u32, _>>()?)
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call only writes to the variable that it is given.
+    let worked = unsafe {
+        libc::clock_getcpuclockid(pid.cast_signed(), &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(worked, "cannot read the CPU time of process {pid}");
+    Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn cpu_time(_: u32) -> Result<Duration> {
+    anyhow::bail!("the benchmarks need Linux")
+}
+
+/// The most that has been resident at once.
+pub fn peak_memory(pid: u32) -> Result<u64> {
+    size_field(&format!("/proc/{pid}/status"), "VmHWM")
+}
+
+pub fn descriptors(pid: u32) -> Result<u64> {
+    Ok(std::fs::read_dir(format!("/proc/{pid}/fd")).context("cannot count descriptors")?.count()
+        as u64)
 }
 
 /// The proportional set size, which counts a page that two processes share half for each. Only
@@ -82,6 +99,22 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
 pub fn memory(pid: u32) -> Result<u64> {
     size_field(&format!("/proc/{pid}/smaps_rollup"), "Pss")
         .or_else(|_| size_field(&format!("/proc/{pid}/status"), "VmRSS"))
+}
+
+/// As `du` counts. A file's length would move in sled's segments of 512 KiB.
+pub fn allocated_bytes(path: &Path) -> Result<u64> {
+    let measure = || -> std::io::Result<Result<u64>> {
+        let metadata = path.symlink_metadata()?;
+        if !metadata.is_dir() {
+            return Ok(Ok(metadata.blocks() * 512));
+        }
+        Ok(path.read_dir()?.flatten().map(|entry| allocated_bytes(&entry.path())).sum())
+    };
+    match measure() {
+        // A compaction has just removed it.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(0),
+        measured => measured?,
+    }
 }
 
 fn size_field(path: &str, name: &str) -> Result<u64> {

@@ -6,12 +6,17 @@ mod client;
 mod disk;
 mod growth;
 mod http;
+mod listing;
 mod machine;
+mod overload;
 mod parked;
 mod report;
+mod resume;
+mod retention;
 mod service;
 mod services;
 mod settings;
+mod soak;
 mod steps;
 mod streaming;
 mod ticker;
@@ -55,7 +60,9 @@ async fn run_chosen(settings: &Settings) -> Result<()> {
         [] => Workload::value_variants(),
         named => named,
     };
-    for workload in chosen {
+    let is_wanted =
+        |it: &&Workload| !(settings.workloads.is_empty() && matches!(it, Workload::Soak));
+    for workload in chosen.iter().filter(is_wanted) {
         let outcome = match workload {
             Workload::Disk => disk::run(settings),
             Workload::Throughput => steps::throughput(settings).await,
@@ -64,6 +71,12 @@ async fn run_chosen(settings: &Settings) -> Result<()> {
             Workload::Growth => growth::run(settings).await,
             Workload::Streaming => streaming::run(settings).await,
             Workload::Parked => parked::run(settings).await,
+            Workload::Resume => resume::run(settings).await,
+            Workload::Retention => retention::run(settings).await,
+            Workload::Burst => overload::burst(settings).await,
+            Workload::Tenants => overload::tenants(settings).await,
+            Workload::Listing => listing::run(settings).await,
+            Workload::Soak => soak::run(settings).await,
         };
         outcome.with_context(|| format!("the workload {workload:?} failed"))?;
     }

@@ -26,6 +26,19 @@ pub struct Services {
     _folder: TempDir,
 }
 
+/// How the services are set up.
+pub struct Setup {
+    pub window_chars: usize,
+    /// `FERMATA_*` variables. Each service ignores the other's.
+    pub variables: &'static [(&'static str, &'static str)],
+}
+
+impl Setup {
+    /// Every model call carries the whole history.
+    const WHOLE_HISTORY: Self = Self { window_chars: 2_000_000, variables: &[] };
+    pub const USUAL: Self = Self { window_chars: 100_000, variables: &[] };
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Restart {
     Runner,
@@ -65,7 +78,15 @@ impl Services {
         settings: &Settings,
         workload: impl AsyncFnOnce(&mut Self, Client) -> Result<T>,
     ) -> Result<T> {
-        let mut services = Self::new(settings)?;
+        Self::set_up(settings, Setup::WHOLE_HISTORY, workload).await
+    }
+
+    pub async fn set_up<T>(
+        settings: &Settings,
+        setup: Setup,
+        workload: impl AsyncFnOnce(&mut Self, Client) -> Result<T>,
+    ) -> Result<T> {
+        let mut services = Self::new(settings, setup)?;
         let outcome = async {
             let client = services.start().await?;
             let figures = workload(&mut services, client).await?;
@@ -77,28 +98,43 @@ impl Services {
         })
     }
 
-    fn new(settings: &Settings) -> Result<Self> {
+    fn new(settings: &Settings, setup: Setup) -> Result<Self> {
         let folder = settings.new_folder()?;
-        let world = World::start()?;
+        let world = World::start(setup.window_chars)?;
         let agent = format!("bench-{:08x}", fastrand::u32(..));
         let (config, data) = (folder.path().join("fermata.toml"), folder.path().join("data"));
         let text = include_str!("fermata.toml").replace("WORLD", &world.address.to_string());
-        std::fs::write(&config, text.replace("AGENT", &agent))?;
+        std::fs::write(
+            &config,
+            text.replace("AGENT", &agent).replace("WINDOW", &setup.window_chars.to_string()),
+        )?;
 
         let (storage, data) = match &settings.database_url {
             Some(url) => (("FERMATA_DATABASE_URL", url.into()), None),
             None => (("FERMATA_DATA", data.clone().into()), Some(data)),
         };
-        let store = Service::new(&settings.bin, "store", folder.path(), &[storage])?;
+        let shared: Vec<_> =
+            setup.variables.iter().map(|(name, value)| (*name, value.into())).collect();
+        let store = Service::new(
+            &settings.bin,
+            "store",
+            folder.path(),
+            &[&[storage], &shared[..]].concat(),
+        )?;
         let variables = [
             ("FERMATA_STORE", store.address.to_string().into()),
             ("FERMATA_CONFIG", config.into()),
         ];
-        let runner = Service::new(&settings.bin, "runner", folder.path(), &variables)?;
+        let runner = Service::new(
+            &settings.bin,
+            "runner",
+            folder.path(),
+            &[&variables, &shared[..]].concat(),
+        )?;
         Ok(Self { world, store, runner, agent, data, _folder: folder })
     }
 
-    async fn store_client(&self) -> Result<StateStoreServiceClient<Channel>> {
+    pub async fn store_client(&self) -> Result<StateStoreServiceClient<Channel>> {
         Ok(StateStoreServiceClient::connect(format!("http://{}", self.store.address)).await?)
     }
 
@@ -176,7 +212,26 @@ impl Services {
         Ok((output, Cost { elapsed, services, generator: generator()? - generator_before }))
     }
 
-    fn each<T>(&self, read: impl Fn(u32) -> Result<T>) -> Result<Each<T>> {
+    /// The sled folder as `du` counts it, or the size of the table.
+    pub async fn disk_bytes(&self) -> Result<u64> {
+        match &self.data {
+            Some(folder) => machine::allocated_bytes(folder),
+            None => Ok(self.stats().await?.stored_bytes),
+        }
+    }
+
+    /// The size of a backup, which holds the live data and nothing else.
+    pub async fn live_bytes(&self) -> Result<u64> {
+        let mut pieces =
+            self.store_client().await?.backup(pb::BackupRequest {}).await?.into_inner();
+        let mut bytes = 0;
+        while let Some(piece) = pieces.message().await? {
+            bytes += piece.data.len() as u64;
+        }
+        Ok(bytes)
+    }
+
+    pub fn each<T>(&self, read: impl Fn(u32) -> Result<T>) -> Result<Each<T>> {
         Ok(Each { store: read(self.store.pid()?)?, runner: read(self.runner.pid()?)? })
     }
 }

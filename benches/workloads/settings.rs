@@ -23,13 +23,25 @@ pub enum Workload {
     Streaming,
     /// Memory, idle CPU, listing and restart, with many paused sessions.
     Parked,
+    /// CPU for an approval or a message, after 100 steps and after 5,000.
+    Resume,
+    /// Disk and memory while 100,000 sessions come and go.
+    Retention,
+    /// 1,500 runs of 50 kB on a runner with 256 MiB.
+    Burst,
+    /// Another tenant's run, behind 4,300 slow ones.
+    Tenants,
+    /// A page of sessions among 10,000, and among 100,000.
+    Listing,
+    /// Memory, disk, descriptors and latency, minute by minute. It runs only if named.
+    Soak,
 }
 
 /// Measures a store and a runner, as two processes, against a scripted model and tools.
 #[derive(clap::Parser)]
 #[command(bin_name = "cargo bench --")]
 pub struct Settings {
-    /// Default: all.
+    /// Default: all but `soak`.
     pub workloads: Vec<Workload>,
 
     /// The executable to measure.
@@ -65,6 +77,10 @@ pub struct Settings {
     /// Runs at once in `streaming`.
     #[arg(long, env = "FERMATA_BENCH_STREAMS", default_value_t = 2000, value_parser = positive())]
     pub streams: usize,
+
+    /// How long `soak` lasts.
+    #[arg(long, env = "FERMATA_BENCH_SOAK_MINUTES", default_value_t = 20, value_parser = positive())]
+    pub soak_minutes: usize,
 
     /// Cargo passes this.
     #[arg(long = "bench", hide = true)]

@@ -30,6 +30,8 @@ pub enum Script {
     Work { steps: usize },
     /// Calls `work`, then `deploy`, which needs approval, and answers.
     Deploy,
+    /// Calls `work` so many times, and then `deploy` so many times.
+    WorkThenDeploy { steps: usize, deploys: usize },
     /// Leaves its one answer open, for the ticker.
     Stream,
 }
@@ -38,6 +40,10 @@ impl Script {
     fn tool_at(self, step: usize) -> Option<&'static str> {
         match (self, step) {
             (Self::Work { steps }, _) => (step < steps).then_some("work"),
+            (Self::WorkThenDeploy { steps, .. }, _) if step < steps => Some("work"),
+            (Self::WorkThenDeploy { steps, deploys }, _) => {
+                (step < steps + deploys).then_some("deploy")
+            }
             (Self::Deploy, 0) => Some("work"),
             (Self::Deploy, 1) => Some("deploy"),
             (Self::Deploy | Self::Stream, _) => None,
@@ -75,15 +81,18 @@ struct Ledger {
 #[derive(Clone)]
 pub struct World {
     pub address: SocketAddr,
+    /// The least history that a prompt must carry, once there is that much.
+    least_prompt_bytes: usize,
     ledger: Arc<Mutex<Ledger>>,
 }
 
 impl World {
-    pub fn start() -> Result<Self> {
+    pub fn start(window_chars: usize) -> Result<Self> {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let listener = socket.listen(4096)?;
-        let world = Self { address: listener.local_addr()?, ledger: Arc::default() };
+        let (address, least_prompt_bytes) = (listener.local_addr()?, window_chars / 2);
+        let world = Self { address, least_prompt_bytes, ledger: Arc::default() };
         let server = world.clone();
         tokio::spawn(async move {
             loop {
@@ -113,6 +122,10 @@ impl World {
     /// When each of the job's calls reached its tool.
     pub fn tool_entries(&self, job: JobId) -> Vec<Instant> {
         self.ledger.lock().jobs[job].tool_entries.clone()
+    }
+
+    pub fn has_called_model(&self, job: JobId) -> bool {
+        self.ledger.lock().jobs[job].model_calls > 0
     }
 
     /// Waits until the model has `count` answers open, and hands them over.
@@ -171,7 +184,8 @@ impl World {
     /// The whole turn, or `None` for one that the ticker writes.
     fn call_model(&self, body: &[u8]) -> Result<Option<String>> {
         let (id, step) = last_mark(body).context("a model call has no mark")?;
-        ensure!(body.len() > step * RESULT_BYTES, "job {id} left history out at step {step}");
+        let least = self.least_prompt_bytes.min(step * RESULT_BYTES);
+        ensure!(body.len() > least, "job {id} left history out at step {step}");
         let mut ledger = self.ledger.lock();
         let job = ledger.jobs.get_mut(id).context("a model call names no job")?;
         ensure!(
@@ -227,6 +241,12 @@ fn turn_with_call(tool: &str, job: JobId, step: usize) -> String {
     let arguments = format!(r#""function":{{"arguments":"{{\"job\":{job},\"step\":{step}}}"}}"#);
     let finish = turn_end("tool_calls");
     format!("{TEXT_START}On it.{TEXT_END}{start}{name}{end}{start}{arguments}{end}{finish}")
+}
+
+/// Gives the answer on a stream that was left open.
+pub fn end_stream(mut stream: std::net::TcpStream) -> Result<()> {
+    let turn = format!("{TEXT_START}{ANSWER}{TEXT_END}{}", turn_end("stop"));
+    Ok(std::io::Write::write_all(&mut stream, turn.as_bytes())?)
 }
 
 pub fn turn_end(reason: &str) -> String {

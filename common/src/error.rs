@@ -72,7 +72,6 @@ reasons! {
     StoreUnavailable = "STORE_UNAVAILABLE", Unavailable;
     ToolsUnavailable = "TOOLS_UNAVAILABLE", Unavailable;
     ShuttingDown = "SHUTTING_DOWN", Unavailable;
-    ReaderTooSlow = "READER_TOO_SLOW", Unavailable;
     DamagedRecord = "DAMAGED_RECORD", DataLoss;
 }
 

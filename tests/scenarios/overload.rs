@@ -227,8 +227,8 @@ async fn stalled_watchers_share_one_bound_and_each_can_still_get_every_event() {
                     seq += 1;
                     assert_eq!(event.seq, seq);
                 }
-                refusal => {
-                    refused(refusal, Code::Unavailable, "READER_TOO_SLOW");
+                Err(status) => {
+                    assert_eq!(status.code(), Code::Unavailable, "{status}");
                     (stream, cut_off) = (watch(seq).await, cut_off + 1);
                 }
             }

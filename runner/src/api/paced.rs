@@ -9,9 +9,7 @@ use std::{
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
-use fermata_common::Reason;
 use http_body::Frame;
-use tonic::Status;
 
 use crate::live::{Backlog, Parked, SMALL_BYTES};
 
@@ -50,7 +48,9 @@ impl http_body::Body for Paced {
         if let State::Parked(_) = this.state
             && let State::Parked(parked) = std::mem::replace(&mut this.state, State::Ended)
         {
-            let Some((body, rest)) = parked.take() else { return Poll::Ready(Some(Ok(cut_off()))) };
+            let Some((body, rest)) = parked.take() else {
+                return Poll::Ready(Some(Err(cut_off())));
+            };
             this.state = State::Ready(body, rest);
         }
         let State::Ready(body, rest) = &mut this.state else { return Poll::Ready(None) };
@@ -77,10 +77,9 @@ impl http_body::Body for Paced {
     }
 }
 
-fn cut_off() -> Frame<Bytes> {
-    let why = "this stream was not read while others needed its memory; open it again after the last event that you got";
-    let mut trailers = http::HeaderMap::new();
-    // It fails only for a message that no header can hold.
-    _ = Status::from(Reason::ReaderTooSlow.because(why)).add_header(&mut trailers);
-    Frame::trailers(trailers)
+/// The stream may be in the middle of a message, where no status can be sent. gRPC clients take this
+/// reset for `UNAVAILABLE`, and so open the stream again.
+fn cut_off() -> axum::Error {
+    tracing::warn!("a stream is cut off: it went unread while others needed its memory");
+    axum::Error::new(h2::Error::from(h2::Reason::REFUSED_STREAM))
 }

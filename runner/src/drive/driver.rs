@@ -162,7 +162,7 @@ impl Driver {
     /// Roughly the most memory that the session takes in its next step.
     fn bytes(&self) -> usize {
         let tools = self.work.tools.as_ref().map_or(0, |tools| tools.client_bytes());
-        let history = self.recall.transcript.bytes() * HISTORY_COPIES;
+        let history = (self.recall.transcript.bytes() + self.work.bytes()) * HISTORY_COPIES;
         RUN_BYTES + history + self.session.index.bytes() + tools
     }
 

@@ -53,6 +53,11 @@ impl Work {
             + state.calls().iter().filter(|call| !self.in_flight.calls.contains(&call.id)).count()
     }
 
+    /// Of the results that are not stored yet.
+    pub fn bytes(&self) -> usize {
+        self.facts.iter().map(size_of_result).sum()
+    }
+
     /// Gives whether there was one.
     pub fn drop_proposal(&mut self) -> bool {
         self.facts.extract_if(.., |fact| matches!(fact, Fact::Proposed(_))).count() > 0
@@ -85,7 +90,7 @@ impl Work {
         while let Some(Some(done)) = self.running.next().now_or_never() {
             self.ended.push_back(done);
         }
-        let mut bytes: usize = self.facts.iter().map(size_of_result).sum();
+        let mut bytes = self.bytes();
         while bytes < BYTES_PER_COMMIT
             && let Some(done) = self.ended.pop_front()
         {

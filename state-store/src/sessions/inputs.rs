@@ -104,8 +104,9 @@ async fn accept(
         };
         let mut batch = committer.writer.batch();
         // An older store would answer a repeat with the bare receipt.
-        let may_be_bare =
-            accepted.approval.is_some() && format::is_raised(&committer.writer).await?;
+        let may_be_bare = origin.minted
+            && accepted.approval.is_some()
+            && format::is_raised(&committer.writer).await?;
         let bare = may_be_bare.then(|| receipts::without_texts(&accepted));
         ticket.record(&mut batch, bare.as_ref().unwrap_or(&accepted), committer.writer.now());
         accepted.changed = change.as_ref().map(|it| event::summarize(&it.head.state, &it.events));

@@ -94,7 +94,8 @@ impl<'a> Ticket<'a> {
     }
 }
 
-/// The reply as a receipt keeps it. A receipt outlives its session, whose texts must not.
+/// The reply as the receipt of a minted id keeps it. No caller can ask for it again, so its texts
+/// need not outlive their session.
 pub fn without_texts(reply: &pb::Accepted) -> pb::Accepted {
     let bare = |approval: pb::Approval| {
         let pb::Approval { id, tenant, session_id, run_id, call_id, kind, state, revision, .. } =
@@ -155,18 +156,23 @@ async fn delete_expired_receipts(writer: &Writer) -> Result<u32> {
         let now = writer.now().millis();
         let mut expired = page
             .into_iter()
-            .filter(|(key, record)| {
-                open::<Receipt>(key, record).is_ok_and(|receipt| receipt.expires_millis < now)
+            .filter_map(|(key, record)| {
+                let receipt = open::<Receipt>(&key, &record).ok()?;
+                (receipt.expires_millis < now).then_some((key, record, receipt))
             })
             .peekable();
         if expired.peek().is_some() {
-            let mut batch = writer.batch();
-            for (key, record) in expired {
+            let (mut batch, mut had_texts) = (writer.batch(), false);
+            for (key, record, receipt) in expired {
+                had_texts |= receipt.reply.approval.is_some_and(|it| !it.arguments_json.is_empty());
                 let path = Path(key);
                 batch.guard(&path, Some(record.stamp));
                 batch.delete(path);
             }
             writer.write(batch).await?;
+            if had_texts {
+                writer.records.engine.erase_deleted();
+            }
         }
         tokio::task::yield_now().await;
     }

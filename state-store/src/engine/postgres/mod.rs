@@ -45,6 +45,7 @@ const SCAN: Statement = Statement::new(
     ) sized WHERE through - octet_length(value) < $4 ORDER BY key",
     &[Type::BYTEA, Type::BYTEA, Type::INT8, Type::INT8],
 );
+const OLDER_PEERS: Statement = Statement::new(peers::FIND, &[Type::TEXT, Type::OID, Type::OID]);
 const SIZE: Statement = Statement::new("SELECT pg_total_relation_size('fermata_records')", &[]);
 
 #[derive(Clone, Debug)]
@@ -188,7 +189,7 @@ impl Engine for PostgresEngine {
 
     async fn has_older_peers(&self) -> Result<bool, EngineError> {
         let (listen, level) = (self.gossip.listen_statement(), fermata_session::Level::CURRENT.0);
-        let older = self.read(&peers::FIND, &[&listen, &peers::LOCK_CLASS, &level]).await?;
+        let older = self.read(&OLDER_PEERS, &[&listen, &peers::LOCK_CLASS, &level]).await?;
         Ok(!older.is_empty())
     }
 

@@ -4,9 +4,6 @@
 //! shared advisory lock whose number is the level.
 
 use fermata_session::Level;
-use tokio_postgres::types::Type;
-
-use super::database::Statement;
 
 /// Beside the classes of `fermata_write` and of migrations.
 pub(super) const LOCK_CLASS: u32 = 1_718_776_433;
@@ -16,8 +13,7 @@ pub(super) const LOCK_CLASS: u32 = 1_718_776_433;
 /// Statements are hidden if they are another role's, or if `track_activities` is off. Then any
 /// connection under Fermata's name counts, once it has had time to take its lock. Another role's
 /// start time is hidden too, so such a role counts if none of its connections has the lock.
-pub(super) const FIND: Statement = Statement::new(FIND_SQL, &[Type::TEXT, Type::OID, Type::OID]);
-const FIND_SQL: &str = "
+pub(super) const FIND: &str = "
     WITH peers AS (
         SELECT usesysid, query, state, application_name, backend_start, EXISTS (
             SELECT FROM pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory'
