@@ -110,3 +110,14 @@ tests:
       - expr: &FermataApprovalWaitsLong count(ALERTS{alertname="FermataApprovalWaitsLong", alertstate="firing"})
         eval_time: 5m
       - { expr: *FermataApprovalWaitsLong, eval_time: 15m, exp_samples: [{ value: 1 }] }
+
+  - interval: 1m
+    input_series:
+      - series: 'fermata_runner_full{instance="a", limit="memory"}'
+        values: 0x10 1 0x9 1x30
+      - series: 'fermata_runner_full{instance="a", limit="tenant"}'
+        values: 1x52
+    promql_expr_test:
+      - expr: &FermataRunnerOverloaded count(ALERTS{alertname="FermataRunnerOverloaded", alertstate="firing"})
+        eval_time: 22m
+      - { expr: *FermataRunnerOverloaded, eval_time: 35m, exp_samples: [{ value: 1 }] }

@@ -34,7 +34,14 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: Sessions are due and no runner takes them. The runners are full, or lack the agent.
+          summary: Sessions are due and no runner takes them. The runners are full or lack the agent, or a tenant is at its max_runs.
+
+      - alert: FermataRunnerOverloaded
+        expr: avg_over_time(fermata_runner_full{limit!="tenant"}[10m]) > 0.5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A runner is mostly full, and work waits. The label `limit` says of what.
 
       - alert: FermataSlowCommits
         expr: >-
