@@ -20,7 +20,7 @@ async fn a_transaction_pooler_is_refused_at_the_start_unless_there_is_a_direct_u
     for settings in ["", "server_round_robin = 1\nmin_pool_size = 2", "default_pool_size = 1"] {
         let error = refusal(&cluster.pooler(settings).url).await;
         assert!(
-            error.contains("transaction mode; add --database-direct-url"),
+            error.contains("transaction mode, such as PgBouncer; add --database-direct-url"),
             "{settings}: {error}"
         );
     }

@@ -34,7 +34,7 @@ const WRITE_TYPES: &[Type] = &[
     Type::INT8_ARRAY,
     Type::BYTEA_ARRAY,
 ];
-const WRITE: Statement =
+pub(super) const WRITE: Statement =
     Statement::new("SELECT fermata_write($1, $2, $3, $4, $5, $6, $7, $8, $9)", WRITE_TYPES);
 /// Sets for itself what a direct connection has set for its session. It writes nothing, and gives
 /// no row, under an isolation that would hide another store's write from the guards.

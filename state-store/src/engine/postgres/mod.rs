@@ -117,7 +117,7 @@ impl PostgresEngine {
         }
         let table = schema::migrate(&database).await.map_err(at_main)?;
         let gossip = Gossip::start(listened, database.clone(), table).await.map_err(at_listened)?;
-        let opened = database.fill(&[&GET, &SCAN]).await;
+        let opened = database.fill(&[&GET, &SCAN, &batch::WRITE]).await;
         if opened < pooled {
             let connections = opened + 1;
             tracing::warn!(

@@ -37,6 +37,11 @@ async fn shares_connections(target: &Target) -> Result<bool, Failure> {
     for asker in [0, 0, 1, 1, 0, 1] {
         answers.push((asker, process_of(&clients[asker].0).await?));
     }
+    // A goodbye frees their places at once, which a role with few connections needs.
+    for (client, connection) in clients {
+        drop(client);
+        let _ = connection.await;
+    }
     let disagree =
         |one: &(usize, String), other: &(usize, String)| (one.0 == other.0) != (one.1 == other.1);
     Ok(answers.iter().any(|one| answers.iter().any(|other| disagree(one, other))))
