@@ -43,6 +43,10 @@ fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
     let matches = lenient_switches(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if matches!(cli.command, Command::Store(_)) {
+        // sled's threads free each other's pages, which lie unused until their owner collects.
+        mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, 1000);
+    }
     let service = match cli.command {
         Command::Runner(_) => "fermata-runner",
         Command::Store(_) => "fermata-store",

@@ -16,6 +16,8 @@ const SESSIONS: usize = 100_000;
 const MESSAGE_BYTES: usize = 10_000;
 const AT_ONCE: usize = 16;
 const LOOK_EVERY: usize = 100;
+/// For the compaction that the last deletions set off.
+const SETTLING: Duration = Duration::from_secs(10);
 
 pub async fn run(settings: &Settings) -> Result<()> {
     report::heading("retention", format!("{SESSIONS} sessions of 10 kB, with --retain-idle 1s"));
@@ -35,13 +37,14 @@ pub async fn run(settings: &Settings) -> Result<()> {
             ensure!(Instant::now() < deadline, "the last sessions are not deleted");
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
+        tokio::time::sleep(SETTLING).await;
         let (disk, peak) =
             (services.disk_bytes().await?, services.each(machine::peak_memory)?.store);
         let live = services.live_bytes().await?;
         row("time", [report::seconds(time)]);
         row("live data: receipts and deletions", [mebibytes(live)]);
         row("3 times that, and 64 MiB", [mebibytes(3 * live + (64 << 20))]);
-        row("on disk, once the last is deleted", [mebibytes(disk)]);
+        row("on disk, 10 s after the last", [mebibytes(disk)]);
         row("on disk, at the most", [mebibytes(largest)]);
         row("peak memory of the store", [mebibytes(peak)]);
         Ok(())

@@ -14,9 +14,11 @@ use super::space::Usage;
 use super::tree::Tree;
 use super::{EngineError, Key, Record, Result, Scan};
 
-/// Small, since a fold waits for the page that is being copied.
 const PAGE_BYTES: usize = 512 << 10;
 const PAGE_RECORDS: usize = 2048;
+/// A fold waits for so many pages. They are several times a fold, or under steady writes the copy
+/// would gain waste faster than records.
+const PAGES_PER_TURN: usize = 16;
 /// Longer than any key, and so past the last.
 const END: [u8; 2048] = [0xff; 2048];
 
@@ -62,20 +64,22 @@ fn copy(records: &Records, path: &Path, stop: &AtomicBool) -> Result<()> {
     while !stop.load(Ordering::Relaxed) {
         let mut copying = records.copying.lock();
         let Copying::Before(end, copy) = &mut *copying else { break };
-        let page = next_page(records, end)?;
-        if page.is_empty() {
-            return Ok(());
+        for _ in 0..PAGES_PER_TURN {
+            let page = next_page(records, end)?.into_iter().map(|(key, it)| (key, Some(it)));
+            copy.fill(&page.collect::<Vec<_>>())?;
+            if *end == END {
+                return Ok(());
+            }
         }
-        copy.apply(&page.into_iter().map(|(key, record)| (key, Some(record))).collect::<Vec<_>>())?;
         MutexGuard::unlock_fair(copying);
     }
     Err(given_up())
 }
 
 fn seal(records: &Records, copy: &Tree, erases: u64) -> Result<()> {
-    let file_bytes = copy.file_bytes()?;
+    let (file_bytes, earlier) = (copy.file_bytes()?, records.tree.read().usage.lock().clone());
     let mut usage = copy.usage.lock();
-    usage.note_copy(file_bytes);
+    usage.note_copy(file_bytes, &earlier);
     usage.holds_deleted = records.to_erase.load(Ordering::Relaxed) > erases;
     drop(usage);
     records.tree.read().folded()?.map_or(Ok(()), |generation| copy.seal(generation))
@@ -91,7 +95,10 @@ pub(super) fn count(records: &Records, stop: &AtomicBool) -> Result<()> {
         let page = next_page(records, &mut from)?;
         live += page.iter().map(|(key, it)| Usage::of_record(key, it.value.len())).sum::<u64>();
     }
-    records.tree.read().usage.lock().live_bytes = Some(live);
+    let tree = records.tree.read();
+    let dead_bytes = tree.file_bytes()?.saturating_sub(live);
+    let mut usage = tree.usage.lock();
+    (usage.live_bytes, usage.dead_bytes) = (Some(live), dead_bytes);
     Ok(())
 }
 

@@ -23,6 +23,7 @@ use std::thread::JoinHandle;
 
 use async_trait::async_trait;
 use parking_lot::RwLock;
+use tokio::runtime::{self, Runtime};
 use tokio::sync::{Semaphore, oneshot};
 
 pub use self::compact::Compacted;
@@ -36,6 +37,8 @@ type Result<T> = std::result::Result<T, EngineError>;
 
 /// Writers past this many wait their turn outside the queue.
 const QUEUED_WRITES: usize = 4096;
+/// Few, since each thread that has used sled keeps megabytes of the pages that it freed.
+const SCAN_THREADS: usize = 2;
 
 /// What reads go to, or why there is nothing to read from at the moment.
 type Readable = RwLock<Result<Arc<Records>>>;
@@ -44,6 +47,8 @@ pub struct SledEngine {
     readable: Arc<Readable>,
     queue: mpsc::Sender<Message>,
     places: Arc<Semaphore>,
+    /// Only its pool of blocking threads is used. `None` once dropped.
+    scanners: Option<Runtime>,
     writer: Option<JoinHandle<()>>,
     folder: Arc<Folder>,
 }
@@ -61,8 +66,13 @@ impl SledEngine {
             .name("sled-writer".into())
             .spawn(move || writer.run(opened))
             .or_cannot("start a writer for", path)?;
+        let scanners = runtime::Builder::new_current_thread()
+            .max_blocking_threads(SCAN_THREADS)
+            .thread_name("sled-scan")
+            .build()
+            .or_cannot("start readers for", path)?;
         let places = Arc::new(Semaphore::new(QUEUED_WRITES));
-        Ok(Self { readable, queue, places, writer: Some(writer), folder })
+        Ok(Self { readable, queue, places, scanners: Some(scanners), writer: Some(writer), folder })
     }
 
     /// Gives back the space of deleted records by copying the rest, as a running engine does by itself.
@@ -101,8 +111,9 @@ impl Engine for SledEngine {
     }
 
     async fn scan(&self, scan: Scan) -> Result<Vec<(Key, Record)>> {
-        let records = self.records()?;
-        tokio::task::spawn_blocking(move || records.scan(scan)).await.map_err(|_| self.stopped())?
+        let (records, scanners) =
+            (self.records()?, self.scanners.as_ref().ok_or_else(|| self.stopped())?);
+        scanners.spawn_blocking(move || records.scan(scan)).await.map_err(|_| self.stopped())?
     }
 
     async fn write(&self, write: Write) -> Result<Written> {
@@ -131,6 +142,9 @@ impl Engine for SledEngine {
 impl Drop for SledEngine {
     fn drop(&mut self) {
         *self.readable.write() = Err(self.stopped());
+        if let Some(scanners) = self.scanners.take() {
+            scanners.shutdown_background();
+        }
         let _ = self.queue.send(Message::Close);
         if let Some(writer) = self.writer.take() {
             let _ = writer.join();

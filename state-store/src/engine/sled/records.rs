@@ -52,9 +52,9 @@ impl Records {
         let deleted = if exactly { self.overlay.read().deleted_keys() } else { Vec::new() };
         let tree = self.tree.read();
         let gone = deleted.iter().map(|key| tree.bytes_of(key)).sum::<Result<u64>>()?;
-        let usage = tree.usage.lock().clone();
-        let live_bytes = usage.live_bytes.map(|live| live.saturating_sub(gone));
-        Ok(Usage { live_bytes, holds_deleted: self.holds_deleted(), ..usage })
+        let mut usage = tree.usage.lock().clone();
+        usage.note_change(0, gone);
+        Ok(Usage { holds_deleted: self.holds_deleted(), ..usage })
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Record>> {

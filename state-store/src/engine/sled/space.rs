@@ -7,9 +7,11 @@ const MIB: u64 = 1 << 20;
 const SLACK_BYTES: u64 = 24 * MIB;
 /// What even an empty tree takes.
 const EMPTY_BYTES: u64 = 2 * MIB;
-/// A tree is copied once it is this many times its records, in percent. One that has only grown
-/// stays below that.
+/// A tree is copied once it is this many times its records, in percent.
 const WASTEFUL_PERCENT: u64 = 220;
+/// But not before it has lost this much of their size. Tiny records take more in sled, and a copy
+/// that gains nothing would be made again and again.
+const DEAD_PERCENT: u64 = 20;
 /// What a copy takes of its records, until one has been measured.
 const USUAL_COPY_PERCENT: u64 = 130;
 /// To erase deleted records, a tree is copied when it is a second old for each MiB, within these.
@@ -28,6 +30,9 @@ pub(super) struct Usage {
     /// Its files may hold something that was to be erased.
     #[prost(bool, tag = "3")]
     pub holds_deleted: bool,
+    /// Of the records that were deleted or replaced in it.
+    #[prost(uint64, tag = "4")]
+    pub dead_bytes: u64,
 }
 
 impl Usage {
@@ -36,9 +41,21 @@ impl Usage {
         (key.len() + value_length) as u64 + 16
     }
 
-    pub(super) fn note_copy(&mut self, file_bytes: u64) {
-        let live = self.live_bytes.filter(|live| *live > EMPTY_BYTES);
-        self.copy_percent = live.map(|live| file_bytes.saturating_sub(EMPTY_BYTES) * 100 / live);
+    pub(super) fn note_change(&mut self, gained: u64, lost: u64) {
+        self.live_bytes =
+            self.live_bytes.map(|live| live.saturating_add(gained).saturating_sub(lost));
+        self.dead_bytes = self.dead_bytes.saturating_add(lost);
+    }
+
+    /// A copy that was small, or made under many changes, says little of what the next will take.
+    pub(super) fn note_copy(&mut self, file_bytes: u64, earlier: &Self) {
+        let live = self.live_bytes.filter(|live| *live > EMPTY_BYTES && !self.has_lost_much());
+        let measured = live.map(|live| file_bytes.saturating_sub(EMPTY_BYTES) * 100 / live);
+        self.copy_percent = measured.or(earlier.copy_percent);
+    }
+
+    fn has_lost_much(&self) -> bool {
+        self.dead_bytes > self.percent_of_live(DEAD_PERCENT)
     }
 
     fn percent_of_live(&self, percent: u64) -> u64 {
@@ -51,13 +68,15 @@ impl Usage {
     }
 
     pub(super) fn wants_copy(&self, file_bytes: u64, age: Duration, is_disk_full: bool) -> bool {
-        // Tiny records take more in sled, and a copy that gains nothing would be made again and again.
-        let wasteful = self.percent_of_live(WASTEFUL_PERCENT).max(self.copy_bytes() / 3 * 4);
+        let wasteful = self.percent_of_live(WASTEFUL_PERCENT).saturating_add(SLACK_BYTES);
         let rest = Duration::from_secs(file_bytes / MIB).clamp(ERASE_AFTER.0, ERASE_AFTER.1);
         match is_disk_full {
-            true => file_bytes > self.copy_bytes().saturating_add(2 * EMPTY_BYTES),
+            true => {
+                self.dead_bytes > 0
+                    && file_bytes > self.copy_bytes().saturating_add(2 * EMPTY_BYTES)
+            }
             false => {
-                file_bytes > wasteful.saturating_add(SLACK_BYTES)
+                (file_bytes > wasteful && self.has_lost_much())
                     || (self.holds_deleted && age >= rest)
             }
         }
@@ -98,13 +117,23 @@ mod tests {
     fn a_fresh_copy_is_never_worth_another_and_deletions_wait_for_a_large_tree() {
         for (live, file) in [(0, MIB), (100 * MIB, 120 * MIB), (100 * MIB, 400 * MIB)] {
             let mut usage = Usage { live_bytes: Some(live), ..Usage::default() };
-            usage.note_copy(file);
+            usage.note_copy(file, &Usage::default());
             assert!(!usage.wants_copy(file, Duration::MAX, false), "{live} in {file}");
             assert!(!usage.wants_copy(file, Duration::MAX, true), "{live} in {file}");
-            assert!(usage.wants_copy(2 * file + 30 * MIB, Duration::ZERO, false));
             usage.holds_deleted = true;
             assert_eq!(usage.wants_copy(file, Duration::from_secs(60), false), live == 0);
             assert!(usage.wants_copy(file, Duration::from_secs(400), false));
+            usage.note_change(30 * MIB, 30 * MIB);
+            assert!(usage.wants_copy(2 * file + 30 * MIB, Duration::ZERO, false));
         }
+    }
+
+    #[test]
+    fn the_waste_of_a_copy_made_under_load_does_not_pass_for_its_size() {
+        let mut usage = Usage { live_bytes: Some(0), ..Usage::default() };
+        usage.note_change(70 * MIB, 50 * MIB);
+        usage.note_copy(140 * MIB, &Usage::default());
+        assert!(usage.copy_bytes() < 30 * MIB);
+        assert!(usage.wants_copy(140 * MIB, Duration::ZERO, false));
     }
 }

@@ -27,8 +27,8 @@ const CHUNK_PREFIX: &[u8] = b"\0c";
 /// The last generation of the journal that the tree holds.
 const FOLDED: &[u8] = b"\0folded";
 const USAGE: &[u8] = b"\0usage";
-/// sled uses several times this.
-const CACHE_BYTES: u64 = 8 << 20;
+/// sled uses several times this, and a compaction has two trees open.
+const CACHE_BYTES: u64 = 4 << 20;
 /// A smaller value costs less to write twice than to reserve a place for.
 const RESERVE_FROM_BYTES: usize = 128;
 /// Which new keys get a place reserved. A split leaves 9 keys in a leaf, and the others then fill it
@@ -158,6 +158,15 @@ impl Tree {
     /// Stores changes, given in key order, without syncing them. It need not be atomic: until
     /// [`Tree::seal`], the overlay hides these keys and the journal can redo them.
     pub(super) fn apply(&self, changes: &[Change]) -> Result<()> {
+        self.store(changes, RESERVE_FROM_BYTES)
+    }
+
+    /// The same for a copy's records. Reserving for small ones too is slower, but halves their space.
+    pub(super) fn fill(&self, records: &[Change]) -> Result<()> {
+        self.store(records, 0)
+    }
+
+    fn store(&self, changes: &[Change], reserve_from_bytes: usize) -> Result<()> {
         // sled writes a leaf out again, values and all, each time it splits. Adding new keys first,
         // with empty values, lets it split while the leaves are small.
         let (mut planned, mut reserves) = (Vec::new(), RESERVED.into_iter().cycle());
@@ -165,7 +174,7 @@ impl Tree {
         for (key, record) in changes {
             let before = self.head(key)?;
             let bytes = record.as_ref().map_or(0, |record| record.value.len());
-            if before.is_none() && bytes >= RESERVE_FROM_BYTES && reserves.next() == Some(true) {
+            if before.is_none() && bytes >= reserve_from_bytes && reserves.next() == Some(true) {
                 self.sled(|db| db.insert(key, IVec::default()))?;
             }
             let size = |length| Usage::of_record(key, length);
@@ -173,9 +182,7 @@ impl Tree {
             lost += before.as_ref().map_or(0, |head| size(head.length()));
             planned.push((bytes, key, record, before.map_or(0, |head| chunk_count(head.length()))));
         }
-        if let Some(live) = &mut self.usage.lock().live_bytes {
-            *live = live.saturating_add(gained).saturating_sub(lost);
-        }
+        self.usage.lock().note_change(gained, lost);
         // It also writes a leaf out again at its tenth change, so the large values come after that.
         planned.chunks_mut(NEIGHBOURS).for_each(|near| near.sort_by_key(|(bytes, ..)| *bytes));
         (planned.into_iter())
