@@ -1,5 +1,6 @@
 //! The `fermata` executable: both servers, and the commands that talk to them.
 
+mod allocator;
 mod commands;
 mod display;
 mod exit;
@@ -20,9 +21,6 @@ use crate::commands::Command;
 use crate::exit::Exit;
 use crate::terminal::Screen;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// A durable agent runner with human approvals.
 #[derive(Parser)]
 #[command(name = "fermata", version, after_help = "New here? Try `fermata demo`.")]
@@ -38,15 +36,9 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    // The allocator returns memory only while in use, so with its long default delay (this is in ms)
-    // a server that falls idle would keep its peak.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
     let matches = lenient_switches(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if matches!(cli.command, Command::Store(_)) {
-        // sled's threads free each other's pages, which lie unused until their owner collects.
-        mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, 1000);
-    }
+    allocator::tune(matches!(cli.command, Command::Store(_)));
     let service = match cli.command {
         Command::Runner(_) => "fermata-runner",
         Command::Store(_) => "fermata-store",
@@ -66,7 +58,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         runtime.worker_threads(cores.saturating_sub(1).max(1));
     }
-    let runtime = runtime.enable_all().build()?;
+    let runtime = runtime.on_thread_park(allocator::collect_if_due).enable_all().build()?;
     let result = runtime.block_on(command.run());
     // A blocked read of a pipe cannot be interrupted, and must not hold up the exit.
     runtime.shutdown_background();

@@ -235,8 +235,13 @@ async fn stalled_watchers_share_one_bound_and_each_can_still_get_every_event() {
         }
     }
     assert!(cut_off > 0);
-    let is_back = async || (runner.memory() < before + 30 * MIB).then_some(());
-    eventually("the memory to come back", is_back).await;
+
+    // The runner is left idle, with no later work that would tidy up in passing.
+    let leaving = join_all((0..WATCHERS).map(|_| watch(0))).await;
+    let is_small = || runner.memory() < before + 30 * MIB;
+    eventually("watchers to take memory", async || (!is_small()).then_some(())).await;
+    drop(leaving);
+    eventually("the memory to come back", async || is_small().then_some(())).await;
 }
 
 #[tokio::test]
