@@ -71,8 +71,22 @@ impl Session {
             place,
             QueuedRun { id: id.clone(), seq: event.seq, interrupts, restored: false },
         );
-        let (text, attachments) = (message.text.clone(), message.attachments.clone());
-        self.index.queued.insert(id, pb::RunStarted { text, attachments, ..start.clone() }.into());
+        self.index.note_queued(id, message, start);
+        Ok(())
+    }
+
+    /// Lets go of the queued messages but the next, for they may be large. Gives the event that
+    /// [`Self::recall_queued`] needs before the next plan, if any.
+    pub fn forget_later_queued(&mut self) -> Option<Seq> {
+        let next = self.state.queue.first()?;
+        self.index.queued.retain(|id, _| *id == next.id);
+        self.index.queued.is_empty().then_some(next.seq)
+    }
+
+    pub fn recall_queued(&mut self, event: Event) -> Result<()> {
+        if let Kind::Queued(message, start) = event.kind {
+            self.index.note_queued(RunId::new(event.run_id)?, message, start);
+        }
         Ok(())
     }
 

@@ -16,7 +16,7 @@ pub struct LogIndex {
     /// How the current or latest run started, less its message.
     pub(crate) start: Option<Arc<pb::RunStarted>>,
     pub(crate) calls: BTreeMap<CallId, Arc<CallRecord>>,
-    /// How each queued run will start.
+    /// How queued runs will start. A plan needs only the next.
     pub(crate) queued: BTreeMap<RunId, Arc<pb::RunStarted>>,
 }
 
@@ -65,6 +65,16 @@ impl LogIndex {
     pub fn bytes(&self) -> usize {
         let starts = self.start.iter().chain(self.queued.values()).map(|it| it.encoded_len());
         starts.chain(self.calls.values().map(|call| call.arguments_json.len())).sum()
+    }
+
+    pub(crate) fn note_queued(
+        &mut self,
+        id: RunId,
+        message: &pb::MessageReceived,
+        start: &pb::RunStarted,
+    ) {
+        let (text, attachments) = (message.text.clone(), message.attachments.clone());
+        self.queued.insert(id, pb::RunStarted { text, attachments, ..start.clone() }.into());
     }
 
     pub(crate) fn note_approval(&mut self, approval: &pb::Approval, seq: Seq) {

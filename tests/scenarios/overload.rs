@@ -257,7 +257,14 @@ async fn client_tools_with_many_unicode_patterns_are_refused_before_they_are_com
         let parameters_json = json!({ "type": "object", "properties": properties }).to_string();
         pb::ClientTool { name: format!("tool{name}"), parameters_json, ..Default::default() }
     };
-    for client_tools in [vec![tool(0, 256)], (0..128).map(|name| tool(name, 2)).collect()] {
+    let ignoring_case = |class: &str| {
+        let pattern = format!("(?i){}", class.repeat(9));
+        let parameters_json = json!({ "properties": { "p": { "pattern": pattern } } }).to_string();
+        vec![pb::ClientTool { parameters_json, ..tool(0, 0) }]
+    };
+    let wide = [r"[\x00-\u{10FFFF}]", r"\p{Any}", r"[\s\S]", "[a[^b]]", "[a-\u{10FFFF}]"];
+    let many = [vec![tool(0, 256)], (0..128).map(|name| tool(name, 2)).collect()];
+    for client_tools in many.into_iter().chain(wide.map(ignoring_case)) {
         let started =
             world.client().start_run(pb::StartRunRequest { client_tools, ..message("Hi") }).await;
         assert_contains(
@@ -265,6 +272,9 @@ async fn client_tools_with_many_unicode_patterns_are_refused_before_they_are_com
             "256 patterns",
         );
     }
+    let client_tools = ignoring_case("[a-z][^@]");
+    let run = world.start_run(pb::StartRunRequest { client_tools, ..message("Hi") }).await;
+    assert_eq!(run.answer().await, "Done.");
     let grown = world.runner().peak_memory() - before;
     assert!(grown < 24 * MIB, "{} MiB", grown / MIB);
 }

@@ -121,3 +121,24 @@ async fn messages_with_large_images_make_prompts_that_a_provider_takes() {
     let largest = world.provider.requests().iter().map(|request| request.raw.len()).max().unwrap();
     assert!((8_000_000..17_000_000).contains(&largest), "a prompt of {largest} bytes");
 }
+
+#[tokio::test]
+async fn a_runner_holds_only_the_next_of_the_queued_messages() {
+    const QUEUED: usize = 40;
+    let world = World::start([calls("refund", "{}"), says("Done.")]).await;
+    let run = world.send("Refund").await;
+    let approval = run.next_approval().await;
+    for number in 0..QUEUED {
+        run.send(&format!("{number}{}", "x".repeat(1_000_000)), pb::IfBusy::Queue).await;
+    }
+    let runner = world.restart_runner().await;
+    runner.logged("linked to the store").await;
+    let before = runner.peak_memory();
+    let thinking = Gate::default();
+    world.provider.interject([says("Done."), says("Done."), waits(&thinking).says("Done.")]);
+    approval.approve().await;
+    thinking.reached(1).await;
+    assert!(world.provider.last_request().user_texts().last().unwrap().starts_with("1xxx"));
+    let grown = (runner.peak_memory() - before) >> 20;
+    assert!(grown < QUEUED * 3 / 4, "{grown} MiB");
+}

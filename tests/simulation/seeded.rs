@@ -32,7 +32,7 @@ pub fn play(seed: u64, verbose: bool) -> Findings {
             stores: sim.pick(&[1, 1, 2]),
             runners: sim.pick(&[1, 2, 2, 2, 3]),
             max_runs: sim.pick(&[1, 2, 2, 8]),
-            squeeze: sim.pick(&[Nothing, Nothing, Nothing, Descriptors, Memory, Tenant]),
+            squeeze: sim.pick(&[Nothing, Nothing, Nothing, Descriptors, Memory, Tenant(1)]),
             skew_millis: sim.pick(&[0, 0, 700]),
         };
         let faults = weather.faults(&sim);

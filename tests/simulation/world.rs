@@ -33,8 +33,8 @@ pub enum Squeeze {
     Descriptors,
     /// It reads one log at a time.
     Memory,
-    /// It drives one session of a tenant.
-    Tenant,
+    /// It drives so many sessions of a tenant.
+    Tenant(u32),
 }
 
 impl Squeeze {
@@ -44,7 +44,7 @@ impl Squeeze {
             Self::Nothing => {}
             Self::Descriptors => capacity.descriptors = 8,
             Self::Memory => capacity.memory = 64 << 20,
-            Self::Tenant => capacity.tenant_runs = [("*".to_owned(), 1)].into(),
+            Self::Tenant(runs) => capacity.tenant_runs = [("*".to_owned(), runs)].into(),
         }
         capacity
     }

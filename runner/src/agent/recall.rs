@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fermata_proto as pb;
-use fermata_session::{Result, Run, Seq, Session, State, event::Event};
+use fermata_session::{Result, Run, Seq, Session, event::Event};
 
 use super::{
     Agent, cure,
@@ -25,13 +25,9 @@ impl Recall {
         Self { window, ..Self::default() }
     }
 
-    /// The events before the state's bookmark that a resume needs, in order.
-    pub fn needs(state: &State, bookmark: &pb::Bookmark) -> BTreeSet<u64> {
-        let queued = state.queue.iter().map(|queued| queued.seq.0);
-        Transcript::needs(bookmark)
-            .chain(queued)
-            .filter(|seq| (1..bookmark.seq).contains(seq))
-            .collect()
+    /// The events before the bookmark that a resume needs, in order.
+    pub fn needs(bookmark: &pb::Bookmark) -> BTreeSet<u64> {
+        Transcript::needs(bookmark).filter(|seq| (1..bookmark.seq).contains(seq)).collect()
     }
 
     /// Both as they were before the bookmark's event. `None` if the bookmark does not fit `earlier`.

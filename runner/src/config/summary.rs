@@ -14,6 +14,11 @@ pub(super) fn write(tables: &Tables, agents: &Agents) -> String {
         let rows = rows(config, agent, tables).into_iter();
         lines.extend(rows.map(|(label, text)| format!("  {label:8}{text}")));
     }
+    for (name, tenant) in &tables.tenants {
+        let limit =
+            tenant.max_runs.map_or("any number of".into(), |runs| format!("at most {runs}"));
+        lines.push(format!("tenant {name}: {limit} runs at once on a runner"));
+    }
     if tables.webhook.is_some() {
         lines.push("a webhook announces new approvals".into());
     }

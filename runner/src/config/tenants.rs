@@ -11,7 +11,7 @@ use crate::capacity::ANY_TENANT;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Table {
-    max_runs: Option<u32>,
+    pub max_runs: Option<u32>,
 }
 
 /// A tenant with a table of its own takes nothing from that of `"*"`.

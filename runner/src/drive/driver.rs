@@ -102,6 +102,11 @@ impl Driver {
             if self.slot.must_look(self.session.state.seq) {
                 self.catch_up().await?;
             }
+            if let Some(seq) = self.session.forget_later_queued() {
+                for event in &self.work.during(self.log.page(seq.previous(), 1)).await?.events {
+                    self.session.recall_queued(event.try_into()?)?;
+                }
+            }
             self.observer.follow(&self.session);
             self.work.collect();
             self.slot.weigh(self.bytes());
@@ -271,6 +276,7 @@ impl Driver {
         for event in events {
             self.session.apply(event.try_into()?)?;
         }
+        self.session.forget_later_queued();
         Ok(self.recall.push(events)?)
     }
 

@@ -44,8 +44,7 @@ impl Log {
         state: &State,
         bookmark: &Arc<pb::Bookmark>,
     ) -> Result<Option<(Session, Recall)>> {
-        let reads =
-            Recall::needs(state, bookmark).into_iter().map(|seq| self.page(Seq(seq - 1), 1));
+        let reads = Recall::needs(bookmark).into_iter().map(|seq| self.page(Seq(seq - 1), 1));
         let earlier: Vec<_> =
             try_join_all(reads).await?.into_iter().flat_map(|it| it.events).collect();
         Ok(Recall::resume(bookmark, &earlier).filter(|_| bookmark.seq <= state.seq.0))

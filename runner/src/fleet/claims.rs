@@ -66,6 +66,8 @@ async fn claim_once(drivers: &Arc<Context>) -> Claimed {
     }
     match (claimed.more, granted) {
         _ if has_caps && has_surplus && drivers.saver.level() < Level::CURRENT => Claimed::TooMuch,
+        // The caps were held against counts from before the claim, which may have fallen since.
+        (false, 1..) if has_caps => Claimed::NotAll,
         (false, _) => Claimed::AllItCan,
         (true, 0) => Claimed::LostRace,
         (true, _) => Claimed::NotAll,

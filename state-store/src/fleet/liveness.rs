@@ -82,17 +82,24 @@ impl Liveness {
 
     pub async fn keep_watching(self) {
         let mut watches = BTreeMap::new();
-        let mut last_look = Instant::now();
+        let (mut last_look, mut is_failing) = (Instant::now(), false);
         for tick in 0.. {
             tokio::time::sleep(TICK).await;
             let watched = last_look.elapsed().min(3 * TICK);
             last_look = Instant::now();
             let outcome = self.look(&mut watches, watched, tick % TICKS_PER_ORPHAN_SCAN == 0).await;
-            if self.readable.swap(outcome.is_ok(), Ordering::Relaxed) != outcome.is_ok() {
-                match &outcome {
-                    Ok(()) => tracing::info!("the storage answers again"),
-                    Err(error) => tracing::error!(%error, "the storage is failing"),
+            self.readable.store(outcome.is_ok(), Ordering::Relaxed);
+            match &outcome {
+                Err(error) if !is_failing => {
+                    is_failing = true;
+                    tracing::error!(%error, "the storage is failing");
                 }
+                // A look may need no write, and so works on a full disk too.
+                Ok(()) if is_failing && self.probe_writes().await.is_ok() => {
+                    is_failing = false;
+                    tracing::info!("the storage answers again");
+                }
+                _ => {}
             }
             if outcome.is_err() {
                 watches.clear();

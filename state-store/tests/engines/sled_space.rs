@@ -80,6 +80,24 @@ async fn deleted_text_leaves_every_file_by_itself_or_by_the_command() {
     }
 }
 
+#[tokio::test]
+async fn an_erasure_outlasts_a_restart_and_a_copy_that_follows_links() {
+    const SECRET: &str = "a sentence that must go";
+    let folder = tempfile::tempdir().unwrap();
+    let engine = SledEngine::open(folder.path()).unwrap();
+    store(&engine, put("k", 1, SECRET)).await;
+    let tree = folder.path().join("sled");
+    eventually("it is folded", async || any_file_holds(&tree, SECRET)).await;
+    engine.erase_deleted();
+    store(&engine, delete("k")).await;
+    drop(engine);
+
+    fs::create_dir_all(folder.path().join("link.0/blobs")).unwrap();
+    fs::File::open(tree.join("conf")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    let _engine = SledEngine::open(folder.path()).unwrap();
+    eventually("it is gone", async || !any_file_holds(folder.path(), SECRET)).await;
+}
+
 /// The journal is how a store knows that its folder is not new.
 #[tokio::test]
 async fn a_tree_that_goes_missing_after_an_erasure_is_still_noticed() {

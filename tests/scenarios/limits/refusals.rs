@@ -208,3 +208,16 @@ async fn steering_is_refused_while_the_model_is_too_far_behind() {
     assert_eq!(run.answer().await, "Done.");
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn a_large_steering_message_counts_for_several() {
+    let thinking = Gate::default();
+    let world = World::start([waits(&thinking).says("Done.")]).await;
+    let run = world.send("Go").await;
+    thinking.reached(1).await;
+    let large = run.message(&"x".repeat(1_000_000), pb::IfBusy::Steer);
+    for _ in 0..32 {
+        run.client().start_run(large.clone()).await.unwrap();
+    }
+    over(run.client().start_run(large).await, "OVER_LIMIT", STEERING_MESSAGES);
+}

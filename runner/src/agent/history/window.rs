@@ -6,10 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    chars, plural,
-    transcript::{Conversation, PINNED_STEERING},
-};
+use super::{chars, plural, transcript::Conversation};
 use crate::agent::prompt::READ_RESULT;
 
 /// A boundary moves by this part of the window.
@@ -156,7 +153,7 @@ impl Material<'_> {
             talk.steering.partition_point(|steering| Some(steering.entry) < talk.newest_turn);
         let (read, unread) = talk.steering.split_at(read);
         pins.extend(unread.iter().map(|steering| steering.entry));
-        for steering in read.iter().rev().take(PINNED_STEERING) {
+        for steering in read.iter().rev() {
             if let Some(left) = steering_chars.checked_sub(self.sizes.of(steering.entry).cut) {
                 steering_chars = left;
                 pins.push(steering.entry);

@@ -121,7 +121,8 @@ impl Folder {
     }
 
     fn remove_links(&self) -> io::Result<()> {
-        LINKS.iter().try_for_each(|link| unless_missing(fs::remove_file(self.path.join(link))))
+        // This does not follow a link. A copy of the folder may have a directory in its place.
+        LINKS.iter().try_for_each(|link| unless_missing(fs::remove_dir_all(self.path.join(link))))
     }
 
     /// Undoes a compaction that did not finish, and removes what a crash left behind. No tree

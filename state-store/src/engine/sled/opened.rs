@@ -10,11 +10,16 @@ use super::records::Records;
 use super::tree::Tree;
 use super::{EngineError, Result};
 
+/// A deletion of this key, which no record has, is the journal's note that erasure was asked for.
+const ERASURE: &[u8] = b"\0erase";
+
 pub(super) struct Opened {
     journal: Journal,
     records: Arc<Records>,
     /// The fold of the generation before the journal's present one, until its outcome is taken.
     fold: Option<JoinHandle<Result<Generation>>>,
+    /// How many requests for erasure the journal has a note of.
+    noted_erases: u64,
 }
 
 impl Opened {
@@ -30,11 +35,15 @@ impl Opened {
         let (journal, changes) = Journal::recover(folder.path(), tree.folded()?)?;
         let records = Arc::new(Records::new(tree));
         let replayed = journal.generation() - 1;
+        if changes.iter().any(|(key, _)| key == ERASURE) {
+            records.to_erase.fetch_add(1, Ordering::Relaxed);
+        }
+        let noted_erases = records.to_erase.load(Ordering::Relaxed);
         records.publish(replayed, changes);
         records.fold(replayed)?;
         journal.shrink(replayed - 1)?;
         journal.shrink(replayed)?;
-        Ok(Self { journal, records, fold: None })
+        Ok(Self { journal, records, fold: None, noted_erases })
     }
 
     pub(super) fn records(&self) -> Arc<Records> {
@@ -42,12 +51,16 @@ impl Opened {
     }
 
     /// Makes changes durable, and only then visible.
-    pub(super) fn commit(&mut self, changes: Vec<Change>) -> Result<()> {
+    pub(super) fn commit(&mut self, mut changes: Vec<Change>) -> Result<()> {
         if self.fold.as_ref().is_some_and(JoinHandle::is_finished) {
             self.finish_fold()?;
         }
-        if !self.journal.has_room_for(changes.iter().map(change_bytes).sum()) {
+        if !self.has_room_for(changes.iter().map(change_bytes).sum()) {
             self.start_fold()?;
+        }
+        let erases = self.records.to_erase.load(Ordering::Relaxed);
+        if std::mem::replace(&mut self.noted_erases, erases) < erases {
+            changes.push((ERASURE.into(), None));
         }
         self.journal.commit(&changes)?;
         self.records.publish(self.journal.generation(), changes);
@@ -55,8 +68,8 @@ impl Opened {
     }
 
     /// Whether it can commit this much without beginning a fold.
-    pub(super) fn has_room_for(&self, change_bytes: usize) -> bool {
-        self.journal.has_room_for(change_bytes)
+    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
+        self.journal.has_room_for(bytes + change_bytes(&(ERASURE.into(), None)))
     }
 
     pub(super) fn is_folding(&self) -> bool {

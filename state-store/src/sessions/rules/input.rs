@@ -7,6 +7,9 @@ use prost::Message;
 
 use crate::records::{Change, Head};
 
+/// A steering message counts once more for each this many bytes, since a runner holds all unread ones.
+const STEERING_UNIT_BYTES: usize = 128 << 10;
+
 /// Completes an input. If it gives a session that nobody holds something to do, the pause ends here:
 /// the epoch rises, and the session goes to the caller or into the run queue.
 pub fn conclude(mut head: Head, mut draft: Draft, origin: &pb::Origin) -> Result<Change> {
@@ -37,8 +40,11 @@ fn count_steering(head: &mut Head, draft: &Draft) -> Result<()> {
     let steered =
         draft.state().run.as_ref().filter(|run| run.unread_steering > Some(head.state.seq));
     let Some(since) = steered.map(|run| run.turn_boundary()) else { return Ok(()) };
-    let count = if head.steered.1 == since { head.steered.0 + 1 } else { 1 };
+    let bytes: usize = draft.events.iter().take(1).map(Message::encoded_len).sum();
+    let earlier = if head.steered.1 == since { head.steered.0 } else { 0 };
+    let count = earlier + 1 + (bytes / STEERING_UNIT_BYTES) as u32;
     head.steered = (count, since);
-    let what = "steering messages since the model's last turn";
+    let what =
+        "steering messages since the model's last turn, where a large one counts for several";
     limits::check_count(what, count as usize, limits::STEERING_MESSAGES)
 }

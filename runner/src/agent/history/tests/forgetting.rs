@@ -73,6 +73,29 @@ fn a_first_message_that_was_imported_or_cut_is_the_same_after_a_resume() {
 }
 
 #[test]
+fn a_resume_reads_only_the_newest_of_large_steering_messages() {
+    let (mut log, window) = (Log::with_goal(), native(100_000));
+    log.steer("Leave production alone.");
+    for step in 0..50 {
+        if step < 10 {
+            let (if_busy, attachments) = (IfBusy::Steer.into(), vec![photo(3_000_000)]);
+            let message = pb::MessageReceived { if_busy, attachments, ..Default::default() };
+            log.push(Kind::MessageReceived(message));
+        }
+        log.step(&format!("c{step}"), &"y".repeat(3900));
+    }
+    let whole = log.render(window);
+    log.transcript.trim(window);
+    let bookmark = log.transcript.bookmark().unwrap().clone();
+    assert_eq!(bookmark.steering.len(), 2, "the small one, and the newest image");
+    let mut resumed = log.resumed(&bookmark);
+    let later = &log.events[bookmark.seq as usize - 1..];
+    later.iter().for_each(|it| _ = resumed.push(it.try_into().unwrap()));
+    assert_eq!(resumed.render(window), whole);
+    assert!(resumed.bytes() < 4_000_000);
+}
+
+#[test]
 fn images_fit_a_request_in_any_window_and_the_newest_stay() {
     for (count, bytes, window, kept) in [
         (40, 3_000_000, 100_000, 2..=4),

@@ -9,23 +9,44 @@ use fermata_session::{
 };
 use prost::Message;
 
-use super::{Conversation, Entry, PINNED_STEERING, Steering, Tail, TurnPart, UserMessage};
+use super::{Conversation, Entry, Steering, Tail, TurnPart, UserMessage};
 
 /// What an entry or a call takes beside its text.
 const OVERHEAD_BYTES: usize = 512;
+/// Steering that the model has read stays pinned up to this count.
+const PINNED_STEERING: usize = 32;
+/// A message that is not small stays only while it and the newer ones fit these bytes.
+const PINNED_BYTES: usize = 4 << 20;
+const SMALL_STEERING_BYTES: usize = 128 << 10;
 
 pub fn pins_of(mark: &pb::Bookmark) -> impl Iterator<Item = &pb::Pin> {
     mark.first_message.iter().chain(&mark.task).chain(&mark.steering)
 }
 
 impl Conversation {
-    /// Where the conversation stands before the turn at `seq`.
+    pub(super) fn pin(&self, entry: usize) -> Option<pb::Pin> {
+        let Entry::User(message) = self.entry(entry) else { return None };
+        Some(pb::Pin { seq: message.seq.0, entry: entry as u64, cut: message.is_cut })
+    }
+
+    /// Whatever the window, so that a bookmark need not name what it lets go of.
+    pub(super) fn unpin_old_steering(&mut self) {
+        let read = self.steering.partition_point(|it| Some(it.entry) < self.newest_turn);
+        let (unread, mut total) = (self.steering.split_off(read), 0);
+        let newest = std::mem::take(&mut self.steering).into_iter().rev().take(PINNED_STEERING);
+        let kept = newest.filter(|steering| {
+            let bytes = self.entry(steering.entry).bytes();
+            total += bytes;
+            bytes <= SMALL_STEERING_BYTES || total <= PINNED_BYTES
+        });
+        self.steering = kept.collect();
+        self.steering.reverse();
+        self.steering.extend(unread);
+    }
+
+    /// Where the conversation stands before the turn at `seq`, but for its steering.
     pub(super) fn mark_before(&self, seq: Seq) -> pb::Bookmark {
-        let pin = |entry: usize| match self.entry(entry) {
-            Entry::User(it) => Some(pb::Pin { seq: it.seq.0, entry: entry as u64, cut: it.is_cut }),
-            _ => None,
-        };
-        let steering = &self.steering[self.steering.len().saturating_sub(PINNED_STEERING)..];
+        let pin = |entry| self.pin(entry);
         pb::Bookmark {
             seq: seq.0,
             entries: self.entries.len() as u64,
@@ -33,7 +54,6 @@ impl Conversation {
             started_seq: self.started.0,
             first_message: self.first_message.and_then(pin),
             task: self.task.and_then(pin),
-            steering: steering.iter().filter_map(|steering| pin(steering.entry)).collect(),
             ..Default::default()
         }
     }
@@ -111,19 +131,28 @@ impl Conversation {
 
     /// Roughly the memory that it takes.
     pub fn bytes(&self) -> usize {
-        let images = |all: &[pb::Attachment]| all.iter().map(Message::encoded_len).sum::<usize>();
         let entries = self.entries.numbered().map(|(_, entry)| entry).chain(self.pinned.values());
-        let entries = entries.map(|entry| match entry {
-            Entry::User(message) => message.text.len() + images(&message.attachments),
-            Entry::Turn(turn) => (turn.parts.iter())
-                .map(|part| if let TurnPart::Said(said) = part { said.encoded_len() } else { 0 })
-                .sum(),
-            Entry::Filler(_) | Entry::Note(_) => 0,
-        });
+        let entries = entries.map(Entry::bytes);
         let calls = self.calls.numbered().map(|(_, call)| {
             let result = call.result.iter().map(|it| it.text.len() + images(&it.attachments));
             call.arguments().len() + call.provider_data_json.len() + result.sum::<usize>()
         });
         self.system.len() + entries.chain(calls).map(|it: usize| it + OVERHEAD_BYTES).sum::<usize>()
     }
+}
+
+impl Entry {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::User(message) => message.text.len() + images(&message.attachments),
+            Self::Turn(turn) => (turn.parts.iter())
+                .map(|part| if let TurnPart::Said(said) = part { said.encoded_len() } else { 0 })
+                .sum(),
+            Self::Filler(_) | Self::Note(_) => 0,
+        }
+    }
+}
+
+fn images(all: &[pb::Attachment]) -> usize {
+    all.iter().map(Message::encoded_len).sum()
 }

@@ -20,9 +20,6 @@ use super::{
     tail::Tail,
 };
 
-/// Steering that the model has read stays pinned up to this count.
-pub const PINNED_STEERING: usize = 32;
-
 /// What a window keeps or drops as one.
 pub enum Entry {
     User(UserMessage),
@@ -152,8 +149,13 @@ impl Conversation {
             Kind::ModelResponded(turn) => {
                 let mark = self.open_calls.is_empty().then(|| self.mark_before(event.seq));
                 self.add_turn(turn);
+                self.unpin_old_steering();
                 // Unless the turn was blank, or went in before steering that it had not seen.
-                self.marks.extend(mark.filter(|it| self.newest_turn == Some(it.entries as usize)));
+                if let Some(mark) = mark.filter(|it| self.newest_turn == Some(it.entries as usize))
+                {
+                    let steering = self.steering.iter().filter_map(|it| self.pin(it.entry));
+                    self.marks.push_back(pb::Bookmark { steering: steering.collect(), ..mark });
+                }
                 if !turn.prompt_digest.is_empty() {
                     self.prompt_digests.insert(turn.prompt_digest.clone(), event.seq);
                 }

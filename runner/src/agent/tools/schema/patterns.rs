@@ -21,6 +21,9 @@ const BACKTRACK: &str = r"(?![^\s\S])";
 const FORMS: [(bool, usize, usize); 4] =
     [(false, 64 << 10, 1), (true, 256 << 10, 4), (false, 2 << 20, 16), (false, LARGEST_BYTES, 100)];
 
+/// What a class counts for if it may be wide and ignores case. Each of its characters is then visited.
+const FOLDED_CLASS: usize = 32;
+
 #[derive(Default)]
 pub(super) struct Patterns {
     /// What is compiled, by what was written.
@@ -93,9 +96,37 @@ fn edit_each(root: &mut Json, mut edit: impl FnMut(&mut String)) {
     });
 }
 
-/// Each Unicode class is a large table, whatever the engine.
+/// What a pattern's classes count for. A Unicode class is a large table, whatever the engine.
 fn classes_in(pattern: &str) -> usize {
-    pattern.matches(r"\p").count() + pattern.matches(r"\P").count()
+    let tables = pattern.matches(r"\p").count() + pattern.matches(r"\P").count();
+    let flags =
+        |group: &str| group.chars().take_while(char::is_ascii_lowercase).any(|it| it == 'i');
+    match pattern.split("(?").skip(1).any(flags) && may_have_wide_class(pattern) {
+        true => (tables + pattern.matches('[').count()) * FOLDED_CLASS,
+        false => tables,
+    }
+}
+
+/// Whether a class may reach far beyond ASCII. An outermost `[^` is applied after case is folded.
+fn may_have_wide_class(pattern: &str) -> bool {
+    let (mut chars, mut depth, mut last) = (pattern.chars(), 0usize, ' ');
+    while let Some(char) = chars.next() {
+        match char {
+            '\\' => match chars.next() {
+                Some('p' | 'P') => return true,
+                Some('S' | 'W' | 'D' | 'u' | 'U' | 'x') if depth > 0 => return true,
+                _ => {}
+            },
+            '[' => depth += 1,
+            // Right after the opening, it is a member.
+            ']' if !matches!(last, '[' | '^') => depth = depth.saturating_sub(1),
+            '^' if depth > 1 => return true,
+            _ if depth > 0 && last == '-' && !char.is_ascii() => return true,
+            _ => {}
+        }
+        last = char;
+    }
+    false
 }
 
 fn too_many() -> String {
