@@ -179,7 +179,8 @@ fn a_runner_that_loses_a_race_for_one_session_soon_claims_the_next() {
 fn a_capped_tenant_fills_its_places_as_fast_as_a_capped_runner() {
     let time_within = |max_runs, squeeze| {
         tell(0, Layout { max_runs, squeeze, ..layout(1, 1) }, Losses::Excused, async |world| {
-            let ids: Vec<_> = (0..60).map(|number| format!("s{number}")).collect();
+            world.sim.faults.lock().tool_millis = 1..=1;
+            let ids: Vec<_> = (0..200).map(|number| format!("s{number}")).collect();
             futures::future::join_all(ids.iter().map(|id| world.say(id, "do lookup"))).await;
             let has_ended = |id: &String| world.stored(id).run().is_none();
             world.until("all have ended", || ids.iter().all(has_ended)).await
@@ -187,5 +188,5 @@ fn a_capped_tenant_fills_its_places_as_fast_as_a_capped_runner() {
     };
     let (by_tenant, by_runner) =
         (time_within(100, Squeeze::Tenant(4)), time_within(4, Squeeze::Nothing));
-    assert!(by_tenant < by_runner * 3 / 2, "{by_tenant:?} against {by_runner:?}");
+    assert!(by_tenant < by_runner * 6 / 5, "{by_tenant:?} against {by_runner:?}");
 }
