@@ -1,7 +1,7 @@
 //! Managed databases: a pooler in transaction mode, and roles with few connections.
 
 use fermata_state_store::engine::{EngineError, PostgresEngine, PostgresOptions};
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 
 use crate::cluster::{Cluster, PASSWORD, USER};
 use crate::postgres::{refusal, sql};
@@ -72,4 +72,19 @@ async fn a_store_makes_do_with_the_connections_that_its_role_or_its_flag_allows(
                 .await;
         assert!(open.len() <= asked.min(allowed), "{role} has {open:?}");
     }
+}
+
+/// A backup reads ahead, and then waits for its client.
+#[tokio::test]
+#[ignore = "needs PostgreSQL's initdb"]
+async fn reads_that_nobody_waits_for_keep_no_connection() {
+    let cluster = Cluster::start();
+    let engine = PostgresEngine::connect(&cluster.url()).await.unwrap();
+    store(&engine, put("k", 1, "here")).await;
+    let mut ahead: Vec<_> = (0..20).map(|_| engine.get(b"k")).collect();
+    for read in &mut ahead {
+        assert!(read.now_or_never().is_none());
+    }
+    assert_eq!(engine.get(b"k").await.unwrap(), Some(record(1, "here")));
+    assert!(join_all(ahead).await.iter().all(Result::is_ok));
 }

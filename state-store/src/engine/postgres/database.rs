@@ -40,7 +40,7 @@ pub(super) fn deadline_for(bytes: usize) -> Duration {
     DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64)
 }
 
-pub(super) type Parameters<'a> = [&'a (dyn ToSql + Sync)];
+type Parameters<'a> = [&'a (dyn ToSql + Sync)];
 
 /// With its parameters' types, so that it can also be sent unprepared.
 pub(super) struct Statement {

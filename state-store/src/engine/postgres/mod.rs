@@ -20,10 +20,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use tokio::sync::Semaphore;
-use tokio_postgres::{Row, types::Type};
+use tokio_postgres::Row;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_util::task::AbortOnDropHandle;
 
 use self::batch::Batcher;
-use self::database::{Database, Failure, Parameters, Statement};
+use self::database::{Database, Failure, Statement};
 use self::gossip::Gossip;
 use self::url::Target;
 use super::scanned::Scanned;
@@ -67,7 +69,7 @@ impl Default for PostgresOptions {
 pub struct PostgresEngine {
     database: Database,
     /// Fewer than the connections, so that reads never keep a commit waiting.
-    reads: Semaphore,
+    reads: Arc<Semaphore>,
     batcher: Batcher,
     gossip: Gossip,
 }
@@ -127,17 +129,30 @@ impl PostgresEngine {
         }
         let reads =
             Semaphore::new(opened.saturating_sub(batch::IN_FLIGHT + 1).max(opened.div_ceil(2)));
-        Ok(Self { batcher: Batcher::start(database.clone()), database, reads, gossip })
+        Ok(Self {
+            batcher: Batcher::start(database.clone()),
+            database,
+            reads: reads.into(),
+            gossip,
+        })
     }
 
+    /// In a task of its own: a caller that reads ahead may not poll it for long, and would keep its
+    /// turn and its connection from everyone meanwhile.
     async fn read(
         &self,
-        statement: &Statement,
-        parameters: &Parameters<'_>,
+        statement: &'static Statement,
+        values: Vec<Box<dyn ToSql + Send + Sync>>,
     ) -> Result<Vec<Row>, EngineError> {
-        let turn = tokio::time::timeout(hosts::DEADLINE, self.reads.acquire()).await;
-        let _turn = turn.map_err(|_| Failure::Deadline.at(&self.database.target))?;
-        self.database.query(statement, parameters, 0).await
+        let (database, reads) = (self.database.clone(), self.reads.clone());
+        let task = tokio::spawn(async move {
+            let turn = tokio::time::timeout(hosts::DEADLINE, reads.acquire()).await;
+            let _turn = turn.map_err(|_| Failure::Deadline.at(&database.target))?;
+            let parameters: Vec<_> = values.iter().map(|it| &**it as &(dyn ToSql + Sync)).collect();
+            database.query(statement, &parameters, 0).await
+        });
+        let stopped = |_| EngineError::Unavailable("a read was stopped".into());
+        AbortOnDropHandle::new(task).await.map_err(stopped)?
     }
 }
 
@@ -148,7 +163,7 @@ impl Engine for PostgresEngine {
     }
 
     async fn get(&self, key: &[u8]) -> Result<Option<Record>, EngineError> {
-        self.read(&GET, &[&key]).await?.first().map(record).transpose()
+        self.read(&GET, vec![Box::new(key.to_vec())]).await?.first().map(record).transpose()
     }
 
     async fn scan(&self, mut scan: Scan) -> Result<Vec<(Key, Record)>, EngineError> {
@@ -156,8 +171,9 @@ impl Engine for PostgresEngine {
         while !page.is_full() {
             let (records, bytes) = page.room();
             let (records, bytes) = (records.min(SCAN_ROWS), bytes.min(SCAN_BYTES));
-            let (limit, budget) = (records as i64, bytes as i64);
-            let rows = self.read(&SCAN, &[&scan.from, &scan.until, &limit, &budget]).await?;
+            let (from, until) = (Box::new(scan.from.clone()), Box::new(scan.until.clone()));
+            let (limit, budget) = (Box::new(records as i64), Box::new(bytes as i64));
+            let rows = self.read(&SCAN, vec![from, until, limit, budget]).await?;
             let mut bytes_read = 0;
             for row in &rows {
                 let record = record(row)?;
@@ -179,7 +195,7 @@ impl Engine for PostgresEngine {
     }
 
     async fn stored_bytes(&self) -> Result<u64, EngineError> {
-        let rows = self.read(&SIZE, &[]).await?;
+        let rows = self.read(&SIZE, Vec::new()).await?;
         Ok(rows.first().map_or(Ok(0), |row| column::<i64>(row, 0))?.cast_unsigned())
     }
 
@@ -189,7 +205,8 @@ impl Engine for PostgresEngine {
 
     async fn has_older_peers(&self) -> Result<bool, EngineError> {
         let (listen, level) = (self.gossip.listen_statement(), fermata_session::Level::CURRENT.0);
-        let older = self.read(&OLDER_PEERS, &[&listen, &peers::LOCK_CLASS, &level]).await?;
+        let class = Box::new(peers::LOCK_CLASS);
+        let older = self.read(&OLDER_PEERS, vec![Box::new(listen), class, Box::new(level)]).await?;
         Ok(!older.is_empty())
     }
 
