@@ -33,6 +33,8 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         let is_repeat = call.sends.attempt() > 1
             || self.index().call(&call.id)?.approval().is_some_and(|it| it.may_have_run);
         let why_lost = match output {
+            // A built-in call's start is not stored yet, and none may be after a cancel.
+            _ if call.phase == CallPhase::Proposed && self.run()?.is_cancelling() => return Ok(()),
             Output::Known { text, is_error, .. } if call.phase == CallPhase::Proposed => {
                 let outcome = if *is_error { Outcome::Error } else { Outcome::Ok };
                 return self.finish_builtin(call, outcome, text.clone());
