@@ -37,6 +37,8 @@ pub enum Move {
     Room(bool),
     /// The first call in flight could not be sent, for want of descriptors.
     RanShort,
+    /// Both before the next plan.
+    CancelAndReply,
 }
 
 pub const START: Move = Move::Say(IfBusy::Reject);
@@ -167,6 +169,10 @@ impl Desk {
             }
             Move::NotSent => self.end_call(Output::NotSent { why }),
             Move::RanShort => self.end_call(Output::NotSent { why: Output::SHORT_OF_ROOM.into() }),
+            Move::CancelAndReply => {
+                self.make(Move::Cancel)?;
+                return self.make(Move::Reply);
+            }
             Move::Room(has_room) => self.has_room = has_room,
             Move::NoReply => self.end_call(Output::Unknown { why }),
             Move::Crash => (self.in_flight, self.pace) = Default::default(),

@@ -115,12 +115,14 @@ fn a_call_waits_for_room_unstarted_and_loses_nothing_by_it() {
 #[test]
 fn a_read_of_the_log_is_never_of_unknown_outcome() {
     const READS: Move = Propose(&["builtin"]);
+    const CANCELLED: &str = "cancel, builtin Cancelled, run Cancelled, release Idle";
     check(&[
         (&[ForgetLog, READS], "turn, READ, wait"),
         (&[ForgetLog, READS, Seconds(1)], "wait"),
         (&[ForgetLog, READS, Reply], "start builtin, builtin Ok, PROPOSE, wait"),
         (&[ForgetLog, READS, Crash], "READ, wait"),
-        (&[ForgetLog, READS, Cancel], "cancel, builtin Cancelled, run Cancelled, release Idle"),
+        (&[ForgetLog, READS, Cancel], CANCELLED),
+        (&[ForgetLog, READS, CancelAndReply], CANCELLED),
     ]);
 }
 
