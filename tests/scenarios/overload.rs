@@ -93,6 +93,7 @@ async fn another_tenant_gets_the_next_free_place_and_a_cancel_needs_none(engine:
     let fleet = Fleet::start(setup.tenant("big").tenant("small"), engine, 1).await;
     let runner = fleet.runner_on(0).await;
     let mut runs = start_many(&fleet, "big", 1, "First").await;
+    first.reached(1).await;
     runs.extend(start_many(&fleet, "big", 100, "Slow").await);
     let mut others = start_many(&fleet, "small", 2, "Mine").await;
     rest.reached(2).await;
