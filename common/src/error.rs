@@ -73,6 +73,11 @@ reasons! {
     ToolsUnavailable = "TOOLS_UNAVAILABLE", Unavailable;
     ShuttingDown = "SHUTTING_DOWN", Unavailable;
     DamagedRecord = "DAMAGED_RECORD", DataLoss;
+    InvalidAgent = "INVALID_AGENT", InvalidArgument;
+    TooManyWorkers = "TOO_MANY_WORKERS", ResourceExhausted;
+    ForeignHost = "FOREIGN_HOST", PermissionDenied;
+    CrossSite = "CROSS_SITE", PermissionDenied;
+    NoSuchMethod = "NO_SUCH_METHOD", Unimplemented;
 }
 
 impl Reason {
@@ -88,6 +93,12 @@ impl Error {
 
     pub fn missing(field: &str) -> Self {
         Self::invalid(format!("{field} is required"))
+    }
+
+    pub fn store_too_old() -> Self {
+        Reason::UpgradeNeeded.because(
+            "this needs a feature that a state store lacks; upgrade every store on this data",
+        )
     }
 
     /// Whether the same request may succeed later. If it was a write, it may have landed.

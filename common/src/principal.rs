@@ -25,11 +25,21 @@ pub enum Role {
     Operator,
     Admin,
     Runner,
+    Deployer,
+    Worker,
 }
 
 impl Role {
-    pub const ALL: [Self; 6] =
-        [Self::Caller, Self::Approver, Self::Delegate, Self::Operator, Self::Admin, Self::Runner];
+    pub const ALL: [Self; 8] = [
+        Self::Caller,
+        Self::Approver,
+        Self::Delegate,
+        Self::Operator,
+        Self::Admin,
+        Self::Runner,
+        Self::Deployer,
+        Self::Worker,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -39,6 +49,8 @@ impl Role {
             Self::Operator => "operator",
             Self::Admin => "admin",
             Self::Runner => "runner",
+            Self::Deployer => "deployer",
+            Self::Worker => "worker",
         }
     }
 }

@@ -10,7 +10,7 @@ const POLL: Duration = Duration::from_millis(400);
 
 /// Yields on SIGHUP, and when the files' contents have changed. Call it before the first load, so
 /// that no change falls in between.
-pub(crate) fn changes(paths: Vec<PathBuf>) -> impl Stream<Item = ()> + Send + 'static {
+pub fn changes(paths: Vec<PathBuf>) -> impl Stream<Item = ()> + Send + 'static {
     let watch =
         Watch { loaded: contents(&paths), paths, hangups: signal(SignalKind::hangup()).ok() };
     futures::stream::unfold(watch, |mut watch| async {

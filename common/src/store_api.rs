@@ -54,6 +54,15 @@ pub trait StoreApi: Send + Sync + 'static {
         request: pb::TakeNoticesRequest,
     ) -> Result<pb::TakeNoticesResponse>;
 
+    /// By default, as a store of level 0.
+    async fn save_agent(&self, _: pb::SaveAgentRequest) -> Result<pb::SaveAgentResponse> {
+        Err(crate::Error::store_too_old())
+    }
+
+    async fn find_agents(&self, _: pb::FindAgentsRequest) -> Result<pb::FindAgentsResponse> {
+        Ok(pb::FindAgentsResponse::default())
+    }
+
     /// The link fell silent or keeps failing. A client with several stores moves to the next.
     fn fail_over(&self) {}
 

@@ -12,13 +12,14 @@ mod drive;
 mod fleet;
 mod http_client;
 mod live;
-pub mod proto_json;
 mod store;
 mod webhook;
+mod workers;
 
 pub use agent::{model, prompt, rules, tools};
-pub use api::{Runner, Settings, page};
+pub use api::{LiveConfig, Runner, Settings, json_routes, page};
 pub use capacity::Capacity;
+pub use fermata_common::proto_json;
 
 /// The runner's two gRPC edges: the service that it offers, and its client of the store.
 pub mod grpc {

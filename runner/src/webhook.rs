@@ -1,4 +1,4 @@
-//! Delivers the store's notices of new approvals, signed as Standard Webhooks specifies.
+//! Delivers the store's notices, signed as Standard Webhooks specifies.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -6,13 +6,14 @@ use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
-use fermata_common::{Host, StoreApi, Tasks, Time};
-use fermata_proto as pb;
+use fermata_common::{Host, StoreApi, Tasks, Time, digest};
+use fermata_proto::{self as pb, event::Kind};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use reqwest::{Client, Url};
 use ring::hmac;
 use serde_json::json;
 use tokio::{sync::OnceCell, time::sleep};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     http_client::{self, explain},
@@ -28,13 +29,27 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-/// Where new approvals are announced. It has no `Debug`, since the URL too may be a secret.
-#[derive(Clone)]
+/// Where events are announced. It has no `Debug`, since the URL too may be a secret.
+#[derive(Clone, PartialEq, Eq)]
 pub struct WebhookConfig {
     pub url: String,
     /// Signs each delivery.
     pub secret: String,
     pub timeout: Duration,
+}
+
+/// Which events leave a notice. By default, none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WebhookEvents {
+    pub approval_requested: bool,
+    pub others: pb::NoticeKinds,
+}
+
+impl WebhookEvents {
+    /// As the store takes them.
+    pub(crate) fn notices(self) -> Option<pb::NoticeKinds> {
+        Some(self.others).filter(|kinds| *kinds != pb::NoticeKinds::default())
+    }
 }
 
 pub struct Webhook {
@@ -45,7 +60,8 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub fn start(self, config: WebhookConfig) {
+    /// Takes notices until the guard is dropped.
+    pub fn start(self, config: WebhookConfig) -> DropGuard {
         if !config.secret.trim().starts_with("whsec_") {
             tracing::warn!(
                 "the webhook's secret does not start with whsec_, so its own bytes are the key, while \
@@ -54,12 +70,14 @@ impl Webhook {
             );
         }
         let receiver = Arc::new(Receiver { config, client: OnceCell::new() });
-        self.tasks.clone().spawn(self.empty_outbox(receiver));
+        let (stop, tasks) = (CancellationToken::new(), self.tasks.clone());
+        tasks.spawn(stop.clone().run_until_cancelled_owned(self.empty_outbox(receiver)).map(drop));
+        stop.drop_guard()
     }
 
     async fn empty_outbox(self, receiver: Arc<Receiver>) {
         let mut deliveries = FuturesUnordered::new();
-        // By approval id, the latest token of each notice on its way.
+        // By its id, the latest token of each notice on its way.
         let mut in_flight = HashMap::<String, Vec<u8>>::new();
         let mut delivered = Vec::new();
         loop {
@@ -70,15 +88,15 @@ impl Webhook {
             // The link reports an outage of the store; the next round tries again.
             if let Ok(taken) = self.store.take_notices(request).await {
                 delivered.clear();
-                for pb::Notice { token, approval, attempt } in taken.notices {
-                    let Some(approval) = approval else { continue };
+                for mut notice in taken.notices {
+                    let id = id_of(&notice);
                     // One that fell due again during a slow delivery only gets its new token.
-                    if in_flight.insert(approval.id.clone(), token).is_none() {
+                    if in_flight.insert(id.clone(), std::mem::take(&mut notice.token)).is_none() {
                         let (done, outcome) = tokio::sync::oneshot::channel();
-                        let (id, receiver) = (approval.id.clone(), receiver.clone());
+                        let receiver = receiver.clone();
                         let now = self.host.now();
                         self.tasks.spawn(async move {
-                            _ = done.send(receiver.deliver(&approval, attempt, now).await);
+                            _ = done.send(receiver.deliver(&notice, now).await);
                         });
                         deliveries.push(outcome.map(|accepted| (id, accepted == Ok(true))));
                     }
@@ -105,27 +123,28 @@ struct Receiver {
 
 impl Receiver {
     /// Whether the receiver accepted it.
-    async fn deliver(&self, approval: &pb::Approval, attempt: u32, now: Time) -> bool {
-        let (outcome, approval) = (self.post(approval, now).await, &approval.id);
+    async fn deliver(&self, notice: &pb::Notice, now: Time) -> bool {
+        let (outcome, attempt) = (self.post(notice, now).await, notice.attempt);
+        let approval = notice.approval.as_ref().map(|approval| &approval.id);
+        let session = notice.event.as_ref().map(|event| &event.session_id);
         match &outcome {
-            Ok(()) => tracing::debug!(approval, attempt, "delivered the webhook"),
-            Err(error) => tracing::warn!(approval, attempt, error, "the webhook was not delivered"),
+            Ok(()) => tracing::debug!(approval, session, attempt, "delivered the webhook"),
+            Err(error) => {
+                tracing::warn!(approval, session, attempt, error, "the webhook was not delivered")
+            }
         }
         outcome.is_ok()
     }
 
     /// The error is for the log, so it holds neither the URL nor the reply, which may echo it.
-    async fn post(&self, approval: &pb::Approval, now: Time) -> Result<(), String> {
-        let data = proto_json::to_value(approval).map_err(|error| error.message)?;
-        let body =
-            json!({ "type": "approval.requested", "timestamp": data["requested_at"], "data": data })
-                .to_string();
+    async fn post(&self, notice: &pb::Notice, now: Time) -> Result<(), String> {
+        let (id, body) = (id_of(notice), body_of(notice).map_err(|error| error.message)?);
         let seconds = now.millis() / 1000;
-        let signature = sign(&signing_key(&self.config.secret)?, &approval.id, seconds, &body);
+        let signature = sign(&signing_key(&self.config.secret)?, &id, seconds, &body);
         let client = self.client.get_or_try_init(|| self.build_client()).await?;
         let request = (client.post(&self.config.url))
             .header("content-type", "application/json")
-            .header("webhook-id", &approval.id)
+            .header("webhook-id", id)
             .header("webhook-timestamp", seconds)
             .header("webhook-signature", signature);
         match request.body(body).send().await.map_err(explain)?.status() {
@@ -141,6 +160,50 @@ impl Receiver {
         let url = Url::parse(&self.config.url).map_err(|error| error.to_string())?;
         http_client::build(&url, |builder| builder.timeout(self.config.timeout)).await
     }
+}
+
+/// The same in each delivery of one notice.
+fn id_of(notice: &pb::Notice) -> String {
+    if let Some(approval) = &notice.approval {
+        return approval.id.clone();
+    }
+    let place =
+        notice.event.as_ref().map(|it| (&notice.tenant, &it.session_id, &it.run_id, it.seq));
+    format!("evt_{}", &digest(json!(place).to_string().as_bytes())[..32])
+}
+
+fn body_of(notice: &pb::Notice) -> fermata_common::Result<String> {
+    let (kind, timestamp, mut data) = match (&notice.approval, &notice.event) {
+        (Some(approval), _) => {
+            let data = proto_json::to_value(approval)?;
+            ("approval.requested", data["requested_at"].clone(), data)
+        }
+        (None, Some(event)) => {
+            let mut whole = proto_json::to_value(event)?;
+            let (kind, mut data) = match event.kind {
+                Some(Kind::ApprovalDecided(_)) => {
+                    ("approval.decided", whole["approval_decided"]["approval"].take())
+                }
+                Some(Kind::ToolCallStarted(_)) => {
+                    ("client_call.requested", whole["tool_call_started"].take())
+                }
+                Some(Kind::RunFinished(_)) => ("run.finished", whole["run_finished"].take()),
+                _ => {
+                    return Err(fermata_common::Error::invalid(
+                        "this runner does not know the event",
+                    ));
+                }
+            };
+            data["tenant"] = json!(notice.tenant);
+            for key in ["session_id", "run_id", "seq"] {
+                data[key] = whole[key].take();
+            }
+            (kind, whole["time"].take(), data)
+        }
+        (None, None) => return Err(fermata_common::Error::missing("the notice's event")),
+    };
+    data["labels"] = json!(notice.labels);
+    Ok(json!({ "type": kind, "timestamp": timestamp, "data": data }).to_string())
 }
 
 /// The bytes behind `whsec_` and base64. Any other secret is its own key.

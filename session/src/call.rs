@@ -1,5 +1,7 @@
 //! A tool call that has no outcome yet.
 
+use std::{sync::Arc, time::Duration};
+
 use fermata_proto::Outcome;
 
 use crate::{
@@ -29,6 +31,35 @@ pub enum CallPhase {
     Sent {
         approval: Option<ApprovalId>,
     },
+    /// The rules let it run, and a worker is to run it.
+    ForWorker {
+        stage: WorkerStage,
+        approval: Option<ApprovalId>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WorkerStage {
+    /// No worker with the tool of this fingerprint had room. It is gated again once one has.
+    Queued(String),
+    /// It has not started, so the offer can be withdrawn.
+    Offered(Arc<Offer>),
+    /// Its start is stored. It outlives the runner, since the worker can report to any.
+    Claimed(Arc<Offer>),
+}
+
+/// One worker's right to start one attempt at a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offer {
+    pub id: String,
+    pub worker_id: String,
+    pub attempt: u32,
+    /// The rule that let the call run.
+    pub rule: String,
+    /// An earlier attempt may have run.
+    pub repeats: bool,
+    pub claim_by: Time,
+    pub timeout: Duration,
 }
 
 /// What a call can wait for with no runner, task or lease.
@@ -81,7 +112,8 @@ impl OpenCall {
             CallPhase::Proposed => None,
             CallPhase::Waiting { on: Wait::Approval(id), .. } | CallPhase::Decided(id) => Some(id),
             CallPhase::Waiting { on: Wait::Client { approval }, .. }
-            | CallPhase::Sent { approval } => approval.as_ref(),
+            | CallPhase::Sent { approval }
+            | CallPhase::ForWorker { approval, .. } => approval.as_ref(),
         }
     }
 
@@ -101,6 +133,33 @@ impl OpenCall {
 
     pub fn is_waiting(&self) -> bool {
         matches!(self.phase, CallPhase::Waiting { .. })
+    }
+
+    pub fn worker_stage(&self) -> Option<&WorkerStage> {
+        match &self.phase {
+            CallPhase::ForWorker { stage, .. } => Some(stage),
+            _ => None,
+        }
+    }
+
+    /// Its offer to a worker, claimed or not.
+    pub fn offer(&self) -> Option<&Arc<Offer>> {
+        match self.worker_stage()? {
+            WorkerStage::Queued(_) => None,
+            WorkerStage::Offered(offer) | WorkerStage::Claimed(offer) => Some(offer),
+        }
+    }
+
+    /// The fingerprint of its tool, while it waits for a worker that has room.
+    pub fn queued_for(&self) -> Option<&str> {
+        match self.worker_stage()? {
+            WorkerStage::Queued(tool) => Some(tool),
+            WorkerStage::Offered(_) | WorkerStage::Claimed(_) => None,
+        }
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        matches!(self.worker_stage(), Some(WorkerStage::Claimed(_)))
     }
 
     pub fn may_have_run(&self) -> bool {

@@ -8,6 +8,7 @@ use crate::{
     failure::{Cause, RunFailure},
     fold::Session,
     ids::{RunId, SessionKey},
+    limits,
     state::{Run, State},
     time::Time,
 };
@@ -119,6 +120,13 @@ impl Draft {
     pub fn drop_call(&mut self, call: &OpenCall, outcome: Outcome, why: &str) -> Result<()> {
         let (outcome, text) = call.sends.dropped(outcome, why);
         self.finish_call(call, outcome, text)
+    }
+
+    /// An error such as "this key is still in progress" does not tell how the earlier attempt ended.
+    pub(crate) fn fail_repeat(&mut self, call: &OpenCall, error: &str) -> Result<()> {
+        let error = limits::clip(error, limits::REASON_BYTES);
+        let why = format!("it may have run before, and the repeat failed: {error}");
+        self.drop_call(call, Outcome::Unknown, &why)
     }
 
     /// Gives every open call its outcome, as its run ends. `pending` are their pending approvals.

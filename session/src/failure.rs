@@ -42,6 +42,7 @@ causes! {
     ContextOverflow = "CONTEXT_OVERFLOW",
     NoAnswer = "NO_ANSWER",
     ToolsUnavailable = "TOOLS_UNAVAILABLE",
+    NoWorker = "NO_WORKER",
     UpgradeNeeded = "UPGRADE_NEEDED",
     Restored = "RESTORED",
     TooManyTakeovers = "TOO_MANY_TAKEOVERS",

@@ -6,7 +6,7 @@ use fermata_proto::{self as pb, IfBusy};
 
 use crate::{
     approval,
-    call::{CallPhase, OpenCall, Sends, Wait},
+    call::{CallPhase, OpenCall, Sends, Wait, WorkerStage},
     error::Result,
     event::{Event, Kind, calls_in},
     ids::{ApprovalId, CallId, RunId, Seq},
@@ -21,7 +21,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// A pause, a retry and the working time leave no event, so after reading a log, take `state`
+    /// A pause, a retry, an offer and the working time leave no event, so after reading a log, take `state`
     /// from the checkpoint.
     pub fn apply(&mut self, event: Event) -> Result<()> {
         let Self { state, index } = self;
@@ -98,6 +98,8 @@ impl Session {
     fn start_run(&mut self, event: Event, start: &pb::RunStarted) -> Result<()> {
         self.dequeue(event.run_id);
         self.state.agent.clone_from(&start.agent);
+        self.state.agent_version =
+            (!start.agent_version.is_empty()).then(|| (*start.agent_version).into());
         self.state.run = Some(Run::new(RunId::new(event.run_id)?, event.seq));
         let (text, attachments) = Default::default();
         self.index.start = Some(pb::RunStarted { text, attachments, ..start.clone() }.into());
@@ -145,11 +147,15 @@ impl Session {
             (record.starts, record.started_under) = (started.attempt, approval.clone());
         }
         call.sends = Sends::MayHaveRun(started.attempt);
-        call.phase = if started.client {
-            let expires = started.expires_at.map(Into::into);
-            CallPhase::Waiting { on: Wait::Client { approval }, expires }
-        } else {
-            CallPhase::Sent { approval }
+        call.phase = match call.offer().cloned() {
+            _ if started.client => {
+                let expires = started.expires_at.map(Into::into);
+                CallPhase::Waiting { on: Wait::Client { approval }, expires }
+            }
+            Some(offer) if !started.worker_id.is_empty() => {
+                CallPhase::ForWorker { stage: WorkerStage::Claimed(offer), approval }
+            }
+            _ => CallPhase::Sent { approval },
         };
         Ok(())
     }

@@ -45,6 +45,10 @@ ids! {
     ApprovalId = "approval_id"
 }
 
+/// Stands for every tenant's own agents where a runner names the agents that it has. No configured
+/// agent's name begins with a space.
+pub const STORED_AGENTS: &str = " stored";
+
 /// Names a session among all tenants.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionKey {

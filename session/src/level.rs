@@ -9,7 +9,6 @@ use fermata_proto::{self as pb, ApprovalState, StopReason, event::Kind, part};
 
 use crate::{
     approval::standing_decisions,
-    call::OpenCall,
     event::{approval_in, calls_in},
     ids::Level,
     state::State,
@@ -49,17 +48,26 @@ pub fn lower(state: &mut State, events: &mut [pb::Event], before: Level, old: Ol
 fn is_new_state(state: &State) -> bool {
     let is_estimate = |usage: Option<pb::Usage>| usage.is_some_and(|it| it.estimated_tokens > 0);
     is_estimate(state.usage)
+        || state.agent_version.is_some()
         || state.run.as_ref().is_some_and(|run| {
             run.overtime
                 || is_estimate(run.usage)
                 || run.retry.as_ref().is_some_and(|retry| retry.treatment.is_some())
-                || run.calls.iter().any(OpenCall::is_unreached)
+                || run.calls.iter().any(|call| call.is_unreached() || call.worker_stage().is_some())
         })
+}
+
+/// Whether the first release would run it with the wrong agent, or with too many tools.
+pub fn is_new_start(start: &pb::RunStarted) -> bool {
+    !(start.agent_version.is_empty() && start.tools.is_empty())
 }
 
 /// An old runner would act otherwise on it, or would write it again with something missing.
 fn is_new_to_runners(event: &pb::Event) -> bool {
     match &event.kind {
+        Some(Kind::RunStarted(start)) => is_new_start(start),
+        Some(Kind::MessageReceived(message)) => message.run.as_ref().is_some_and(is_new_start),
+        Some(Kind::ToolCallStarted(started)) => !started.worker_id.is_empty(),
         Some(Kind::ModelResponded(turn)) => {
             !(turn.cures.is_empty() && turn.asked_again.is_empty() && turn.prompt_digest.is_empty())
                 || turn.stop_reason() == StopReason::MalformedCall

@@ -23,13 +23,14 @@ mod state;
 mod time;
 mod wire;
 
-pub use call::{CallPhase, OpenCall, Sends, Wait};
+pub use call::{CallPhase, Offer, OpenCall, Sends, Wait, WorkerStage};
 pub use draft::{Draft, Ending, SYSTEM_ACTOR};
 pub use error::{Error, ErrorKind, Result};
 pub use failure::{Cause, RunFailure};
 pub use fold::Session;
 pub use ids::{
-    ApprovalId, CallId, Epoch, Lease, Level, RunId, Seq, SessionId, SessionKey, TenantId,
+    ApprovalId, CallId, Epoch, Lease, Level, RunId, STORED_AGENTS, Seq, SessionId, SessionKey,
+    TenantId,
 };
 pub use log_index::{CallRecord, LogIndex};
 pub use state::{EndedRun, QueuedRun, Retry, Run, State, Status, add_usage};

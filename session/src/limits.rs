@@ -25,6 +25,19 @@ pub const INSTRUCTIONS_BYTES: usize = 512 * KIB;
 pub const CONTEXT_BYTES: usize = 16 * KIB;
 pub const JSON_DEPTH: usize = 64;
 pub const CLIENT_TOOLS: usize = 128;
+/// The globs of one run's or one stored agent's `tools`.
+pub const TOOL_GLOBS: usize = 128;
+/// One definition for `PutAgent`, encoded.
+pub const AGENT_BYTES: usize = MIB;
+pub const AGENT_RULES: usize = 256;
+pub const AGENTS_PER_TENANT: usize = 1000;
+/// Of one agent. Past this, the oldest is dropped.
+pub const AGENT_VERSIONS: usize = 32;
+/// The agents whose tools one worker has.
+pub const WORKER_AGENTS: usize = 64;
+/// The calls that one worker has at once.
+pub const WORKER_CALLS: usize = 256;
+pub const WORKERS_PER_TENANT: usize = 1000;
 pub const QUEUED_MESSAGES: usize = 256;
 /// Steering messages between one model turn and the next. Until they are read, no window can drop them.
 pub const STEERING_MESSAGES: usize = 256;

@@ -20,6 +20,8 @@ pub struct State {
     pub revision: u64,
     /// Of the current or latest run.
     pub agent: String,
+    /// Set if that agent is a tenant's own, and not a configured one.
+    pub agent_version: Option<Arc<str>>,
     pub run: Option<Run>,
     pub queue: Vec<QueuedRun>,
     pub usage: Option<pb::Usage>,
@@ -117,10 +119,17 @@ impl State {
         self.calls().iter().filter_map(OpenCall::pending_approval)
     }
 
+    /// The first call that waits for a worker with room.
+    pub fn awaited_worker(&self) -> Option<&OpenCall> {
+        self.calls().iter().find(|call| call.queued_for().is_some())
+    }
+
     /// As callers see it.
     pub fn summary(&self) -> SessionState {
         match &self.run {
-            Some(run) if run.is_paused() => SessionState::Waiting,
+            Some(run) if run.is_paused() && self.awaited_worker().is_none() => {
+                SessionState::Waiting
+            }
             None if self.queue.is_empty() => SessionState::Idle,
             _ => SessionState::Running,
         }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use fermata_proto::{self as pb, CallState, IfBusy};
 
 use crate::{
-    call::{CallPhase, OpenCall, Sends, Wait},
+    call::{CallPhase, Offer, OpenCall, Sends, Wait, WorkerStage},
     error::{Error, ErrorKind, Result},
     failure::{Cause, RunFailure},
     ids::{ApprovalId, CallId, Epoch, Lease, Level, RunId, Seq, SessionKey},
     state::{EndedRun, QueuedRun, Retry, Run, State, Status},
+    time::{duration_from_proto, duration_to_proto},
 };
 
 impl TryFrom<Option<pb::Checkpoint>> for State {
@@ -31,6 +32,7 @@ fn read_state(stored: pb::Checkpoint) -> Read<State> {
         seq: Seq(stored.seq),
         revision: stored.revision,
         agent: stored.agent,
+        agent_version: (!stored.agent_version.is_empty()).then(|| stored.agent_version.into()),
         run: stored.run.map(read_run).transpose()?,
         queue: stored.queue.iter().map(read_queued).collect::<Read<_>>()?,
         usage: stored.usage,
@@ -79,7 +81,16 @@ fn read_call(call: pb::OpenCall) -> Read<OpenCall> {
     let approval = (!call.approval_id.is_empty()).then(|| ApprovalId::new(&call.approval_id));
     let expires = call.expires_at.map(Into::into);
     let unfit = || format!("the fields of the call {:?} do not fit its state", call.call_id);
+    let offer = call.offer.clone().map(|offer| read_offer(offer).ok_or_else(unfit)).transpose()?;
+    let stage = match (call.state(), offer, call.worker_tool.as_str()) {
+        (_, None, "") => None,
+        (CallState::AwaitingWorker, None, tool) => Some(WorkerStage::Queued(tool.to_owned())),
+        (CallState::AwaitingWorker, Some(offer), "") => Some(WorkerStage::Offered(offer.into())),
+        (CallState::Started, Some(offer), "") => Some(WorkerStage::Claimed(offer.into())),
+        _ => return Err(unfit().into()),
+    };
     let phase = match (call.state(), approval.transpose()?, expires) {
+        (_, approval, None) if let Some(stage) = stage => CallPhase::ForWorker { stage, approval },
         (CallState::Proposed, None, None) => CallPhase::Proposed,
         (CallState::AwaitingApproval, Some(id), _) => {
             CallPhase::Waiting { on: Wait::Approval(id), expires }
@@ -97,6 +108,20 @@ fn read_call(call: pb::OpenCall) -> Read<OpenCall> {
         return Err(unfit().into());
     }
     Ok(OpenCall { id: CallId::new(&call.call_id)?, tool: call.tool, phase, sends })
+}
+
+fn read_offer(offer: pb::Offer) -> Option<Offer> {
+    let pb::Offer { id, worker_id, attempt, rule, repeats, claim_by, timeout } = offer;
+    let (claim_by, timeout) = (claim_by?.into(), duration_from_proto(timeout?));
+    Some(Offer { id, worker_id, attempt, rule, repeats, claim_by, timeout })
+}
+
+impl From<&Offer> for pb::Offer {
+    fn from(offer: &Offer) -> Self {
+        let Offer { id, worker_id, attempt, rule, repeats, claim_by, timeout } = offer.clone();
+        let (claim_by, timeout) = (Some(claim_by.into()), Some(duration_to_proto(timeout)));
+        Self { id, worker_id, attempt, rule, repeats, claim_by, timeout }
+    }
 }
 
 impl From<&pb::OpenCall> for Sends {
@@ -132,6 +157,7 @@ impl From<&State> for pb::Checkpoint {
             seq: state.seq.0,
             revision: state.revision,
             agent: state.agent.clone(),
+            agent_version: state.agent_version.as_deref().unwrap_or_default().to_owned(),
             run: state.run.as_ref().map(Into::into),
             queue: state.queue.iter().map(Into::into).collect(),
             usage: state.usage,
@@ -183,6 +209,8 @@ impl From<&OpenCall> for pb::OpenCall {
             CallPhase::Waiting { on: Wait::Client { .. }, .. } => CallState::AwaitingClient,
             CallPhase::Decided(_) => CallState::Decided,
             CallPhase::Sent { .. } => CallState::Started,
+            CallPhase::ForWorker { .. } if call.is_claimed() => CallState::Started,
+            CallPhase::ForWorker { .. } => CallState::AwaitingWorker,
         };
         Self {
             call_id: call.id.to_string(),
@@ -192,6 +220,8 @@ impl From<&OpenCall> for pb::OpenCall {
             approval_id: call.approval().map(|id| id.to_string()).unwrap_or_default(),
             expires_at: call.expires().map(Into::into),
             unsent: call.is_unreached(),
+            worker_tool: call.queued_for().unwrap_or_default().to_owned(),
+            offer: call.offer().map(|offer| offer.as_ref().into()),
         }
     }
 }

@@ -31,9 +31,13 @@ pub struct Args {
     #[arg(long, env = "FERMATA_EPHEMERAL", conflicts_with = "data")]
     ephemeral: bool,
 
-    /// The store's gRPC address, for ops tools.
+    /// The store's address, for ops tools.
     #[arg(long, env = "FERMATA_STORE_LISTEN", value_name = "ADDR", default_value = store::DEFAULT_ADDRESS)]
     store_listen: String,
+
+    /// Stop when standard input ends, so as not to outlive the program that started this.
+    #[arg(long, env = "FERMATA_STOP_WITH_STDIN")]
+    stop_with_stdin: bool,
 
     #[command(flatten)]
     retention: store::RetentionArgs,
@@ -47,6 +51,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let stop = server::stop_signal()?;
+    if args.stop_with_stdin {
+        server::stop_with_stdin(stop.clone());
+    }
     server::raise_file_limit();
     server::hide_from_tools();
     let door = args.access.load()?;
@@ -62,7 +69,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut servers = Servers::default();
     let routes = grpc::routes(store.clone(), door.auth.clone(), servers.closing());
-    servers.grpc("store", listener, routes);
+    let json = grpc::json_routes(routes.clone(), door.guard(&listener));
+    servers.grpc("store", listener, routes, json);
     let client = private_link(&store, &mut servers)?;
     let mut metrics = Metrics::default();
     store.register_metrics(&mut metrics);

@@ -12,13 +12,12 @@ use fermata_common::auth::Auth;
 use fermata_common::client::ClientTls;
 use fermata_common::serving::Listener;
 use fermata_common::serving::monitoring::{self, Metrics};
-use fermata_runner::config::Config;
 use fermata_runner::grpc::{self, StoreClient};
-use fermata_runner::{Capacity, Runner, Settings, page};
+use fermata_runner::{Capacity, Runner, Settings, json_routes, page};
 use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use super::server::{self, AccessArgs, Door, Servers};
+use super::server::{self, AccessArgs, ConfigFile, Door, Servers};
 use crate::remote;
 
 const LEAST_MEMORY: usize = 64 << 20;
@@ -54,21 +53,21 @@ pub struct Args {
 /// The flags that `dev` takes too.
 #[derive(clap::Args)]
 pub struct RunnerArgs {
-    /// The runner's gRPC address. Port 0 picks a free one.
+    /// The runner's address, for gRPC and the HTTP API. Port 0 picks a free one.
     #[arg(long, env = "FERMATA_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7420")]
     listen: String,
 
-    /// The models, tools and agents.
+    /// The models, tools and agents. SIGHUP reloads it.
     #[arg(long, env = "FERMATA_CONFIG", value_name = "FILE", default_value = "fermata.toml")]
     config: PathBuf,
 
-    /// Serve the approvals page, /metrics, /healthz and /readyz on this address.
+    /// Also reload the config whenever its file changes.
+    #[arg(long, env = "FERMATA_WATCH_CONFIG")]
+    watch_config: bool,
+
+    /// Serve the approvals page, the HTTP API, /metrics, /healthz and /readyz on this address.
     #[arg(long, env = "FERMATA_HTTP", value_name = "ADDR")]
     http: Option<String>,
-
-    /// A name under which people open the page, besides localhost and its IP address. Repeatable.
-    #[arg(long, env = "FERMATA_HTTP_HOST", value_name = "NAME", value_delimiter = ',', value_parser = page::host_name)]
-    http_host: Vec<String>,
 
     /// How long a silent runner keeps its sessions. At least 200ms.
     #[arg(long, env = "FERMATA_LEASE_TTL", value_name = "TIME", default_value = "10s", value_parser = lease_ttl)]
@@ -142,25 +141,20 @@ async fn check_store(url: &str, tls: &ClientTls) {
 pub struct Bound {
     args: RunnerArgs,
     pub capacity: Capacity,
-    config: Config,
-    auth: Auth,
+    config: ConfigFile,
+    door: Door,
     grpc: Listener,
     http: Option<Listener>,
 }
 
 impl RunnerArgs {
     pub async fn bind(self, door: &Door) -> anyhow::Result<Bound> {
-        let config = Config::load(&self.config)?;
-        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        if door.auth.is_open() {
-            config.require_auth_free()?;
-        }
+        let config = ConfigFile::load(&self.config, self.watch_config, !door.auth.is_open())?;
         let grpc = door.bind(&self.listen).await?;
         let http = door.bind_optional(self.http.as_deref()).await?;
         let mut capacity = Capacity::of_this_process();
         capacity.memory = self.max_memory.unwrap_or(capacity.memory);
-        capacity.tenant_runs.clone_from(&config.tenant_runs);
-        Ok(Bound { args: self, capacity, config, auth: door.auth.clone(), grpc, http })
+        Ok(Bound { args: self, capacity, config, door: door.clone(), grpc, http })
     }
 }
 
@@ -173,33 +167,31 @@ impl Bound {
         metrics: Metrics,
         stop: &CancellationToken,
     ) {
-        let Self { args, capacity, config, auth, grpc, http } = self;
+        let Self { args, capacity, mut config, door, grpc, http } = self;
         let settings = Settings {
             lease_ttl: args.lease_ttl,
             max_runs: args.max_runs.get(),
             seat,
-            notify: config.webhook.is_some(),
+            notify: false,
         };
         let Capacity { memory, descriptors, processes, .. } = capacity;
         tracing::info!(memory_mib = memory >> 20, descriptors, processes, "the runner's capacity");
         let (store, host) = (Arc::new(store), Arc::new(SystemHost));
-        let runner = Runner::start_within(capacity, settings, config.agents, store, host);
-        if let Some(webhook) = config.webhook {
-            runner.start_webhook(webhook);
-        }
-        let mut servers = Servers::default();
-        servers.grpc("runner", grpc, grpc::routes(runner.clone(), auth.clone()));
+        let runner = Runner::start_with(config.current.live(), capacity, settings, store, host);
+        let (mut servers, auth) = (Servers::default(), door.auth.clone());
+        let json = json_routes(runner.clone(), door.guard(&grpc));
+        servers.grpc("runner", grpc, grpc::routes(runner.clone(), auth.clone()), json);
         if let Some(listener) = http {
             let address = listener.address().ip();
-            let page = page::router(runner.clone(), auth.clone(), address, args.http_host);
+            let page = page::router(runner.clone(), auth.clone(), address, door.host_names);
             let router = monitoring_router(runner.clone(), auth, metrics).merge(page);
             servers.http("runner-http", listener, router);
         }
 
-        stop.cancelled().await;
+        stop.run_until_cancelled(config.keep_reloading(&runner)).await;
         // The listeners stay open meanwhile, so that probes see a live runner that is not ready.
         runner.stop(args.drain_timeout).await;
-        tokio::join!(servers.close(), config.catalog.shutdown());
+        tokio::join!(servers.close(), config.current.catalog.shutdown());
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fermata_common::SystemHost;
+use fermata_common::serving::Listener;
 use fermata_common::serving::monitoring::{self, Metrics};
 use fermata_state_store::engine::{
     Engine, MemoryEngine, PostgresEngine, PostgresOptions, SledEngine,
@@ -19,7 +20,7 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7421";
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("storage").required(true))]
 pub struct Args {
-    /// The gRPC address. Port 0 picks a free one.
+    /// The address for gRPC and the HTTP API. Port 0 picks a free one.
     #[arg(long, env = "FERMATA_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: String,
 
@@ -47,7 +48,7 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u16).range(2..=1000))]
     database_connections: u16,
 
-    /// Serve /metrics, /healthz and /readyz on this address.
+    /// Serve the HTTP API, /metrics, /healthz and /readyz on this address.
     #[arg(long, env = "FERMATA_HTTP", value_name = "ADDR")]
     http: Option<String>,
 
@@ -115,12 +116,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut servers = Servers::default();
     let routes = grpc::routes(store.clone(), door.auth.clone(), servers.closing());
-    servers.grpc("store", listener, routes);
+    let json = |listener: &Listener| grpc::json_routes(routes.clone(), door.guard(listener));
+    let beside = json(&listener);
+    servers.grpc("store", listener, routes.clone(), beside);
     if let Some(listener) = http {
         let store = store.clone();
         let mut metrics = Metrics::default();
         store.register_metrics(&mut metrics);
-        let router = monitoring::router(door.auth, Arc::new(move || store.is_ready()), metrics);
+        let router =
+            monitoring::router(door.auth.clone(), Arc::new(move || store.is_ready()), metrics);
+        let router = router.merge(json(&listener));
         servers.http("store-http", listener, router);
     }
 

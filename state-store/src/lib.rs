@@ -4,6 +4,7 @@
 //! line and the config file.
 
 mod admin;
+mod agents;
 mod api;
 pub mod engine;
 mod fleet;

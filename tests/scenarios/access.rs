@@ -11,7 +11,8 @@ use tonic::{Code, Request, Status, Streaming};
 
 use crate::support::*;
 
-const ROLES: [&str; 6] = ["caller", "approver", "delegate", "operator", "admin", "runner"];
+const ROLES: [&str; 8] =
+    ["caller", "approver", "delegate", "operator", "admin", "runner", "deployer", "worker"];
 const READERS: &[&str] = &["caller", "approver"];
 
 /// The roles that get past each RPC's door with an empty request.
@@ -28,7 +29,11 @@ const ADMITTED: &[(&str, &[&str])] = &[
     ("RunnerService/GetApproval", READERS),
     ("RunnerService/ListApprovals", READERS),
     ("RunnerService/WatchApprovals", READERS),
-    ("RunnerService/ListAgents", READERS),
+    ("RunnerService/ListAgents", &["caller", "approver", "deployer"]),
+    ("RunnerService/PutAgent", &["deployer"]),
+    ("RunnerService/DeleteAgent", &["deployer"]),
+    ("RunnerService/Work", &["worker"]),
+    ("RunnerService/ReportWork", &["worker"]),
     ("StateStoreService/SaveCheckpoint", &["runner"]),
     ("StateStoreService/SaveCheckpoints", &["runner"]),
     ("StateStoreService/LoadCheckpoint", &["runner"]),
@@ -40,6 +45,8 @@ const ADMITTED: &[(&str, &[&str])] = &[
     ("StateStoreService/FindSession", &["runner"]),
     ("StateStoreService/FindApprovals", &["runner"]),
     ("StateStoreService/TakeNotices", &["runner"]),
+    ("StateStoreService/SaveAgent", &["runner"]),
+    ("StateStoreService/FindAgents", &["runner"]),
     ("StateStoreService/ListSessions", &["operator"]),
     ("StateStoreService/GetSession", &["operator"]),
     ("StateStoreService/ListEvents", &["operator"]),
@@ -117,6 +124,32 @@ async fn every_rpc_admits_its_roles_and_no_others() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[tokio::test]
+async fn every_rpc_admits_the_same_roles_over_http() {
+    let with_role = |setup: Setup, role| setup.token(&format!("a-{role}"), "acme", &[role]);
+    let world = ROLES.into_iter().fold(World::with([says("Hello.")]), with_role).start().await;
+
+    for (rpc, admitted) in ADMITTED {
+        let server = if rpc.starts_with("Runner") { world.runner() } else { world.store() };
+        let status = async |token: &str| {
+            let request = http_client().post(format!("{}/fermata.v1.{rpc}", server.url));
+            request.bearer_auth(secret_of(token)).json(&json!({})).send().await.unwrap().status()
+        };
+        assert_eq!(status("nobody").await, 401, "{rpc}");
+        let is_served =
+            *admitted != ["runner"] && !["Converse", "Restore"].iter().any(|it| rpc.ends_with(it));
+        for role in ROLES {
+            let status = status(&format!("a-{role}")).await.as_u16();
+            let expected: &[u16] = match admitted.contains(&role) {
+                _ if !is_served => &[501],
+                true => &[200, 400],
+                false => &[403],
+            };
+            assert!(expected.contains(&status), "{rpc} as {role}: {status}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -278,7 +278,7 @@ async fn exercise(world: &World, services: Vec<Service>, database: &str) {
     let (first, last) = (&runners[0], runners.last().unwrap());
     let start = pb::StartRunRequest { request_id: "start".into(), ..message("Refund it") };
     let started = persist("a start", async || first.client().start_run(start.clone()).await).await;
-    let pb::StartRunResponse { session_id, run_id } = started.into_inner();
+    let pb::StartRunResponse { session_id, run_id, .. } = started.into_inner();
     let wait = pb::WaitRunRequest { session_id, run_id };
     let wait = async || {
         persist("the run", async || last.client().wait_run(wait.clone()).await).await.into_inner()

@@ -16,7 +16,7 @@ async fn a_connection_that_sends_no_request_is_closed_and_quiet_streams_stay() {
     let mut watch = run.watch(last_seq).await;
     fermata_common::tls::install_provider();
     let browser = reqwest::Client::builder().no_proxy().build().unwrap();
-    let request = browser.post(format!("http://{http}/page/WatchSession"));
+    let request = browser.post(format!("http://{http}/fermata.v1.RunnerService/WatchSession"));
     let body = json!({ "session_id": run.session_id, "after_seq": last_seq, "follow": true });
     let mut page = request.json(&body).send().await.unwrap().error_for_status().unwrap();
 
@@ -29,6 +29,7 @@ async fn a_connection_that_sends_no_request_is_closed_and_quiet_streams_stay() {
     let unfinished = [
         (&grpc, ""),
         (&grpc, "PRI * HTTP/2.0"),
+        (&grpc, "POST /fermata.v1.RunnerService/GetSession HTTP/1.1\r\nhost: localhost\r\n"),
         (&http, ""),
         (&http, "PRI * HTTP/2.0"),
         (&http, "GET /healthz HTTP/1.1\r\nhost: localhost\r\n"),
@@ -37,7 +38,7 @@ async fn a_connection_that_sends_no_request_is_closed_and_quiet_streams_stay() {
 
     run.next_approval().await.approve().await;
     assert_eq!(events_in(vec![next(&mut watch).await])[0].seq, last_seq + 1);
-    while within("an event", page.chunk()).await.unwrap().unwrap().trim_ascii().is_empty() {}
+    while !within("an event", page.chunk()).await.unwrap().unwrap().starts_with(b"id: ") {}
 }
 
 /// Linux gives the private `/proc` files of a process that is not dumpable to root.

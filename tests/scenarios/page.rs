@@ -20,10 +20,8 @@ struct Site {
 
 impl Site {
     async fn of(world: &World) -> Self {
-        fermata_common::tls::install_provider();
-        let client = Client::builder().no_proxy().tls_certs_only([]).timeout(DEADLINE);
         let url = format!("http://{}", world.runner().address("runner-http").await);
-        Self { url, client: client.build().unwrap() }
+        Self { url, client: http_client() }
     }
 
     fn get(&self, path: &str) -> RequestBuilder {
@@ -31,7 +29,8 @@ impl Site {
     }
 
     fn post(&self, route: &str) -> RequestBuilder {
-        self.client.post(format!("{}/page/{route}", self.url))
+        let folder = if route == "Identify" { "page" } else { "fermata.v1.RunnerService" };
+        self.client.post(format!("{}/{folder}/{route}", self.url))
     }
 
     fn approve(&self, approval: &pb::Approval) -> RequestBuilder {
@@ -96,7 +95,7 @@ async fn another_site_cannot_decide_or_read_but_may_link() {
     for media_type in ["text/plain; x=application/json", "application/x-www-form-urlencoded"] {
         assert_eq!(status(untyped().header("content-type", media_type)).await, 415);
     }
-    assert_eq!(status(site.get("/page/Decide")).await, 405);
+    assert_eq!(status(site.get("/fermata.v1.RunnerService/Decide")).await, 405);
     assert_eq!(approval.current().await.state(), pb::ApprovalState::Pending);
 
     let from_afar = || site.get("/").header("sec-fetch-site", "cross-site");
@@ -135,7 +134,10 @@ async fn a_body_that_is_malformed_or_too_large_is_refused() {
     for body in ["", "{", "[]", "{} {}", r#"{"approval_id":"a"}"#, r#"{"verdikt":1}"#] {
         assert_eq!(send(body.to_owned()).await, 400, "{body}");
     }
-    assert_eq!(send(" ".repeat(fermata_common::limits::REQUEST_BYTES + 1)).await, 413);
+    let reason = "x".repeat(fermata_common::limits::REQUEST_BYTES);
+    let refusal = site.post("Decide").json(&json!({ "reason": reason })).send().await.unwrap();
+    assert_eq!(refusal.status(), 400);
+    assert_eq!(refusal.json::<Value>().await.unwrap()["reason"], "OVER_LIMIT");
     world.check_history().await;
 }
 

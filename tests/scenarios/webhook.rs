@@ -197,3 +197,39 @@ print(standardwebhooks.Webhook(for_library).verify(body, headers)["type"])
         world.check_history().await;
     }
 }
+
+#[tokio::test]
+async fn decisions_client_calls_and_ended_runs_are_announced_with_labels_once_a_reload_asks_for_them()
+ {
+    let mut receiver = Receiver::start().await;
+    let client_tool = "tools.refund = false\ntools.pick = { description = 'Pick.', client = true }";
+    let world = announcing_to(&receiver.url).config(client_tool).start().await;
+    world.provider.rescript([calls("pick", "{}"), says("Done.")]);
+    world.reload("webhook.events = ['approval.requested', 'approval.decided', 'client_call.requested', 'run.finished']").await;
+    let labels = [("order".to_owned(), "7".to_owned())].into();
+    let run = world.start_run(pb::StartRunRequest { labels, ..message("Go") }).await;
+    let mut ids = std::collections::BTreeSet::new();
+    let mut next = async || {
+        let (id, body) = receiver.next().await.answer(StatusCode::OK);
+        let data = &body["data"];
+        assert_eq!(
+            (&data["labels"], &data["tenant"]),
+            (&json!({ "order": "7" }), &json!("default"))
+        );
+        assert_eq!(
+            (&data["session_id"], &data["run_id"]),
+            (&json!(run.session_id), &json!(run.id))
+        );
+        assert!(ids.insert(id) && body["timestamp"].is_string());
+        (body["type"].as_str().unwrap().to_owned(), data.clone())
+    };
+    assert_eq!(next().await.0, "approval.requested");
+    run.next_approval().await.approve().await;
+    let both = std::collections::BTreeMap::from([next().await, next().await]);
+    assert_eq!(both["approval.decided"]["state"], "APPROVAL_STATE_APPROVED");
+    let call_id = both["client_call.requested"]["call_id"].as_str().unwrap();
+    world.client().submit_tool_result(run.tool_result(call_id, "Red.")).await.unwrap();
+    let (kind, end) = next().await;
+    assert_eq!((kind.as_str(), &end["text"]), ("run.finished", &json!("Done.")));
+    world.check_history().await;
+}

@@ -8,7 +8,8 @@ use std::{
 use async_trait::async_trait;
 use fermata_common::toml_file::TomlFile;
 use fermata_runner::{
-    agent::{Agent, Agents},
+    LiveConfig,
+    agent::Agent,
     config::Config,
     tools::{Call, Executor, Output, Runs, Tool, ToolSource, Toolset},
 };
@@ -24,9 +25,9 @@ pub const MAX_STEPS: u32 = 4;
 /// A larger payment needs two people.
 pub const SMALL_AMOUNT: u64 = 100;
 
-static CONFIGURED: LazyLock<Agents> = LazyLock::new(|| {
+static CONFIGURED: LazyLock<LiveConfig> = LazyLock::new(|| {
     let file = TomlFile::from_text("agents.toml", include_str!("agents.toml"));
-    Config::from_file(&file, Path::new("."), &|_| None).unwrap().agents
+    Config::from_file(&file, Path::new("."), &|_| None).unwrap().live()
 });
 
 pub fn policy() -> Policy {
@@ -46,9 +47,12 @@ pub fn result_of(call_id: &str) -> String {
     format!("did {call_id}")
 }
 
-pub async fn agents(process: &Arc<Process>) -> Agents {
-    let mut agents = Agents::new();
-    for (name, agent) in CONFIGURED.iter() {
+pub async fn config(process: &Arc<Process>) -> LiveConfig {
+    let mut config = CONFIGURED.clone();
+    for (model, _) in config.api_agents.models.values_mut() {
+        *model = Arc::new(StrictModel { process: process.clone(), is_wordy: false });
+    }
+    for (name, agent) in &CONFIGURED.agents {
         let configured = agent.tools.toolset().await.unwrap();
         let tools = configured.iter().cloned().map(|mut tool: Tool| {
             if let Runs::Here(executor) = &mut tool.runs {
@@ -63,9 +67,9 @@ pub async fn agents(process: &Arc<Process>) -> Agents {
             tools: Arc::new(Source { tools, process: process.clone() }),
             ..Agent::clone(agent)
         };
-        agents.insert(name.clone(), Arc::new(agent));
+        config.agents.insert(name.clone(), Arc::new(agent));
     }
-    agents
+    config
 }
 
 struct Source {

@@ -32,7 +32,9 @@ const MUST_OCCUR: &str = "approvals by a quorum, approvals denied, approvals edi
     runs completed, runs failed, runs retried, store crashes after a write, \
     store crashes before a write, store freezes, takeovers, tool executions, tool timeouts, \
     unknown outcomes asked about, unknown outcomes reported, unknown outcomes sent again, \
-    cures remembered, tools out of reach, turns asked again, \
+    cures remembered, tools out of reach, turns asked again, agents put, configs reloaded, \
+    calls run by workers, calls stopped on workers, claims that came too late, worker crashes, \
+    worker freezes, graceful stops of workers, workers given up, \
     results read back, sessions with a bookmark, watchers that connect, write conflicts, writes that fail, writes that land and fail";
 
 #[derive(Default)]

@@ -271,6 +271,7 @@ fn exercised(kind: &Kind) -> Option<&'static str> {
         Kind::ToolCallStarted(started) if started.tool == "read_result" => "results read back",
         Kind::ToolCallStarted(started) if started.client => "client calls",
         Kind::ToolCallStarted(started) if started.attempt > 1 => "unknown outcomes sent again",
+        Kind::ToolCallFinished(end) if end.text.contains("its worker") => "workers given up",
         Kind::ToolCallFinished(end) if end.outcome() == Outcome::Unknown => {
             "unknown outcomes reported"
         }

@@ -190,8 +190,8 @@ impl World {
     }
 
     /// Opens a session, and then sends it messages, cancels and retries.
-    pub async fn converse(self, id: String) {
-        let (sim, agent) = (&self.sim, self.sim.pick(&["native", "wordy", "reissue"]));
+    pub async fn converse(self, id: String, agents: &[&str]) {
+        let (sim, agent) = (&self.sim, self.sim.pick(agents));
         let say = |number: u64, if_busy| {
             let mut request = message(&id, agent, &format!("<{number}>"), if_busy);
             if sim.chance(0.3) {

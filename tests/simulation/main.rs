@@ -17,4 +17,5 @@ mod sim;
 mod stories;
 mod watchers;
 mod witness;
+mod workers;
 mod world;

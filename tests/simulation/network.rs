@@ -278,6 +278,14 @@ impl StoreApi for Network {
         self.call(request, |store, request| store.take_notices(request)).await
     }
 
+    async fn save_agent(&self, request: pb::SaveAgentRequest) -> Result<pb::SaveAgentResponse> {
+        self.call(request, |store, request| store.save_agent(request)).await
+    }
+
+    async fn find_agents(&self, request: pb::FindAgentsRequest) -> Result<pb::FindAgentsResponse> {
+        self.call(request, |store, request| store.find_agents(request)).await
+    }
+
     async fn link(
         &self,
         requests: BoxStream<'static, pb::LinkRequest>,

@@ -9,6 +9,7 @@ use crate::{
     faults::{Blow, Faults, LEASE, Outage},
     network::LATEST,
     sim::{Findings, Promise, Sim, simulate},
+    workers,
     world::{Layout, Squeeze::*, World},
 };
 
@@ -39,9 +40,9 @@ pub fn play(seed: u64, verbose: bool) -> Findings {
         sim.say(format_args!("{weather:?}, {layout:?}, {faults:?}"));
         *sim.faults.lock() = faults.clone();
         let world = World::start(&sim, layout);
-        for number in 0..sim.within(1..=3) {
-            world.clients.spawn(world.clone().converse(format!("s{number}")));
-        }
+        // An older store keeps no agents.
+        let has_workers = !faults.older_store && sim.chance(0.4);
+        world.clients.spawn(begin(world.clone(), has_workers));
         if sim.chance(0.5) {
             tokio::spawn(world.clone().watch_approvals());
         }
@@ -60,6 +61,24 @@ pub fn play(seed: u64, verbose: bool) -> Findings {
         sim.require(kept_leases, Promise::NoNeedlessUnknown, "a live runner lost a lease");
     };
     simulate(seed, verbose, story).1
+}
+
+async fn begin(world: World, has_workers: bool) {
+    let sim = &world.sim;
+    let mut agents: &[_] = &["native", "wordy", "reissue"];
+    if has_workers {
+        let version = world.deploy("first").await;
+        (0..sim.within(1..=2))
+            .for_each(|slot| drop(tokio::spawn(world.clone().keep_worker(slot, version.clone()))));
+        agents = &[workers::AGENT, workers::AGENT, "native"];
+    }
+    for number in 0..sim.within(1..=3) {
+        world.clients.spawn(world.clone().converse(format!("s{number}"), agents));
+    }
+    if has_workers && sim.chance(0.3) {
+        sim.pause(0..=1500).await;
+        world.deploy("second").await;
+    }
 }
 
 impl Weather {
@@ -97,7 +116,23 @@ impl Weather {
         let sim = &world.sim;
         loop {
             sim.pause(50..=1200).await;
+            if sim.chance(0.2) {
+                world.runners.any(sim).into_iter().for_each(|node| world.reload_runner(node));
+            }
             match self {
+                Self::RollingRestart | Self::Storm
+                    if let Some(worker) = world.any_worker()
+                        && sim.chance(0.4) =>
+                {
+                    match if self == Self::Storm { sim.within(0..=3) } else { 0 } {
+                        0 => worker.drain(),
+                        1 => worker.process.freeze(
+                            "worker freezes",
+                            sim.millis(sim.pick(&[500..=3000, 9000..=13_000])),
+                        ),
+                        _ => worker.process.kill("worker crashes"),
+                    }
+                }
                 Self::RollingRestart if sim.chance(0.7) => {
                     world.runners.any(sim).into_iter().for_each(|node| world.stop_runner(node));
                 }

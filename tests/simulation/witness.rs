@@ -9,6 +9,7 @@ use prost::Message;
 use crate::{
     promises::Execution,
     sim::{Promise, Sim},
+    workers,
 };
 
 /// Far above a checkpoint, and below the transcripts here.
@@ -145,7 +146,9 @@ impl Witness {
         }
         session.head = head;
 
-        if let Some(event) = events.iter().find(|event| event.actor != "fermata") {
+        if let Some(event) =
+            events.iter().find(|event| !["fermata", workers::ACTOR].contains(&&*event.actor))
+        {
             let writes = self.writes_by_actor.entry(event.actor.clone()).or_default();
             *writes += 1;
             let how = format_args!("{} took effect again", event.actor);

@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fermata_runner::{Capacity, Runner, Settings};
+use fermata_runner::{Capacity, LiveConfig, Runner, Settings};
 use fermata_state_store::{Store, engine::MemoryEngine};
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    agents::agents, disk::Disk, faults::LEASE, network::Network, process::Process, sim::Sim,
-    watchers::Views,
+    agents::config, disk::Disk, faults::LEASE, network::Network, process::Process, sim::Sim,
+    watchers::Views, workers::Worker,
 };
 
 /// Longer than any model or tool call here.
@@ -60,6 +60,7 @@ pub struct Node<T> {
 pub struct Served {
     pub runner: Runner,
     pub network: Network,
+    capacity: Capacity,
     /// How many tasks it had before it had any work.
     pub standing_tasks: usize,
 }
@@ -98,6 +99,7 @@ pub struct World {
     /// Clients that still have something to say.
     pub clients: TaskTracker,
     pub views: Arc<Mutex<Views>>,
+    pub workers: Arc<Mutex<Vec<Arc<Worker>>>>,
 }
 
 impl World {
@@ -108,6 +110,7 @@ impl World {
             runners: Slots::new(layout.runners),
             clients: TaskTracker::new(),
             views: Arc::default(),
+            workers: Arc::default(),
         };
         let database = MemoryEngine::new();
         for slot in 0..layout.stores {
@@ -133,6 +136,14 @@ impl World {
             node.service.stop();
             node.process.sim.pause(1..=50).await;
             node.process.kill("graceful stops of stores");
+        });
+    }
+
+    /// Gives a runner its config anew, which makes each of its runs load its tools again.
+    pub fn reload_runner(&self, node: Node<Served>) {
+        self.sim.note("configs reloaded", &node.process.name);
+        node.process.clone().serve(async move {
+            node.service.runner.reload(config_within(&node.process, &node.service.capacity).await);
         });
     }
 
@@ -165,19 +176,25 @@ impl World {
                 seat: format!("seat {slot}"),
                 notify: false,
             };
-            let (agents, store) = (agents(&process).await, Arc::new(network.clone()));
-            let runner = Runner::start_within(
-                layout.squeeze.capacity(),
+            let (capacity, store) = (layout.squeeze.capacity(), Arc::new(network.clone()));
+            let runner = Runner::start_with(
+                config_within(&process, &capacity).await,
+                capacity.clone(),
                 settings,
-                agents,
                 store,
                 process.clone(),
             );
             self.sim.say(format_args!("{} is {:?}", process.name, process.runner_id()));
-            let service = Served { runner, network, standing_tasks: process.tasks() };
+            let service = Served { runner, network, capacity, standing_tasks: process.tasks() };
             self.runners.0.lock()[slot] = Some(Node { process: process.clone(), service });
             process.died().await;
             self.sim.pause(self.sim.faults().restart_millis).await;
         }
     }
+}
+
+async fn config_within(process: &Arc<Process>, capacity: &Capacity) -> LiveConfig {
+    let mut config = config(process).await;
+    config.tenant_runs.clone_from(&capacity.tenant_runs);
+    config
 }

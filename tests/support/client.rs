@@ -95,6 +95,11 @@ impl Deref for Server {
     }
 }
 
+pub fn http_client() -> reqwest::Client {
+    fermata_common::tls::install_provider();
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(DEADLINE).build().unwrap()
+}
+
 /// The next message of a stream that must neither fail nor end.
 pub async fn next<T>(stream: &mut Streaming<T>) -> T {
     within("a message", stream.message()).await.unwrap().expect("the stream ended")

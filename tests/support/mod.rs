@@ -17,6 +17,7 @@ mod setup;
 mod terminal;
 mod tools;
 mod wait;
+mod worker;
 mod world;
 
 pub use client::*;
@@ -32,4 +33,5 @@ pub use setup::*;
 pub use terminal::*;
 pub use tools::*;
 pub use wait::*;
+pub use worker::*;
 pub use world::*;

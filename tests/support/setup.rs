@@ -68,7 +68,7 @@ impl Setup {
     /// Turns auth on and adds a token, whose secret is `secret_of(name)`.
     pub fn token(mut self, name: &str, tenant: &str, roles: &[&str]) -> Self {
         if self.auth_file.is_empty() {
-            let roles = ["caller", "approver", "operator", "admin", "runner"];
+            let roles = ["caller", "approver", "operator", "admin", "runner", "deployer", "worker"];
             self.auth_file =
                 token_entry(ROOT, "*", &roles) + &token_entry("runner", "*", &["runner"]);
         }

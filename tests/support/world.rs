@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{
     Credentials, Port, Process, Provider, ROOT, Run, RunnerClient, Script, Server, Setup,
-    StoreClient, Tools, fermata, pb,
+    StoreClient, Tools, eventually, fermata, pb, persist,
     promises::{self, Policy},
     secret_of,
 };
@@ -214,6 +214,29 @@ impl World {
     /// What every process has logged so far.
     pub fn log(&self) -> String {
         self.processes.lock().iter().map(|process| process.log() + "\n").collect()
+    }
+
+    /// Puts an agent, and gives its version.
+    pub async fn put_agent(&self, agent: &pb::AgentDefinition) -> String {
+        let allowed = agent.rules.iter().filter(|rule| rule.action() == pb::Action::Allow);
+        let safe = agent.worker_tools.iter().filter(|it| it.if_unknown() == pb::IfUnknown::Retry);
+        self.policy.lock().unasked.extend(allowed.map(|rule| rule.tool.clone()));
+        self.policy.lock().repeatable.extend(safe.map(|tool| tool.name.clone()));
+        let request = pb::PutAgentRequest { agent: Some(agent.clone()), keep_newer: false };
+        persist("PutAgent", async || self.client().put_agent(request.clone()).await)
+            .await
+            .into_inner()
+            .version
+    }
+
+    /// Has the newest runner read its config again.
+    pub async fn reload(&self, toml: &str) {
+        let runner = self.runner();
+        let reloads = || runner.log().matches("reloaded the config").count();
+        let before = reloads();
+        self.reconfigure(toml);
+        runner.signal(rustix::process::Signal::HUP);
+        eventually("the reload", async || (reloads() > before).then_some(())).await;
     }
 
     /// Starts a run of `ops` in a new session.

@@ -3,6 +3,7 @@
 mod gate;
 mod health;
 mod inbound;
+pub mod json;
 mod listener;
 pub mod monitoring;
 mod opening;
@@ -26,7 +27,7 @@ use tonic::transport::Server;
 use tonic::transport::server::Connected;
 use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_reflection::pb::{v1, v1alpha};
-use tower::Service;
+use tower::{Service, ServiceExt};
 
 pub use gate::{Spans, caller};
 pub use inbound::{Failure, inbound};
@@ -74,21 +75,45 @@ where
 
 /// Serves until `stop`, and then until the open requests have ended.
 pub async fn serve_grpc(listener: Listener, routes: Routes, stop: CancellationToken) {
+    serve(listener, routes, Server::builder(), stop).await;
+}
+
+/// As [`serve_grpc`], with `others` for every request that is not gRPC.
+pub async fn serve_grpc_beside(
+    listener: Listener,
+    grpc: Routes,
+    others: axum::Router,
+    stop: CancellationToken,
+) {
+    let grpc = grpc.into_axum_router();
+    let choose = tower::service_fn(move |request: axum::extract::Request| {
+        let media_type = request.headers().get(http::header::CONTENT_TYPE);
+        // gRPC has no guard against other sites, so what a browser can send in plain text must not reach it.
+        let is_grpc = request.version() == http::Version::HTTP_2
+            && media_type.is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
+        if is_grpc { &grpc } else { &others }.clone().oneshot(request)
+    });
+    let routes = Routes::from(axum::Router::new().fallback_service(choose)).prepare();
+    serve(listener, routes, Server::builder().accept_http1(true), stop).await;
+}
+
+async fn serve(listener: Listener, routes: Routes, server: Server, stop: CancellationToken) {
     match listener.connections() {
-        Either::Left(plain) => serve_connections(plain, routes, stop).await,
-        Either::Right(secured) => serve_connections(secured, routes, stop).await,
+        Either::Left(plain) => serve_connections(plain, routes, server, stop).await,
+        Either::Right(secured) => serve_connections(secured, routes, server, stop).await,
     }
 }
 
 async fn serve_connections<Io>(
     connections: impl Stream<Item = Io>,
     routes: Routes,
+    server: Server,
     stop: CancellationToken,
 ) where
     Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
     let connections = connections.map(Opening::new);
-    let served = Server::builder()
+    let served = server
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_concurrent_streams(CONCURRENT_STREAMS)

@@ -6,6 +6,12 @@ use fermata_proto as pb;
 
 use crate::agent::{history::HistoryMode, model::Model, rules::Rules, tools::ToolSource};
 
+/// What an agent has if it sets nothing else.
+pub(crate) const MAX_STEPS: u32 = 100;
+pub(crate) const RESULT_MAX_CHARS: usize = 4000;
+pub(crate) const STEPS_LIMIT: u32 = 1_000_000;
+pub(crate) const DESCRIPTION_BYTES: usize = 4096;
+
 /// By name.
 pub type Agents = BTreeMap<String, Arc<Agent>>;
 

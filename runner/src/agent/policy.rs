@@ -63,8 +63,13 @@ impl<'a> Policy for AgentPolicy<'a> {
 }
 
 impl plan::Tool for RuledTool<'_> {
-    fn route(&self) -> Route {
+    fn route(&self) -> Route<'_> {
         match self.tool.runs {
+            Runs::AtClient { timeout: Some(timeout) }
+                if let Some(tool) = self.tool.worker_tool() =>
+            {
+                Route::Worker { tool, timeout }
+            }
             Runs::AtClient { timeout } => Route::Client { timeout },
             Runs::Here(_) if self.tool.is_remote() => Route::Server,
             Runs::Here(_) => Route::Command,

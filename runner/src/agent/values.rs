@@ -3,6 +3,7 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use fermata_common::{limits, parse_duration};
+use fermata_proto as pb;
 use serde::{Deserialize, Deserializer, de};
 
 /// A length of time such as `"90s"` or `"1h 30m"`, neither zero nor absurd.
@@ -11,12 +12,24 @@ pub struct Span(pub Duration);
 
 const DAY: u64 = 24 * 3600;
 const TEN_YEARS: Duration = Duration::from_secs(3660 * DAY);
+const SPANS: RangeInclusive<Duration> = Duration::from_millis(1)..=TEN_YEARS;
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let range = Duration::from_millis(1)..=TEN_YEARS;
-        duration(deserializer, range, "between 1ms and 10 years").map(Self)
+        duration(deserializer, SPANS, "between 1ms and 10 years").map(Self)
     }
+}
+
+/// The same, from a request's `field`.
+pub(crate) fn span_from_proto(
+    field: &str,
+    span: Option<pb::Duration>,
+) -> Result<Option<Span>, String> {
+    let check = |span: pb::Duration| {
+        let span = Duration::try_from(span).ok().filter(|span| SPANS.contains(span));
+        span.map(Span).ok_or_else(|| format!("{field} must be between 1ms and 10 years"))
+    };
+    span.map(check).transpose()
 }
 
 pub fn tool_timeout<'de, D: Deserializer<'de>>(

@@ -1,13 +1,16 @@
-//! `RunnerService` over a [`Runner`].
+//! `RunnerService` over a [`Runner`], as gRPC and as JSON.
 
 use std::sync::Arc;
 
-use axum::middleware::map_response;
+use axum::{Router, middleware::map_response};
 use fermata_common::auth::Auth;
-use fermata_common::serving::{self, Spans, caller};
+use fermata_common::serving::{
+    self, Spans, caller,
+    json::{self, Guard},
+};
 use fermata_common::telemetry;
 use fermata_proto as pb;
-use fermata_proto::runner_service_server::{RunnerService, RunnerServiceServer};
+use fermata_proto::runner_service_server::{RunnerService, RunnerServiceServer, SERVICE_NAME};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tonic::service::Routes;
@@ -20,12 +23,26 @@ const DECODED_BYTES: usize = 16 << 20;
 
 /// The runner's service, with health and reflection.
 pub fn routes(runner: Runner, auth: Auth) -> Routes {
+    Routes::from(paced(&runner, unpaced(runner.clone(), auth).into_axum_router())).prepare()
+}
+
+/// The same RPCs as JSON, with `/openapi.json`.
+pub fn json_routes(runner: Runner, guard: Guard) -> Router {
+    paced(
+        &runner,
+        json::router(unpaced(runner.clone(), guard.auth.clone()), SERVICE_NAME, &[], guard),
+    )
+}
+
+fn unpaced(runner: Runner, auth: Auth) -> Routes {
     let service =
         RunnerServiceServer::new(Service(runner.clone())).max_decoding_message_size(DECODED_BYTES);
+    serving::routes(service, auth, Spans::All, Arc::new(move || runner.is_ready()))
+}
+
+fn paced(runner: &Runner, routes: Router) -> Router {
     let backlog = runner.backlog();
-    let pace = map_response(move |response| std::future::ready(pace(backlog.clone(), response)));
-    let routes = serving::routes(service, auth, Spans::All, Arc::new(move || runner.is_ready()));
-    Routes::from(routes.into_axum_router().layer(pace)).prepare()
+    routes.layer(map_response(move |response| std::future::ready(pace(backlog.clone(), response))))
 }
 
 struct Service(Runner);
@@ -84,9 +101,13 @@ service! {
         list_approvals(ListApprovalsRequest) -> ListApprovalsResponse;
         list_agents(ListAgentsRequest) -> ListAgentsResponse;
         wait_run(WaitRunRequest) -> WaitRunResponse;
+        put_agent(PutAgentRequest) -> PutAgentResponse;
+        delete_agent(DeleteAgentRequest) -> DeleteAgentResponse;
+        report_work(ReportWorkRequest) -> ReportWorkResponse;
     }
     streams {
         watch_session(WatchSessionRequest) -> WatchSessionStream<WatchSessionResponse>;
         watch_approvals(WatchApprovalsRequest) -> WatchApprovalsStream<WatchApprovalsResponse>;
+        work(WorkRequest) -> WorkStream<WorkResponse>;
     }
 }

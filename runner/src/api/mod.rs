@@ -6,5 +6,5 @@ pub mod page;
 mod requests;
 mod runner;
 
-pub use grpc::routes;
-pub use runner::{Runner, Settings};
+pub use grpc::{json_routes, routes};
+pub use runner::{LiveConfig, Runner, Settings};

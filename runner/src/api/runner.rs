@@ -1,22 +1,25 @@
 //! The runner: it wires its parts together, hands each request to one, and stops them gracefully.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fermata_common::{Host, Principal, Result, StoreApi, Tasks};
 use fermata_proto as pb;
 use fermata_session::plan::Pace;
 use futures::stream::BoxStream;
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
+use tokio_util::sync::DropGuard;
 
-use super::requests::{Answers, Converse, Reads, Runs, Submitter};
+use super::requests::{Answers, Converse, Directory, Reads, Runs, Submitter, Work};
 use crate::{
-    agent::Agents,
+    agent::{Agents, ApiAgents, directory},
     capacity::Capacity,
     drive::{CallRoom, Context, Roster, metrics::Metrics},
     fleet::{Link, keep_claiming},
     live::{ApprovalNews, Backlog, Live, Relay, Streams, Topics},
     store::{Reader, Saver},
-    webhook::{Webhook, WebhookConfig},
+    webhook::{Webhook, WebhookConfig, WebhookEvents},
+    workers::Workers,
 };
 
 /// After the drain's deadline, how long the commits that release the leases may take.
@@ -34,6 +37,18 @@ pub struct Settings {
     pub notify: bool,
 }
 
+/// What a runner takes from its config, and can take anew while it runs.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct LiveConfig {
+    pub agents: Agents,
+    pub api_agents: ApiAgents,
+    /// As `Capacity::tenant_runs`.
+    pub tenant_runs: BTreeMap<String, u32>,
+    pub webhook: Option<WebhookConfig>,
+    pub webhook_events: WebhookEvents,
+}
+
 /// Runs agents, and answers `RunnerService`'s requests. Clones share it.
 #[derive(Clone)]
 pub struct Runner {
@@ -41,6 +56,10 @@ pub struct Runner {
     runs: Arc<Runs>,
     answers: Arc<Answers>,
     reads: Arc<Reads>,
+    directory: Directory,
+    work: Arc<Work>,
+    /// Dropping the guard stops it.
+    webhook: Arc<Mutex<Option<(WebhookConfig, DropGuard)>>>,
 }
 
 impl Runner {
@@ -62,15 +81,32 @@ impl Runner {
         store: Arc<dyn StoreApi>,
         host: Arc<dyn Host>,
     ) -> Self {
-        let (agents, tasks, reader) =
-            (Arc::new(agents), Tasks::new(host.clone()), Reader(store.clone()));
+        let webhook_events =
+            WebhookEvents { approval_requested: settings.notify, ..Default::default() };
+        let tenant_runs = capacity.tenant_runs.clone();
+        let config = LiveConfig { agents, tenant_runs, webhook_events, ..Default::default() };
+        Self::start_with(config, capacity, settings, store, host)
+    }
+
+    /// As [`Self::start_within`], with all of a config. That overrules `Settings::notify` and
+    /// `Capacity::tenant_runs`.
+    pub fn start_with(
+        config: LiveConfig,
+        capacity: Capacity,
+        settings: Settings,
+        store: Arc<dyn StoreApi>,
+        host: Arc<dyn Host>,
+    ) -> Self {
+        let (tasks, reader) = (Tasks::new(host.clone()), Reader(store.clone()));
         let (relay, hints) = Relay::new();
+        let workers = Workers::new(relay.hints());
         let (approvals, fetch_approvals) = ApprovalNews::new(reader.clone());
         let backlog = Backlog::new(capacity.backlog_bytes(), tasks.clone());
         let live = Live { topics: Topics::new(relay), approvals, backlog };
         let drivers = Arc::new(Context {
             runner_id: host.mint("runner"),
-            agents: agents.clone(),
+            agents: directory::Directory::new(store.clone()),
+            workers: workers.clone(),
             saver: Saver::new(store.clone()),
             store,
             host: host.clone(),
@@ -78,29 +114,69 @@ impl Runner {
             roster: Roster::new(settings.max_runs, capacity.clone()),
             call_room: CallRoom::new(&capacity),
             live: live.clone(),
-            metrics: Arc::new(Metrics::new(agents.keys())),
+            metrics: Arc::new(Metrics::new()),
             lease_ttl: settings.lease_ttl,
-            notify: settings.notify,
+            webhook_events: Mutex::default(),
         });
-        tasks.spawn(Link { drivers: drivers.clone(), seat: settings.seat }.keep_open(hints));
-        tasks.spawn(keep_claiming(drivers.clone()));
-        tasks.spawn(fetch_approvals);
 
         let (submitter, store) = (Submitter::new(drivers.clone(), &capacity), reader);
-        let answers =
-            Answers { submitter: submitter.clone(), store: store.clone(), agents: agents.clone() };
+        let (directory, streams) = (Directory(drivers.clone()), Streams::default());
+        let answers = Answers {
+            submitter: submitter.clone(),
+            store: store.clone(),
+            agents: directory.clone(),
+        };
+        let work = Work {
+            workers,
+            submitter: submitter.clone(),
+            store: store.clone(),
+            streams: streams.clone(),
+        };
         let topics = live.topics.clone();
-        let runs = Runs { submitter, store: store.clone(), agents: agents.clone(), topics, host };
-        let reads =
-            Reads { store, agents, live, streams: Streams::default(), stopped: tasks.stopped };
-        Self { drivers, runs: runs.into(), answers: answers.into(), reads: reads.into() }
+        let runs =
+            Runs { submitter, store: store.clone(), agents: directory.clone(), topics, host };
+        let reads = Reads { store, live, streams, stopped: tasks.stopped.clone() };
+        let (runs, answers, reads, work) = (runs.into(), answers.into(), reads.into(), work.into());
+        let runner = Self {
+            drivers: drivers.clone(),
+            runs,
+            answers,
+            reads,
+            directory,
+            work,
+            webhook: Arc::default(),
+        };
+
+        runner.reload(config);
+        tasks.spawn(Link { drivers: drivers.clone(), seat: settings.seat }.keep_open(hints));
+        tasks.spawn(keep_claiming(drivers));
+        tasks.spawn(fetch_approvals);
+        runner
+    }
+
+    /// Each run goes by this config from its next plan on. What is in flight goes on as it is.
+    pub fn reload(&self, config: LiveConfig) {
+        let Context { agents, metrics, roster, webhook_events, .. } = &*self.drivers;
+        metrics.add_agents(config.agents.keys());
+        agents.replace(config.agents, config.api_agents);
+        roster.set_tenant_runs(config.tenant_runs);
+        *webhook_events.lock() = config.webhook_events;
+        match config.webhook {
+            Some(webhook) => self.start_webhook(webhook),
+            None => *self.webhook.lock() = None,
+        }
+        roster.claim_wanted.notify_one();
     }
 
     /// Works beside the runs, which never wait for it, until the runner stops.
     pub fn start_webhook(&self, config: WebhookConfig) {
-        let Context { store, host, tasks, live, .. } = &*self.drivers;
-        let (store, host, tasks) = (store.clone(), host.clone(), tasks.clone());
-        Webhook { store, host, tasks, news: live.approvals.clone() }.start(config);
+        let mut running = self.webhook.lock();
+        if running.as_ref().is_none_or(|(earlier, _)| *earlier != config) {
+            let Context { store, host, tasks, live, .. } = &*self.drivers;
+            let (store, host, tasks) = (store.clone(), host.clone(), tasks.clone());
+            let webhook = Webhook { store, host, tasks, news: live.approvals.clone() };
+            *running = Some((config.clone(), webhook.start(config)));
+        }
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -120,6 +196,7 @@ impl Runner {
     pub async fn stop(&self, deadline: Duration) {
         let roster = &self.drivers.roster;
         roster.set_pace(Pace::Drain);
+        self.drivers.workers.leaving.cancel();
         if tokio::time::timeout(deadline, roster.until_empty()).await.is_err() {
             tracing::warn!(
                 "calls are still in flight at the deadline; their outcomes will be unknown"
@@ -165,7 +242,11 @@ requests! {
     reads.get_session(GetSessionRequest) -> pb::GetSessionResponse;
     reads.get_approval(GetApprovalRequest) -> pb::GetApprovalResponse;
     reads.list_approvals(ListApprovalsRequest) -> pb::ListApprovalsResponse;
-    reads.list_agents(ListAgentsRequest) -> pb::ListAgentsResponse;
+    directory.list_agents(ListAgentsRequest) -> pb::ListAgentsResponse;
+    directory.put_agent(PutAgentRequest) -> pb::PutAgentResponse;
+    directory.delete_agent(DeleteAgentRequest) -> pb::DeleteAgentResponse;
+    work.work(WorkRequest) -> Replies<pb::WorkResponse>;
+    work.report_work(ReportWorkRequest) -> pb::ReportWorkResponse;
     reads.wait_run(WaitRunRequest) -> pb::WaitRunResponse;
     reads.watch_session(WatchSessionRequest) -> Replies<pb::WatchSessionResponse>;
     reads.watch_approvals(WatchApprovalsRequest) -> Replies<pb::WatchApprovalsResponse>;

@@ -10,6 +10,7 @@ use super::{Env, Mistake, Span, Tables, listed::CheckedSource, reach::Reach};
 use crate::agent::values::check_name;
 use crate::agent::{
     Agent, HistoryMode, Resume,
+    definition::{DESCRIPTION_BYTES, MAX_STEPS, RESULT_MAX_CHARS, STEPS_LIMIT},
     model::Model,
     rules::{Action, RuleConfig, Rules},
     tools::Catalog,
@@ -17,8 +18,7 @@ use crate::agent::{
 
 const HISTORY_VARIABLE: &str = "FERMATA_HISTORY_MAX_CHARS";
 const RETRY_FOR: Duration = Duration::from_secs(30 * 60);
-const DESCRIPTION_BYTES: usize = 4096;
-const STEPS: RangeInclusive<u64> = 1..=1_000_000;
+const STEPS: RangeInclusive<u64> = 1..=STEPS_LIMIT as u64;
 const TOKENS: RangeInclusive<u64> = 1..=1_000_000_000_000;
 const CHARS: RangeInclusive<u64> = 1..=1_000_000_000;
 
@@ -57,16 +57,30 @@ pub(super) struct Parts<'a> {
     pub env: Env<'a>,
 }
 
+impl Parts<'_> {
+    /// With its `retry_for`.
+    pub fn model(&self, name: &str) -> Result<(Arc<dyn Model>, Duration), String> {
+        let model = self.models.get(name).ok_or_else(|| {
+            let known: Vec<&str> = self.models.keys().copied().collect();
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            format!("no [models.{name}] table; the file has: {known}")
+        })?;
+        Ok((model.clone(), self.tables.models[name].retry_for.unwrap_or(RETRY_FOR)))
+    }
+}
+
 impl AgentConfig {
     pub fn build(&self, name: &str, parts: &Parts) -> Result<Agent, Mistake> {
         check_name(name).map_err(|message| Mistake::at(&[], message))?;
         self.check()?;
-        let model = parts.models.get(self.model.as_str()).ok_or_else(|| {
-            let known: Vec<&str> = parts.models.keys().copied().collect();
-            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-            let message = format!("no [models.{}] table; the file has: {known}", self.model);
-            Mistake::at(&["model"], message)
-        })?;
+        let (model, retry_for) =
+            parts.model(&self.model).map_err(|why| Mistake::at(&["model"], why))?;
+        if self.history == HistoryMode::Text && parts.tables.models[&self.model].is_scripted() {
+            return Err(Mistake::at(
+                &["history"],
+                "a scripted model finds its place only in native history",
+            ));
+        }
         let tools =
             parts.catalog.source(&self.tools).map_err(|why| Mistake::at(&["tools"], why))?;
         let rules = Rules::new(name, &self.rules, self.default_action)
@@ -78,7 +92,7 @@ impl AgentConfig {
         }
         let rules = Arc::new(rules);
         let tools = CheckedSource::wrap(tools, name, &rules, &self.rules, &reach);
-        let history_max_chars = self.history_max_chars(parts.env)?;
+        let history_max_chars = history_max_chars(self.history_max_chars, parts.env)?;
         Ok(Agent {
             name: name.into(),
             description: self.description.clone(),
@@ -86,7 +100,8 @@ impl AgentConfig {
             config_digest: self.digest(name, parts.raw, &reach, history_max_chars),
             tenants: self.tenants.clone(),
             budget: pb::Budget {
-                max_steps: bounded("max_steps", self.max_steps, STEPS)?.unwrap_or(100) as u32,
+                max_steps: bounded("max_steps", self.max_steps, STEPS)?
+                    .map_or(MAX_STEPS, |steps| steps as u32),
                 max_total_tokens: bounded("max_total_tokens", self.max_total_tokens, TOKENS)?
                     .unwrap_or(0),
                 max_working_time: self.max_working_time.map(|span| duration_to_proto(span.0)),
@@ -95,24 +110,12 @@ impl AgentConfig {
             resume: self.resume,
             history_max_chars: history_max_chars as usize,
             result_max_chars: bounded("result_max_chars", self.result_max_chars, CHARS)?
-                .unwrap_or(4000) as usize,
-            retry_for: parts.tables.models[&self.model].retry_for.unwrap_or(RETRY_FOR),
-            model: model.clone(),
+                .map_or(RESULT_MAX_CHARS, |chars| chars as usize),
+            retry_for,
+            model,
             tool_patterns: self.tools.clone(),
             tools,
             rules,
-        })
-    }
-
-    pub fn need_of_auth(&self) -> Option<Mistake> {
-        self.rules.iter().enumerate().find_map(|(index, rule)| {
-            let key = match rule {
-                RuleConfig { approvers: Some(_), .. } => "approvers",
-                RuleConfig { quorum: Some(2..), .. } => "quorum",
-                _ => return None,
-            };
-            let message = "needs a runner with --auth, since only tokens tell people apart";
-            Some(Mistake::at(&["rules", &index.to_string(), key], message))
         })
     }
 
@@ -140,24 +143,6 @@ impl AgentConfig {
             .map_err(|message| Mistake::at(&["tenants"], message))
     }
 
-    fn history_max_chars(&self, env: Env) -> Result<u64, Mistake> {
-        let key = "history_max_chars";
-        if let Some(chars) = bounded(key, self.history_max_chars, CHARS)? {
-            return Ok(chars);
-        }
-        let Some(text) = env(HISTORY_VARIABLE).filter(|text| !text.trim().is_empty()) else {
-            return Ok(100_000);
-        };
-        text.trim().parse().ok().filter(|chars| CHARS.contains(chars)).ok_or_else(|| {
-            let (least, most) = CHARS.into_inner();
-            let message = format!(
-                "its default comes from {HISTORY_VARIABLE}, which must be a whole number between \
-                 {least} and {most}, in digits alone"
-            );
-            Mistake::at(&[key], message)
-        })
-    }
-
     /// Covers the agent's table and those it uses, but not their layout, comments or any secret that
     /// they name.
     fn digest(&self, name: &str, raw: &toml::Table, reach: &Reach, history_chars: u64) -> String {
@@ -170,6 +155,31 @@ impl AgentConfig {
         used.sort_all_objects();
         fermata_common::digest(used.to_string().as_bytes())
     }
+}
+
+pub(super) fn history_max_chars(given: Option<u64>, env: Env) -> Result<u64, Mistake> {
+    let key = "history_max_chars";
+    if let Some(chars) = bounded(key, given, CHARS)? {
+        return Ok(chars);
+    }
+    let Some(text) = env(HISTORY_VARIABLE).filter(|text| !text.trim().is_empty()) else {
+        return Ok(100_000);
+    };
+    text.trim().parse().ok().filter(|chars| CHARS.contains(chars)).ok_or_else(|| {
+        let (least, most) = CHARS.into_inner();
+        let message = format!(
+            "its default comes from {HISTORY_VARIABLE}, which must be a whole number between \
+                 {least} and {most}, in digits alone"
+        );
+        Mistake::at(&[key], message)
+    })
+}
+
+pub(super) fn need_of_auth(rules: &[RuleConfig]) -> Option<Mistake> {
+    rules.iter().enumerate().find_map(|(index, rule)| {
+        let message = "needs a runner with --auth, since only tokens tell people apart";
+        Some(Mistake::at(&["rules", &index.to_string(), rule.key_that_needs_auth()?], message))
+    })
 }
 
 fn bounded(

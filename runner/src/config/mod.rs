@@ -1,6 +1,7 @@
-//! The config file, read once at start-up.
+//! The config file, read at start-up and at each reload.
 
 mod agent;
+mod api_agents;
 mod listed;
 mod reach;
 mod summary;
@@ -16,18 +17,24 @@ use fermata_common::toml_file::{FileError, TomlFile};
 use serde::Deserialize;
 
 use crate::agent::{
-    Agents,
+    Agents, ApiAgents,
     model::ModelConfig,
     tools::{Catalog, McpConfig, ToolConfig},
 };
-pub use crate::{agent::values::Span, webhook::WebhookConfig};
+use crate::api::LiveConfig;
+pub use crate::{
+    agent::values::Span,
+    webhook::{WebhookConfig, WebhookEvents},
+};
 
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub struct Config {
     pub agents: Agents,
+    pub api_agents: ApiAgents,
     pub catalog: Catalog,
     pub webhook: Option<WebhookConfig>,
+    pub webhook_events: WebhookEvents,
     /// For `Capacity::tenant_runs`.
     pub tenant_runs: BTreeMap<String, u32>,
     summary: String,
@@ -44,6 +51,7 @@ struct Tables {
     tools: BTreeMap<String, ToolConfig>,
     mcp: BTreeMap<String, McpConfig>,
     agents: BTreeMap<String, agent::AgentConfig>,
+    api_agents: api_agents::Table,
     webhook: Option<webhook::Table>,
     tenants: BTreeMap<String, tenants::Table>,
 }
@@ -78,6 +86,11 @@ impl From<(Vec<String>, String)> for Mistake {
 impl Config {
     /// Starts nothing and connects to nothing.
     pub fn load(path: &Path) -> Result<Self, FileError> {
+        Self::load_after(path, &Catalog::default())
+    }
+
+    /// For a reload: the MCP servers of `earlier` whose tables are the same go on as they are.
+    pub fn load_after(path: &Path, earlier: &Catalog) -> Result<Self, FileError> {
         let file = TomlFile::read(path).map_err(|mut error| {
             if matches!(path.try_exists(), Ok(false)) {
                 error.message += "; `fermata init` writes a starter config";
@@ -85,7 +98,12 @@ impl Config {
             error
         })?;
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Self::from_file(&file, path.parent().unwrap_or(&path), &|name| std::env::var(name).ok())
+        Self::parse(
+            &file,
+            path.parent().unwrap_or(&path),
+            &|name| std::env::var(name).ok(),
+            earlier,
+        )
     }
 
     /// Relative paths in the file start from `base_dir`.
@@ -94,15 +112,37 @@ impl Config {
         base_dir: &Path,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, FileError> {
+        Self::parse(file, base_dir, env, &Catalog::default())
+    }
+
+    fn parse(
+        file: &TomlFile,
+        base_dir: &Path,
+        env: Env,
+        earlier: &Catalog,
+    ) -> Result<Self, FileError> {
         let tables: Tables = file.parse()?;
-        let mut config = (tables.build(&file.parse()?, base_dir, env))
+        let mut config = (tables.build(&file.parse()?, base_dir, env, earlier))
             .map_err(|mistake| mistake.locate(file))?;
-        config.needs_auth = tables.agents.iter().find_map(|(name, agent)| {
-            Some(agent.need_of_auth()?.within(&["agents", name]).locate(file))
-        });
+        let agents = tables.agents.iter().map(|(name, it)| (vec!["agents", name], &it.rules));
+        config.needs_auth = (agents.chain([(vec!["api_agents"], &tables.api_agents.rules)]))
+            .find_map(|(table, rules)| {
+                Some(agent::need_of_auth(rules)?.within(&table).locate(file))
+            });
         let warnings = warnings::find(&tables, &config.agents, base_dir, env);
         config.warnings = warnings.into_iter().map(|warning| warning.locate(file)).collect();
         Ok(config)
+    }
+
+    /// What a runner takes from it, at its start and at each reload.
+    pub fn live(&self) -> LiveConfig {
+        LiveConfig {
+            agents: self.agents.clone(),
+            api_agents: self.api_agents.clone(),
+            tenant_runs: self.tenant_runs.clone(),
+            webhook: self.webhook.clone(),
+            webhook_events: self.webhook_events,
+        }
     }
 
     /// What is valid, but probably a mistake.
@@ -122,17 +162,24 @@ impl Config {
 }
 
 impl Tables {
-    fn build(&self, raw: &toml::Table, base_dir: &Path, env: Env) -> Result<Config, Mistake> {
-        if self.agents.is_empty() {
-            return Err(Mistake::at(&[], "no agents; add a table such as [agents.assistant]"));
+    fn build(
+        &self,
+        raw: &toml::Table,
+        base_dir: &Path,
+        env: Env,
+        earlier: &Catalog,
+    ) -> Result<Config, Mistake> {
+        if self.agents.is_empty() && self.models.is_empty() {
+            let advice = "add [models.main], and a table such as [agents.assistant] unless your agents come from code";
+            return Err(Mistake::at(&[], format!("no agents; {advice}")));
         }
         let mut models = BTreeMap::new();
         for (name, model) in &self.models {
-            let built = (model.build(env))
+            let built = (model.build(base_dir, env))
                 .map_err(|(key, message)| Mistake::at(&["models", name, key], message))?;
             models.insert(name.as_str(), built);
         }
-        let catalog = Catalog::new(&self.tools, &self.mcp, base_dir, env)?;
+        let catalog = earlier.followed_by(&self.tools, &self.mcp, base_dir, env)?;
         let parts = agent::Parts { tables: self, raw, models: &models, catalog: &catalog, env };
         let mut agents = Agents::new();
         for (name, agent) in &self.agents {
@@ -141,8 +188,20 @@ impl Tables {
         }
         let webhook = self.webhook.as_ref().map(|webhook| webhook.build(env)).transpose();
         let webhook = webhook.map_err(|mistake| mistake.within(&["webhook"]))?;
-        let summary = summary::write(self, &agents);
+        let webhook_events = self.webhook.as_ref().map(webhook::Table::events).unwrap_or_default();
+        let api_agents = self.api_agents.build(&parts).map_err(|it| it.within(&["api_agents"]))?;
+        let summary = summary::write(self, &agents, &api_agents);
         let (tenant_runs, warnings) = (tenants::max_runs(&self.tenants)?, Vec::new());
-        Ok(Config { agents, catalog, webhook, tenant_runs, summary, needs_auth: None, warnings })
+        Ok(Config {
+            agents,
+            api_agents,
+            catalog,
+            webhook,
+            webhook_events,
+            tenant_runs,
+            summary,
+            needs_auth: None,
+            warnings,
+        })
     }
 }

@@ -1,26 +1,44 @@
 //! What `fermata check` shows of a valid config.
 
 use fermata_common::duration_from_proto;
-use globset::Glob;
 use humantime::format_duration;
 
 use super::{Tables, agent::AgentConfig, reach::Reach};
-use crate::agent::{Agent, Agents, rules::RuleConfig};
+use crate::agent::{Agent, Agents, ApiAgents, rules::RuleConfig, stored::covers};
 
-pub(super) fn write(tables: &Tables, agents: &Agents) -> String {
+pub(super) fn write(tables: &Tables, agents: &Agents, api: &ApiAgents) -> String {
     let mut lines = Vec::new();
     for (config, agent) in tables.agents.values().zip(agents.values()) {
         lines.push(format!("agent {}", agent.name));
         let rows = rows(config, agent, tables).into_iter();
         lines.extend(rows.map(|(label, text)| format!("  {label:8}{text}")));
     }
+    let (tools, rules) = (&tables.api_agents.tools, &tables.api_agents.rules);
+    if agents.is_empty()
+        || !tools.is_empty()
+        || !rules.is_empty()
+        || api.models.len() < tables.models.len()
+    {
+        let or_none =
+            |names: Vec<String>| if names.is_empty() { "none".into() } else { names.join(", ") };
+        lines.push("agents from PutAgent".into());
+        lines.push(format!("  models  {}", or_none(api.models.keys().cloned().collect())));
+        lines.push(format!("  tools   {}", or_none(tools.clone())));
+        for (at, rule) in rules.iter().enumerate() {
+            lines.push(format!(
+                "  {:8}{}",
+                if at == 0 { "rules" } else { "" },
+                describe(rule, &rules[..at])
+            ));
+        }
+    }
     for (name, tenant) in &tables.tenants {
         let limit =
             tenant.max_runs.map_or("any number of".into(), |runs| format!("at most {runs}"));
         lines.push(format!("tenant {name}: {limit} runs at once on a runner"));
     }
-    if tables.webhook.is_some() {
-        lines.push("a webhook announces new approvals".into());
+    if let Some(webhook) = &tables.webhook {
+        lines.push(format!("a webhook announces {}", webhook.subjects()));
     }
     lines.iter().map(|line| line.replace(char::is_control, " ") + "\n").collect()
 }
@@ -65,11 +83,6 @@ fn describe(rule: &RuleConfig, earlier: &[RuleConfig]) -> String {
     if notes.is_empty() { text } else { format!("{text}  ({})", notes.join("; ")) }
 }
 
-/// A glob of plain text and stars that matches the text of another matches all that it does.
 fn hides(earlier: &RuleConfig, rule: &RuleConfig) -> bool {
-    let plain = |glob: &str| !glob.contains(['?', '[', '{', '\\']);
-    let covers =
-        || Glob::new(&earlier.tool).is_ok_and(|g| g.compile_matcher().is_match(&rule.tool));
-    earlier.when.is_none()
-        && (earlier.tool == rule.tool || (plain(&earlier.tool) && plain(&rule.tool) && covers()))
+    earlier.when.is_none() && covers(&earlier.tool, &rule.tool)
 }

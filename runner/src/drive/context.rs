@@ -2,15 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fermata_common::{Host, StoreApi, Tasks};
+use fermata_common::{Host, Result, StoreApi, Tasks};
 use fermata_session::plan::Entropy;
+use parking_lot::Mutex;
 
 use super::{CallRoom, Roster, metrics::Metrics};
-use crate::{agent::Agents, live::Live, store::Saver};
+use crate::{
+    agent::{Agent, directory::Directory},
+    live::Live,
+    store::Saver,
+    webhook::WebhookEvents,
+    workers::{HEARD_OF_ALL, Workers},
+};
 
 pub struct Context {
     pub runner_id: String,
-    pub agents: Arc<Agents>,
+    pub agents: Directory,
+    pub workers: Arc<Workers>,
     pub store: Arc<dyn StoreApi>,
     pub saver: Saver,
     pub host: Arc<dyn Host>,
@@ -20,8 +28,34 @@ pub struct Context {
     pub live: Live,
     pub metrics: Arc<Metrics>,
     pub lease_ttl: Duration,
-    /// Whether new approvals leave a notice for the webhook.
-    pub notify: bool,
+    pub webhook_events: Mutex<WebhookEvents>,
+}
+
+impl Context {
+    /// Whether a worker that was deployed with this version of an agent is alive, or this runner
+    /// cannot tell yet.
+    pub fn may_be_served(&self, tenant: &str, version: &str) -> bool {
+        self.workers.serves(tenant, version) || self.roster.linked_for() < HEARD_OF_ALL
+    }
+
+    /// What a run goes by that started with this version of a tenant's own agent. One attempt.
+    pub async fn stored_agent(
+        &self,
+        tenant: &str,
+        name: &str,
+        version: &str,
+    ) -> Result<Arc<Agent>> {
+        self.agents
+            .for_run(tenant, name, self.may_be_served(tenant, version).then_some(version))
+            .await
+    }
+
+    /// Call after a write that may have left a notice other than of a new approval.
+    pub fn wake_webhook(&self) {
+        if self.webhook_events.lock().notices().is_some() {
+            self.live.approvals.requested.notify_one();
+        }
+    }
 }
 
 impl Entropy for Context {

@@ -6,14 +6,21 @@ use fermata_common::{Error, Reason, Result, Time};
 use fermata_proto as pb;
 use fermata_session::{
     Cause, Draft, Lease, Run, RunFailure, SYSTEM_ACTOR, Session, State, event,
-    plan::{self, Effect, Pace, Plan, Situation, Then},
+    plan::{self, Effect, Fact, Pace, Plan, Situation, Then},
 };
 use futures::FutureExt;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{
-    Context, calls::Places, effects::Performer, log::Log, observer::Observer, roster::Slot,
+    Context,
+    calls::Places,
+    dispatch::Dispatch,
+    effects::Performer,
+    log::Log,
+    observer::Observer,
+    roster::Slot,
+    run_agent::{Found, RunAgent},
     work::Work,
 };
 use crate::{
@@ -51,6 +58,8 @@ pub fn drive(context: &Arc<Context>, mut grant: pb::Grant) -> bool {
         topic: context.live.topics.get(&lease.session),
         observer: Observer::new(&context.metrics, &lease.session),
         slot,
+        agent: RunAgent::default(),
+        dispatch: Dispatch::new(context.workers.clone(), lease.session.tenant.clone()),
         log: Log { store, lease, runner_id },
         session: Session::default(),
         recall: Recall::default(),
@@ -81,7 +90,9 @@ struct Driver {
     /// These two have both read the log up to the state's `seq`.
     session: Session,
     recall: Recall,
+    agent: RunAgent,
     places: Places,
+    dispatch: Dispatch,
     work: Work,
     observer: Observer,
     not_before: Time,
@@ -109,6 +120,11 @@ impl Driver {
             }
             self.observer.follow(&self.session);
             self.work.collect();
+            // Tools on their way are the earlier agent's, and must not pass for the new one's.
+            if !self.work.in_flight.loading_tools {
+                self.refresh_agent().await?;
+            }
+            self.dispatch.follow(&self.session.state);
             self.slot.weigh(self.bytes());
             self.places.begin_plan();
             let (plan, planned_at) = (self.plan()?, Instant::now());
@@ -154,7 +170,9 @@ impl Driver {
             }
             tracing::warn!(session = ?self.log.lease.session, "a bookmark does not fit its log");
         }
-        let window = self.context.agents.get(&state.agent).map(|agent| cure::window(agent, &[]));
+        self.session.state = state.clone();
+        self.refresh_agent().await?;
+        let window = self.agent.agent.as_ref().map(|agent| cure::window(agent, &[]));
         (self.session, self.recall) = (Session::default(), Recall::new(window.unwrap_or_default()));
         self.read(&grant.events)?;
         if self.session.state.seq != state.seq {
@@ -162,6 +180,28 @@ impl Driver {
         }
         self.session.state = state;
         Ok(())
+    }
+
+    async fn refresh_agent(&mut self) -> Result<()> {
+        let refresh =
+            self.agent.refresh(&self.context, &self.log.lease.session, &self.session.state);
+        match self.work.during(refresh).await? {
+            Found::OtherTools if self.work.tools.is_some() => {
+                self.work.tools_are_stale = true;
+                self.perform(Effect::LoadTools(Vec::new())).await?;
+            }
+            Found::Unusable(why) => self.work.facts.push(Fact::ToolsFailed {
+                tools: Vec::new(),
+                why,
+                began: self.now(),
+            }),
+            Found::SameTools | Found::OtherTools => {}
+        }
+        Ok(())
+    }
+
+    fn pace(&self) -> Pace {
+        self.slot.pace().max(if self.agent.is_withdrawn { Pace::Drain } else { Pace::Run })
     }
 
     /// Roughly the most memory that the session takes in its next step.
@@ -177,9 +217,10 @@ impl Driver {
 
     fn plan(&self) -> Result<Plan> {
         let (Self { session, recall, work, .. }, memory) = (self, &self.recall.memory);
-        let agent = self.context.agents.get(&session.state.agent).map(Arc::as_ref);
+        let agent = self.agent.agent.as_deref();
         let (tools, worked) = (work.tools.as_deref(), self.worked_until.elapsed());
-        let policy = agent.map(|agent| AgentPolicy { agent, tools, recall });
+        let current_tools = tools.filter(|_| !work.tools_are_stale);
+        let policy = agent.map(|agent| AgentPolicy { agent, tools: current_tools, recall });
         let (in_flight, shown_text) = (work.model_call.as_ref(), &|| self.topic.shown_text());
         let situation = Situation {
             key: &self.log.lease.session,
@@ -188,8 +229,9 @@ impl Driver {
             proposer: &ModelLoop { agent, tools, memory, in_flight, shown_text, worked },
             facts: &work.facts,
             in_flight: &work.in_flight,
-            pace: self.slot.pace(),
+            pace: self.pace(),
             take_room: &|route| self.places.take(&self.context.call_room, route),
+            workers: &self.dispatch,
             level: self.context.saver.level(),
             now: self.now(),
             worked,
@@ -201,7 +243,7 @@ impl Driver {
 
     async fn perform(&mut self, effect: Effect) -> Result<()> {
         let state = &self.session.state;
-        let Some(agent) = self.context.agents.get(&state.agent) else { return Ok(()) };
+        let Some(agent) = &self.agent.agent else { return Ok(()) };
         if effect == Effect::Propose {
             let window = self.recall.window_for(agent, state.current_run()?);
             if !self.recall.turn_to(window) {
@@ -217,6 +259,10 @@ impl Driver {
             Effect::CallTool { call, tool, arguments_json, attempt } => {
                 performer.call_tool(call, &tool, arguments_json, attempt, self.places.next_taken())
             }
+            Effect::Offer { call, offer, arguments_json } => {
+                let offered = performer.offered(&call, &offer, arguments_json);
+                offered.map(|offered| self.dispatch.offer(&call, &offer, offered))
+            }
             Effect::ReadLog { call, arguments_json } => {
                 performer.read_log(call, &self.recall, &arguments_json)
             }
@@ -231,11 +277,13 @@ impl Driver {
                 None => std::future::pending().await,
             }
         };
+        self.dispatch.follow(&self.session.state);
         tokio::select! {
             biased;
             () = self.work.any_ended() => {}
             () = self.slot.signalled() => {}
             () = self.places.any_free() => {}
+            () = self.dispatch.any_news(|| self.context.roster.is_linked()) => {}
             () = timer => self.not_before = until.unwrap_or_default(),
         }
     }
@@ -277,6 +325,7 @@ impl Driver {
             self.session.apply(event.try_into()?)?;
         }
         self.session.forget_later_queued();
+        self.observer.read(events);
         Ok(self.recall.push(events)?)
     }
 
@@ -319,15 +368,16 @@ impl Driver {
 
     fn new_commit(&self) -> pb::SaveCheckpointRequest {
         let (lease, commit_id) = (Some((&self.log.lease).into()), self.context.host.random());
-        pb::SaveCheckpointRequest { lease, commit_id, ..Default::default() }
+        let events = *self.context.webhook_events.lock();
+        let (notify, notices) = (events.approval_requested, events.notices());
+        pb::SaveCheckpointRequest { lease, commit_id, notify, notices, ..Default::default() }
     }
 
     /// False if it was refused, as when an input came first. What is new has then been read.
     async fn commit(&mut self, mut draft: Draft, release: bool) -> Result<bool> {
         let context = self.context.clone();
         draft.session.state.bookmark = self.recall.transcript.bookmark().cloned();
-        let commit =
-            pb::SaveCheckpointRequest { release, notify: context.notify, ..self.new_commit() };
+        let commit = pb::SaveCheckpointRequest { release, ..self.new_commit() };
         let save = context.saver.save(&mut draft, self.session.state.level, commit);
         let saved = self.work.during(save.instrument(self.observer.span.clone())).await;
         let Draft { session, events, now, .. } = draft;
@@ -351,6 +401,9 @@ impl Driver {
             self.slot.made_progress();
         }
         context.live.approvals.publish_events(&events);
+        if release {
+            context.wake_webhook();
+        }
         self.topic.committed(&self.log.lease, &self.session.state, events);
         Ok(true)
     }

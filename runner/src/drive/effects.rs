@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use fermata_common::{Result, Time};
-use fermata_session::{CallId, Session, plan::Fact};
+use fermata_proto as pb;
+use fermata_session::{CallId, Offer, Session, plan::Fact};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
@@ -30,7 +31,7 @@ pub struct Performer<'a> {
     pub log: &'a Log,
     pub session: &'a Session,
     pub agent: &'a Agent,
-    pub observer: &'a Observer,
+    pub observer: &'a mut Observer,
     pub work: &'a mut Work,
     pub now: Time,
 }
@@ -42,11 +43,7 @@ impl Performer<'_> {
         self.work.in_flight.loading_tools = true;
         self.work.start(async move {
             let tools = if all { source.available().await } else { source.for_calls(&names).await };
-            let tools = tools.and_then(|tools| match start.client_tools.is_empty() {
-                true => Ok(tools),
-                false => tools.with_client_tools(&start.client_tools).map(Arc::new),
-            });
-            match tools {
+            match tools.and_then(|tools| tools.of_run(&start)) {
                 Ok(tools) => Done::Tools { tools, all },
                 Err(why) => Done::Fact(Fact::ToolsFailed { tools: names, why, began }),
             }
@@ -84,15 +81,51 @@ impl Performer<'_> {
         drop(log_context);
 
         topic.begin_turn(&run.id, &call);
+        let tenant = self.log.lease.session.tenant.clone();
         let probe = self.observer.model_call(model.as_ref(), &call);
         (self.work.in_flight.proposal, self.work.model_call) = (true, Some(call.clone()));
         self.work.start(async move {
             let on_delta = |channel, text: &str| topic.add_delta(channel, text);
-            let answer = model.respond(&call.prompt, &on_delta);
+            let answer = model.respond_for(&tenant, &call.prompt, &on_delta);
             let answer = probe.watch(answer, spans::record_answer).await;
             Done::Fact(Fact::Proposed((call, answer)))
         });
         Ok(())
+    }
+
+    fn call(&self, id: &CallId, arguments_json: String) -> Result<Call> {
+        Ok(Call {
+            tenant: self.log.lease.session.tenant.to_string(),
+            session_id: self.log.lease.session.id.to_string(),
+            run_id: self.session.state.current_run()?.id.to_string(),
+            call_id: id.to_string(),
+            arguments_json,
+            context_json: self.session.index.start()?.context_json.clone(),
+        })
+    }
+
+    /// What the worker is told.
+    pub fn offered(
+        &mut self,
+        id: &CallId,
+        offer: &Offer,
+        arguments_json: String,
+    ) -> Result<pb::OfferedCall> {
+        let (state, call) = (&self.session.state, self.call(id, arguments_json)?);
+        let tool = state.current_run()?.call(id).map(|it| it.tool.clone()).unwrap_or_default();
+        let traceparent = self.observer.offer(&tool, &call, offer.attempt);
+        let Call { tenant, session_id, run_id, call_id, arguments_json, context_json } = call;
+        Ok(pb::OfferedCall {
+            call: Some(pb::CallRef { session_id, call_id, offer_id: offer.id.clone() }),
+            run_id,
+            agent: state.agent.clone(),
+            tool,
+            arguments_json,
+            context_json,
+            attempt: offer.attempt,
+            tenant,
+            traceparent,
+        })
     }
 
     pub fn call_tool(
@@ -113,14 +146,7 @@ impl Performer<'_> {
             return Ok(());
         };
         let Runs::Here(executor) = tool.runs.clone() else { return Ok(()) };
-        let call = Call {
-            tenant: self.log.lease.session.tenant.to_string(),
-            session_id: self.log.lease.session.id.to_string(),
-            run_id: run.id.to_string(),
-            call_id: id.to_string(),
-            arguments_json,
-            context_json: self.session.index.start()?.context_json.clone(),
-        };
+        let call = self.call(&id, arguments_json)?;
         let probe = self.observer.tool_call(&tool.name, &call, attempt);
         let is_repeatable = tool.if_unknown == IfUnknown::Retry;
         self.work.in_flight.calls.insert(id.clone());

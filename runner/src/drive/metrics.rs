@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_proto::{self as pb, ApprovalKind, CureKind, Outcome, RunStatus, event::Kind};
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -42,7 +43,7 @@ pub(crate) struct Metrics {
     pub session_bytes: Gauge,
     pub at_limit: Family<[(&'static str, &'static str); 1], Gauge>,
     families: Families,
-    by_agent: BTreeMap<String, Arc<AgentMetrics>>,
+    by_agent: Mutex<BTreeMap<String, Arc<AgentMetrics>>>,
 }
 
 struct Families {
@@ -72,7 +73,7 @@ pub(crate) struct AgentMetrics {
 }
 
 impl Metrics {
-    pub fn new<'a>(agents: impl Iterator<Item = &'a String>) -> Self {
+    pub fn new() -> Self {
         let durations = || {
             Durations::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 17)))
         };
@@ -87,14 +88,21 @@ impl Metrics {
             model_seconds: durations(),
             tool_seconds: durations(),
         };
-        let by_agent = agents.map(|agent| (agent.clone(), Arc::new(families.of(agent)))).collect();
-        let (active_runs, session_bytes, at_limit) = Default::default();
+        let (active_runs, session_bytes, at_limit, by_agent) = Default::default();
         Self { active_runs, session_bytes, at_limit, families, by_agent }
     }
 
-    /// A runner may end a cancelled run of an agent that it lacks. That counts under an empty name.
+    pub fn add_agents<'a>(&self, agents: impl Iterator<Item = &'a String>) {
+        self.by_agent.lock().extend(agents.map(|it| (it.clone(), Arc::new(self.families.of(it)))));
+    }
+
+    /// An agent that is not in the config, such as a tenant's own, counts under an empty name.
     pub fn of(&self, agent: &str) -> Arc<AgentMetrics> {
-        self.by_agent.get(agent).cloned().unwrap_or_else(|| Arc::new(self.families.of("")))
+        let mut all = self.by_agent.lock();
+        let known = all.get(agent).cloned();
+        known.unwrap_or_else(|| {
+            all.entry(String::new()).or_insert_with(|| self.families.of("").into()).clone()
+        })
     }
 }
 

@@ -2,12 +2,14 @@
 
 mod calls;
 mod context;
+mod dispatch;
 mod driver;
 mod effects;
 mod log;
 pub mod metrics;
 mod observer;
 mod roster;
+mod run_agent;
 mod spans;
 mod work;
 

@@ -1,6 +1,6 @@
 //! What operators see of one driver's work: metrics, spans and log lines, none with content.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_proto::{self as pb, event::Kind};
 use fermata_session::{Ending, Retry, Run, RunFailure, Session, SessionKey, State, Time};
@@ -16,7 +16,7 @@ use crate::agent::{
     cure,
     model::Model,
     model_loop::ModelCall,
-    tools::{Call, in_trace},
+    tools::{Call, in_trace, traceparent_for},
 };
 
 pub struct Observer {
@@ -29,6 +29,8 @@ pub struct Observer {
     traceparent: String,
     /// Of the current run's agent, once there has been one.
     agent: Option<Arc<AgentMetrics>>,
+    /// By call id, the latest offer to a worker: its span, and when it was made.
+    offers: BTreeMap<String, (Span, Instant)>,
 }
 
 /// Times one call to a model or a tool, within its span.
@@ -55,7 +57,15 @@ impl Observer {
         metrics.active_runs.inc();
         let (metrics, session) = (metrics.clone(), session.into());
         let (run_id, traceparent) = Default::default();
-        Self { metrics, session, run_id, span: Span::none(), traceparent, agent: None }
+        Self {
+            metrics,
+            session,
+            run_id,
+            span: Span::none(),
+            traceparent,
+            agent: None,
+            offers: BTreeMap::new(),
+        }
     }
 
     /// Takes up the session's run, if that is news.
@@ -80,7 +90,10 @@ impl Observer {
         for event in events {
             match &event.kind {
                 Some(Kind::RunStarted(run)) => self.agent = Some(self.metrics.of(&run.agent)),
-                Some(kind) => self.report(&event.run_id, kind),
+                Some(kind) => {
+                    self.end_offer(kind);
+                    self.report(&event.run_id, kind)
+                }
                 None => {}
             }
         }
@@ -122,6 +135,34 @@ impl Observer {
             traceparent: self.traceparent.clone(),
             seconds: self.agent.as_ref().map(|agent| agent.tool_seconds.clone()),
         }
+    }
+
+    /// Gives the `traceparent` for the worker.
+    pub fn offer(&mut self, tool: &str, call: &Call, attempt: u32) -> String {
+        let span = spans::execute_tool(&self.span, tool, call, attempt);
+        let traceparent = span.in_scope(|| traceparent_for(self.traceparent.clone()));
+        self.offers.insert(call.call_id.clone(), (span, Instant::now()));
+        traceparent
+    }
+
+    /// Reports the results of this driver's offers, which come as inputs.
+    pub fn read(&mut self, events: &[pb::Event]) {
+        for event in events {
+            if let Some(kind) = event.kind.as_ref().filter(|kind| self.end_offer(kind)) {
+                self.report(&event.run_id, kind);
+            }
+        }
+    }
+
+    /// Gives whether the event ends a call that was offered.
+    fn end_offer(&mut self, event: &Kind) -> bool {
+        let Kind::ToolCallFinished(end) = event else { return false };
+        let Some((span, began)) = self.offers.remove(&end.call_id) else { return false };
+        self.agent
+            .iter()
+            .for_each(|agent| agent.tool_seconds.observe(began.elapsed().as_secs_f64()));
+        spans::record_outcome(&span, end.outcome());
+        true
     }
 
     /// Adds the session to the log lines of code that does not know it.

@@ -131,6 +131,15 @@ pub fn record_output(span: &Span, output: &Output) {
     }
 }
 
+pub fn record_outcome(span: &Span, outcome: pb::Outcome) {
+    match outcome {
+        pb::Outcome::Ok => {}
+        pb::Outcome::Error => fail(span, "TOOL_ERROR"),
+        pb::Outcome::Unknown => fail(span, "UNKNOWN_OUTCOME"),
+        _ => fail(span, "NOT_SENT"),
+    }
+}
+
 fn fail(span: &Span, kind: &str) {
     span.record("otel.status_code", "error").record("error.type", kind);
 }

@@ -36,6 +36,8 @@ pub struct Work {
     pub model_call: Option<ModelCall>,
     /// The run's tools, once loaded.
     pub tools: Option<Arc<Toolset>>,
+    /// The agent has changed since. They still serve to read a turn, but no call is gated by them.
+    pub tools_are_stale: bool,
 }
 
 impl Work {
@@ -97,7 +99,7 @@ impl Work {
             let fact = match done {
                 Done::Fact(fact) => fact,
                 Done::Tools { tools, all } => {
-                    self.tools = Some(tools);
+                    (self.tools, self.tools_are_stale) = (Some(tools), false);
                     Fact::ToolsLoaded { all }
                 }
             };

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use fermata_proto as pb;
 use fermata_session::Level;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::overload::Overload;
 use crate::drive::{Context, drive};
@@ -41,7 +41,12 @@ pub async fn keep_claiming(drivers: Arc<Context>) {
                 retries + 1
             }
             Claimed::AllItCan | Claimed::LostRace => {
-                _ = timeout(CLAIM_EVERY, drivers.roster.claim_wanted.notified()).await;
+                tokio::select! {
+                    biased;
+                    () = drivers.roster.claim_wanted.notified() => {}
+                    () = drivers.workers.claim_wanted.notified() => {}
+                    () = sleep(CLAIM_EVERY) => {}
+                }
                 0
             }
         };
@@ -49,15 +54,24 @@ pub async fn keep_claiming(drivers: Arc<Context>) {
 }
 
 async fn claim_once(drivers: &Arc<Context>) -> Claimed {
-    let Some((_room, wanted)) = drivers.roster.reserve_claim(CLAIM_BATCH, drivers.agents.keys())
+    let configured = drivers.agents.configured();
+    let Some((_room, mut wanted)) = drivers.roster.reserve_claim(CLAIM_BATCH, configured.queues())
     else {
         return Claimed::AllItCan;
     };
+    let takes_stored = !wanted.agents.is_empty() && configured.takes_stored();
+    let room_of = |tenant: &str| if takes_stored { drivers.roster.room_of(tenant) } else { 0 };
+    wanted.worker_queues = drivers.workers.queues_to_claim(room_of);
     let has_caps = !wanted.agents.is_empty() && !wanted.max_runs.is_empty();
     let (runner_id, level) = (drivers.runner_id.clone(), Level::CURRENT.0);
     let request = pb::ClaimSessionsRequest { runner_id, level, ..wanted };
     let Ok(claimed) = drivers.store.claim_sessions(request).await else { return Claimed::AllItCan };
     let granted = claimed.grants.len();
+    claimed
+        .grants
+        .iter()
+        .filter_map(awaiting_worker)
+        .for_each(|(tenant, agent)| drivers.workers.note_granted(tenant, agent));
     let fitting =
         claimed.grants.into_iter().map(|grant| drive(drivers, grant)).filter(|fits| *fits);
     let has_surplus = fitting.count() < granted;
@@ -72,4 +86,12 @@ async fn claim_once(drivers: &Arc<Context>) -> Claimed {
         (true, 0) => Claimed::LostRace,
         (true, _) => Claimed::NotAll,
     }
+}
+
+/// The tenant and the agent of a session that has waited for a worker.
+fn awaiting_worker(grant: &pb::Grant) -> Option<(&str, &str)> {
+    let (session, checkpoint) =
+        (grant.lease.as_ref()?.session.as_ref()?, grant.checkpoint.as_ref()?);
+    let waits = checkpoint.run.as_ref()?.calls.iter().any(|call| !call.worker_tool.is_empty());
+    waits.then_some((&session.tenant, &checkpoint.agent))
 }

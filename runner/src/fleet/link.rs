@@ -144,14 +144,14 @@ impl Link {
     }
 
     fn take_hint(&self, hint: pb::Hint) {
-        let Context { roster, live, agents, .. } = &*self.drivers;
+        let Context { roster, live, agents, workers, .. } = &*self.drivers;
         match (hint.kind, SessionKey::try_from(hint.session)) {
             (Some(hint::Kind::Changed(changed)), Ok(session)) => {
                 roster.log_reaches(&session, changed.last_seq);
                 live.changed(&session, changed);
             }
             (Some(hint::Kind::RunnableAgent(agent)), _)
-                if agent.is_empty() || agents.contains_key(&agent) =>
+                if agent.is_empty() || agents.configured().has_queue(&agent) =>
             {
                 roster.claim_wanted.notify_one()
             }
@@ -159,6 +159,10 @@ impl Link {
                 live.topics.watched_elsewhere(&session, &hint.from, from_start)
             }
             (Some(hint::Kind::Delta(delta)), Ok(session)) => live.topics.relayed(&session, &delta),
+            (Some(hint::Kind::AwaitsWorker(agent)), Ok(session)) => {
+                workers.note_waiting(&session.tenant, &agent)
+            }
+            (Some(hint::Kind::Worker(news)), _) => workers.hear_of(news),
             (Some(hint::Kind::Resync(_)), _) => self.resync(),
             _ => {}
         }

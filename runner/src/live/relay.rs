@@ -29,6 +29,11 @@ impl Relay {
         (Self { interests: Mutex::default(), hints }, outgoing)
     }
 
+    /// For other hints to the other runners.
+    pub fn hints(&self) -> mpsc::Sender<pb::Hint> {
+        self.hints.clone()
+    }
+
     /// Asks whichever runner holds the session, now or later, for its deltas.
     pub(super) fn ask_for_deltas(&self, session: &SessionKey, from_start: bool) {
         self.send(session, "", hint::Kind::Watching(from_start));

@@ -15,7 +15,7 @@ use prost::Message;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Endpoint;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 use tonic_types::StatusExt;
 
 use super::commits::{BATCH_BYTES, Client, Commits};
@@ -327,6 +327,23 @@ impl StoreApi for StoreClient {
         request: pb::TakeNoticesRequest,
     ) -> Result<pb::TakeNoticesResponse> {
         self.unary(request, |mut c, r| async move { c.take_notices(r).await }).await
+    }
+
+    async fn save_agent(&self, request: pb::SaveAgentRequest) -> Result<pb::SaveAgentResponse> {
+        let too_old = |status: Status| match status.code() {
+            Code::Unimplemented => Error::store_too_old().into(),
+            _ => status,
+        };
+        self.unary(request, |mut c, r| async move { c.save_agent(r).await.map_err(too_old) }).await
+    }
+
+    async fn find_agents(&self, request: pb::FindAgentsRequest) -> Result<pb::FindAgentsResponse> {
+        let none_if_old = |status: Status| match status.code() {
+            Code::Unimplemented => Ok(Response::new(Default::default())),
+            _ => Err(status),
+        };
+        self.unary(request, |mut c, r| async move { c.find_agents(r).await.or_else(none_if_old) })
+            .await
     }
 
     /// If the link's own failure has moved the client on already, moving again could lead straight

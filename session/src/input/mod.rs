@@ -2,10 +2,14 @@
 //! refused. `pending` are the session's pending approvals.
 
 mod vote;
+mod worker;
 
 use fermata_proto::{self as pb, IfBusy, Outcome, RunStatus, SessionState, event::Kind};
 
-pub use self::vote::vote;
+pub use self::{
+    vote::vote,
+    worker::{claim, worker_result},
+};
 use crate::{
     call::{CallPhase, Wait},
     draft::{Draft, Ending},
@@ -73,8 +77,9 @@ pub fn message(
 pub fn check_steering(current: &pb::RunStarted, asked: &pb::RunStarted) -> Result<()> {
     if asked.agent != current.agent
         || !(asked.context_json.is_empty() || asked.context_json == current.context_json)
+        || !(asked.tools.is_empty() || asked.tools == current.tools)
     {
-        return Err(ErrorKind::SessionBusy.because("the session is busy with a run of another agent or context_json, which this message cannot steer; queue it"));
+        return Err(ErrorKind::SessionBusy.because("the session is busy with a run of another agent, context_json or tools, which this message cannot steer; queue it"));
     }
     Ok(())
 }

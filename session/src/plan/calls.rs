@@ -7,7 +7,7 @@ use super::{
     gate::{DO_NOT_REPEAT, SUPERSEDED},
 };
 use crate::{
-    call::{CallPhase, OpenCall, Wait},
+    call::{CallPhase, OpenCall, Wait, WorkerStage},
     error::Result,
 };
 
@@ -49,6 +49,16 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                     _ => Need::Drop(Outcome::Superseded, SUPERSEDED.to_owned()),
                 }
             }
+            CallPhase::ForWorker { stage, .. } => match stage {
+                WorkerStage::Queued(_) => Need::Gate,
+                // If a claim comes first after all, the commit that withdraws the offer is refused.
+                WorkerStage::Offered(offer) => {
+                    self.at.workers.lapse(offer).map_or(Need::Nothing, |_| Need::Gate)
+                }
+                WorkerStage::Claimed(offer) => {
+                    self.at.workers.lapse(offer).map_or(Need::Nothing, Need::Recovery)
+                }
+            },
             CallPhase::Sent { .. } if self.at.in_flight.calls.contains(&call.id) => Need::Nothing,
             CallPhase::Sent { .. } => Need::Recovery(match self.lost.get(&call.id) {
                 Some(why) => why.clone(),
@@ -84,6 +94,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         for call in self.run()?.calls.clone() {
             let lost = match self.need_of(&call)? {
                 _ if self.planning.is_full() => break,
+                Need::Nothing if call.offer().is_some() => continue,
                 _ if policy.loaded() == Loaded::Nothing && !call.is_waiting() => {
                     stalled.push(call.tool);
                     continue;
@@ -122,7 +133,8 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     fn is_overtaken(&self, call: &OpenCall, is_down: bool) -> Result<bool> {
         let was_queued =
             call.phase == CallPhase::Proposed && self.at.session.state.calls().contains(call);
-        let was_held = was_queued || call.is_unreached() || (is_down && !call.may_have_run());
+        let lacked_taker = is_down || call.worker_stage().is_some();
+        let was_held = was_queued || call.is_unreached() || (lacked_taker && !call.may_have_run());
         Ok(was_held && self.run()?.unread_steering.is_some())
     }
 }

@@ -199,6 +199,9 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                 started.client = true;
                 started.expires_at = timeout.map(|timeout| (self.at.now + timeout).into());
             }
+            Route::Worker { tool, timeout } => {
+                return self.offer(call, record, started.rule, tool, timeout);
+            }
             Route::Command | Route::Server => self.effects.push(Effect::CallTool {
                 call: call.id.clone(),
                 tool: call.tool.clone(),

@@ -11,6 +11,7 @@ mod policy;
 mod proposer;
 mod run;
 mod situation;
+mod workers;
 
 use std::collections::BTreeMap;
 
@@ -18,7 +19,7 @@ pub use self::{
     planning::{Entropy, Outage, Planning},
     policy::{IfUnknown, Loaded, Lookup, Policy, Route, Tool},
     proposer::{Next, Proposer, Taker},
-    situation::{Effect, Fact, InFlight, Output, Pace, Plan, Situation, Then},
+    situation::{Effect, Fact, InFlight, Output, Pace, Place, Plan, Situation, Then, Workers},
 };
 use crate::{
     draft::{Draft, SYSTEM_ACTOR},

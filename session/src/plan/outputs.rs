@@ -7,7 +7,7 @@ use crate::{
     call::{CallPhase, OpenCall, Sends},
     error::Result,
     failure::Cause,
-    level, limits,
+    level,
     time::Time,
 };
 
@@ -39,11 +39,8 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                 let outcome = if *is_error { Outcome::Error } else { Outcome::Ok };
                 return self.finish_builtin(call, outcome, text.clone());
             }
-            // An error such as "this key is still in progress" does not tell how the earlier attempt ended.
             Output::Known { text, is_error: true, .. } if is_repeat => {
-                let text = limits::clip(text, limits::REASON_BYTES);
-                let why = format!("it may have run before, and the repeat failed: {text}");
-                return self.draft().drop_call(call, Outcome::Unknown, &why);
+                return self.draft().fail_repeat(call, text);
             }
             Output::Known { text, attachments, is_error } => {
                 if !self.run()?.calls.iter().any(OpenCall::is_unreached) {

@@ -41,7 +41,7 @@ pub enum Lookup<T> {
 
 /// One tool, under its agent's rules.
 pub trait Tool {
-    fn route(&self) -> Route;
+    fn route(&self) -> Route<'_>;
 
     fn if_unknown(&self) -> IfUnknown;
 
@@ -63,13 +63,18 @@ pub trait Tool {
 
 /// Who carries a call out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
+pub enum Route<'a> {
     /// The runner starts a process.
     Command,
     /// The runner calls a server. If that cannot be reached, it normally comes back.
     Server,
     Client {
         timeout: Option<Duration>,
+    },
+    /// A worker that has the tool with this fingerprint claims the call.
+    Worker {
+        tool: &'a str,
+        timeout: Duration,
     },
 }
 

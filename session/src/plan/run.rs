@@ -5,7 +5,7 @@ use std::time::Duration;
 use fermata_proto::{self as pb, event::Kind};
 
 use super::{Effect, Fact, Loaded, Next, Pace, Planner, Policy, Proposer, Then};
-use crate::{call::OpenCall, draft::Ending, error::Result, state::Status};
+use crate::{draft::Ending, error::Result, state::Status};
 
 /// A wait for a retry that is longer than this is spent in the store, without a lease.
 const LONGEST_HELD_WAIT: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ enum Phase {
     InFlight,
     /// These tools, or all, must be loaded first.
     NeedsTools(Vec<String>),
-    /// Its calls wait for people or for the caller.
+    /// Its calls wait for people, for the caller, or for a worker with room.
     Paused,
     NeedsProposal {
         overtime: bool,
@@ -37,6 +37,10 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     pub(super) fn step(&mut self) -> Result<Then> {
         if self.at.session.state.run.is_none() {
             return self.start_next_run();
+        }
+        // A worker with room ends a pause too, and that leaves no event.
+        if self.at.session.state.awaited_worker().is_some() {
+            self.draft().run_mut()?.set_paused(false);
         }
         self.record_facts()?;
         self.close_answered_calls()?;
@@ -116,7 +120,10 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                 Phase::Done(Ending::Failed(failure))
             }
             _ if !stalled.is_empty() => Phase::NeedsTools(stalled),
-            _ if calls.iter().any(OpenCall::is_waiting) => Phase::Paused,
+            _ if calls.iter().any(|call| call.offer().is_some()) => Phase::InFlight,
+            _ if calls.iter().any(|it| it.is_waiting() || it.queued_for().is_some()) => {
+                Phase::Paused
+            }
             _ => match self.at.proposer.next(&self.planning.draft)? {
                 Next::End(ending) => Phase::Done(ending),
                 Next::Propose { .. } if !self.has_all_tools(policy) => {

@@ -1,11 +1,12 @@
 //! What a plan is made from, and what it says.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fermata_proto as pb;
 
 use super::{planning::Entropy, policy::Route, proposer::Proposer};
 use crate::{
+    call::Offer,
     draft::Draft,
     fold::Session,
     ids::{CallId, Level, SessionKey},
@@ -26,12 +27,32 @@ pub struct Situation<'a, Policy, P: Proposer> {
     pub pace: Pace,
     /// Sets aside what one call needs of this runner. False if the call has to wait.
     pub take_room: &'a dyn Fn(Route) -> bool,
+    pub workers: &'a dyn Workers,
     /// What the store can keep.
     pub level: Level,
     pub now: Time,
     /// Since the last commit.
     pub worked: Duration,
     pub entropy: &'a dyn Entropy,
+}
+
+/// What the planner asks about the workers that its runner knows.
+pub trait Workers {
+    /// Sets room aside for the call, at a worker that has the tool with this fingerprint.
+    fn place(&self, call: &CallId, tool: &str) -> Place;
+
+    /// Why the offer's worker can no longer be counted on, if so.
+    fn lapse(&self, offer: &Offer) -> Option<String>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// With the worker's id.
+    At(String),
+    /// Its workers are busy, and it is worth keeping the lease for a while.
+    Soon,
+    /// It waits in the store, for any runner that has such a worker.
+    Nowhere,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,6 +128,12 @@ pub enum Effect {
         tool: String,
         arguments_json: String,
         attempt: u32,
+    },
+    /// Tells a worker of a call. Its claim and its result come as inputs.
+    Offer {
+        call: CallId,
+        offer: Arc<Offer>,
+        arguments_json: String,
     },
     /// Answers a built-in call from the stored log. It ends as a `Fact::CallEnded`.
     ReadLog {

@@ -39,6 +39,17 @@ pub enum Move {
     RanShort,
     /// Both before the next plan.
     CancelAndReply,
+    /// Whether a worker has room and, if none has, whether one soon may.
+    Workers {
+        free: bool,
+        soon: bool,
+    },
+    /// These are about the latest offer.
+    Claim,
+    WorkerReplies {
+        is_error: bool,
+    },
+    WorkerLost,
 }
 
 pub const START: Move = Move::Say(IfBusy::Reject);
@@ -58,6 +69,23 @@ pub struct Desk {
     now: Time,
     config: Option<Config>,
     ids: Ids,
+    staff: Staff,
+}
+
+struct Staff {
+    place: Place,
+    offered: pb::CallRef,
+    lost: Vec<String>,
+}
+
+impl Workers for Staff {
+    fn place(&self, _: &CallId, _: &str) -> Place {
+        self.place.clone()
+    }
+
+    fn lapse(&self, offer: &Offer) -> Option<String> {
+        self.lost.contains(&offer.id).then(|| "gone".to_owned())
+    }
 }
 
 impl Desk {
@@ -75,6 +103,11 @@ impl Desk {
             now: Time::from_millis(1000),
             config: Some(Config { has_log: true, target: "here" }),
             ids: Ids::default(),
+            staff: Staff {
+                place: Place::At("w".into()),
+                offered: Default::default(),
+                lost: vec![],
+            },
         };
         moves.iter().for_each(|next| drop(desk.play(*next).unwrap()));
         desk
@@ -98,6 +131,7 @@ impl Desk {
                 in_flight,
                 pace,
                 take_room: &|_| self.has_room,
+                workers: &self.staff,
                 level,
                 now,
                 worked,
@@ -173,6 +207,19 @@ impl Desk {
                 self.make(Move::Cancel)?;
                 return self.make(Move::Reply);
             }
+            Move::Workers { free: true, .. } => self.staff.place = Place::At("w".into()),
+            Move::Workers { soon, .. } => {
+                self.staff.place = if soon { Place::Soon } else { Place::Nowhere }
+            }
+            Move::Claim => drop(input::claim(&mut draft, &self.staff.offered, String::new())?),
+            Move::WorkerReplies { is_error } => {
+                let call = Some(self.staff.offered.clone());
+                input::worker_result(
+                    &mut draft,
+                    &pb::WorkerResult { call, is_error, ..Default::default() },
+                )?;
+            }
+            Move::WorkerLost => self.staff.lost.push(self.staff.offered.offer_id.clone()),
             Move::Room(has_room) => self.has_room = has_room,
             Move::NoReply => self.end_call(Output::Unknown { why }),
             Move::Crash => (self.in_flight, self.pace) = Default::default(),
@@ -209,6 +256,11 @@ impl Desk {
             Effect::ReadLog { call, .. } => {
                 self.in_flight.calls.insert(call);
                 "READ".to_owned()
+            }
+            Effect::Offer { call, offer, .. } => {
+                (self.staff.offered.call_id, self.staff.offered.offer_id) =
+                    (call.to_string(), offer.id.clone());
+                format!("OFFER #{}", offer.attempt)
             }
             Effect::CallTool { call, tool, attempt, .. } => {
                 self.in_flight.calls.insert(call.clone());
@@ -284,8 +336,11 @@ impl Policy for Config {
 }
 
 impl Tool for Named {
-    fn route(&self) -> Route {
+    fn route(&self) -> Route<'_> {
         match &*self.name {
+            name if name.ends_with("remote") => {
+                Route::Worker { tool: name, timeout: Duration::from_secs(9) }
+            }
             "client" => Route::Client { timeout: Some(Duration::from_secs(60)) },
             "gated_command" => Route::Command,
             _ => Route::Server,
@@ -294,7 +349,7 @@ impl Tool for Named {
 
     fn if_unknown(&self) -> IfUnknown {
         match &*self.name {
-            "repeatable" => IfUnknown::Retry,
+            "repeatable" | "repeatable_remote" => IfUnknown::Retry,
             "ask_if_lost" => IfUnknown::Ask,
             _ => IfUnknown::Report,
         }
@@ -311,7 +366,7 @@ impl Tool for Named {
     fn judge(&self, _: &str, _: &str, _: &[String]) -> Judgement {
         let (rule, terms) = (self.name.clone(), Terms { quorum: 1, ..Terms::default() });
         match &*self.name {
-            "gated" | "gated_command" => Judgement::Ask(terms),
+            "gated" | "gated_command" | "gated_remote" => Judgement::Ask(terms),
             "gated_by_two" => Judgement::Ask(Terms { quorum: 2, ..terms }),
             "gated_briefly" => {
                 Judgement::Ask(Terms { expires_after: Some(Duration::from_secs(60)), ..terms })

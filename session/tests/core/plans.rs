@@ -171,3 +171,68 @@ fn a_restored_run_goes_on_only_when_a_person_says_so() {
         assert_eq!(desk.play(next).unwrap(), expected);
     }
 }
+
+const NO_WORKER: Move = Workers { free: false, soon: false };
+const A_WORKER: Move = Workers { free: true, soon: true };
+const REMOTE: Move = Propose(&["remote"]);
+
+#[test]
+fn a_workers_call_starts_only_with_its_claim() {
+    const AGAIN: Move = Propose(&["repeatable_remote"]);
+    const GATED: Move = Propose(&["gated_remote"]);
+    const DONE: Move = WorkerReplies { is_error: false };
+    check(&[
+        (&[REMOTE], "turn, OFFER #1, wait"),
+        (&[REMOTE, Claim], "start remote, wait"),
+        (&[REMOTE, Claim, Claim], "wait"),
+        (&[REMOTE, Claim, DONE], "remote Ok, PROPOSE, wait"),
+        (&[REMOTE, WorkerLost], "OFFER #1, wait"),
+        (&[REMOTE, Claim, WorkerLost], "remote Unknown, PROPOSE, wait"),
+        (&[REMOTE, Claim, Stop(Pace::Drain)], "release Running"),
+        (&[REMOTE, Claim, Crash, DONE], "remote Ok, PROPOSE, wait"),
+        (&[REMOTE, Cancel], "cancel, remote Cancelled, run Cancelled, release Idle"),
+        (&[REMOTE, Claim, Cancel], "cancel, remote Unknown, run Cancelled, release Idle"),
+        (&[AGAIN, Claim, WorkerLost], "OFFER #2, wait"),
+        (&[AGAIN, Claim, WorkerLost, WorkerLost], "OFFER #2, wait"),
+        (
+            &[AGAIN, Claim, WorkerLost, Claim, WorkerReplies { is_error: true }],
+            "repeatable_remote Unknown, PROPOSE, wait",
+        ),
+        (&[Workers { free: false, soon: true }, REMOTE], "turn, wait"),
+        (&[NO_WORKER, REMOTE], "turn, release Running"),
+        (&[NO_WORKER, REMOTE, A_WORKER], "OFFER #1, wait"),
+        (&[NO_WORKER, REMOTE, Say(Steer)], "Steer, remote Superseded, PROPOSE, wait"),
+        (&[NO_WORKER, GATED], "turn, ask ToolCall, release Waiting"),
+        (&[NO_WORKER, GATED, APPROVE, A_WORKER], "OFFER #1, wait"),
+        (&[NO_WORKER, GATED, APPROVE, Retarget], "ask ToolCall, release Waiting"),
+    ]);
+}
+
+#[test]
+fn a_claim_or_a_result_is_refused_unless_its_offer_stands() {
+    const DONE: Move = WorkerReplies { is_error: false };
+    for moves in [
+        &[REMOTE, NO_WORKER, WorkerLost, Claim][..],
+        &[REMOTE, Seconds(60), Claim],
+        &[REMOTE, Cancel, Claim],
+        &[REMOTE, DONE],
+        &[REMOTE, Claim, WorkerLost, DONE],
+        &[REMOTE, Claim, DONE, DONE],
+    ] {
+        let (last, earlier) = moves.split_last().unwrap();
+        let refusal = Desk::after(&[&[START], earlier].concat()).play(*last).unwrap_err();
+        assert_eq!(refusal.kind, fermata_session::ErrorKind::CallClosed, "{moves:?}");
+    }
+}
+
+#[test]
+fn a_restore_leaves_no_call_to_a_worker() {
+    for moves in [&[NO_WORKER, REMOTE][..], &[REMOTE], &[REMOTE, Claim]] {
+        let mut draft = Desk::after(&[&[START], moves].concat()).draft();
+        assert!(restore::revive(&mut draft, &mut Vec::new()).unwrap());
+        let Some(fermata_proto::event::Kind::ToolCallFinished(end)) = &draft.events[0].kind else {
+            panic!()
+        };
+        assert_eq!((end.outcome(), &draft.state().run), (fermata_proto::Outcome::Unknown, &None));
+    }
+}

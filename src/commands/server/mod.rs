@@ -1,5 +1,6 @@
 //! What the three server commands share: who may connect, and running listeners to a bounded end.
 
+mod config_file;
 mod signals;
 
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use fermata_common::auth::Auth;
+use fermata_common::serving::json::{Guard, host_name};
 use fermata_common::serving::{self, Listener};
 use fermata_common::tls::{Acceptor, ServerTls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -14,7 +16,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-pub use signals::stop_signal;
+pub use config_file::ConfigFile;
+pub use signals::{stop_signal, stop_with_stdin};
 
 /// How long open requests get to end, once the work behind them has stopped.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
@@ -30,6 +33,10 @@ pub struct AccessArgs {
     #[arg(long, env = "FERMATA_INSECURE")]
     insecure: bool,
 
+    /// A name under which the page, or HTTP with no token, is served, besides localhost and the IP address. Repeatable.
+    #[arg(long, env = "FERMATA_HTTP_HOST", value_name = "NAME", value_delimiter = ',', value_parser = host_name)]
+    http_host: Vec<String>,
+
     /// Serve gRPC and HTTP over TLS with this certificate chain (PEM).
     #[arg(long, env = "FERMATA_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -44,8 +51,10 @@ pub struct AccessArgs {
 }
 
 /// The access flags, loaded.
+#[derive(Clone)]
 pub struct Door {
     pub auth: Auth,
+    pub host_names: Vec<String>,
     tls: Option<Acceptor>,
     insecure: bool,
 }
@@ -56,7 +65,12 @@ impl AccessArgs {
         let tls = self.tls_cert.zip(self.tls_key).map(|(cert, key)| {
             Acceptor::start(ServerTls { cert, key, client_ca: self.tls_client_ca })
         });
-        Ok(Door { auth, tls: tls.transpose()?, insecure: self.insecure })
+        Ok(Door {
+            auth,
+            host_names: self.http_host,
+            tls: tls.transpose()?,
+            insecure: self.insecure,
+        })
     }
 }
 
@@ -76,6 +90,14 @@ impl Door {
             }
         }
         Ok(Listener::bind(address, self.tls.clone())?)
+    }
+
+    pub fn guard(&self, listener: &Listener) -> Guard {
+        Guard {
+            auth: self.auth.clone(),
+            address: listener.address().ip(),
+            names: self.host_names.clone(),
+        }
     }
 
     pub async fn bind_optional(&self, address: Option<&str>) -> anyhow::Result<Option<Listener>> {
@@ -99,9 +121,9 @@ impl Servers {
         self.stop.clone()
     }
 
-    pub fn grpc(&mut self, service: &str, listener: Listener, routes: Routes) {
+    pub fn grpc(&mut self, service: &str, listener: Listener, routes: Routes, json: axum::Router) {
         announce(service, &listener);
-        self.private_grpc(listener, routes);
+        self.tasks.spawn(serving::serve_grpc_beside(listener, routes, json, self.closing()));
     }
 
     /// Serves an address that is of no use to anybody else, and so is not logged.

@@ -29,9 +29,7 @@ fn outlive_hangups() -> io::Result<()> {
     let mut hangups = signal(SignalKind::hangup())?;
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
-            tracing::info!(
-                "SIGHUP: reloading any auth and TLS files; other changes need a restart"
-            );
+            tracing::info!("SIGHUP: reloading any config, auth and TLS files");
         }
     });
     Ok(())
@@ -42,4 +40,12 @@ async fn either(terminate: &mut Signal, interrupt: &mut Signal) -> SignalKind {
         _ = terminate.recv() => SignalKind::terminate(),
         _ = interrupt.recv() => SignalKind::interrupt(),
     }
+}
+
+/// Cancels `stop` once standard input ends, as it does when the program that holds the pipe is killed.
+pub fn stop_with_stdin(stop: CancellationToken) {
+    std::thread::spawn(move || {
+        _ = io::copy(&mut io::stdin(), &mut io::sink());
+        stop.cancel();
+    });
 }

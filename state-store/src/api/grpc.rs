@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use super::Store;
 use fermata_common::auth::Auth;
-use fermata_common::serving::{self, Spans, caller};
+use fermata_common::serving::{
+    self, Spans, caller,
+    json::{self, Guard},
+};
 use fermata_common::{Result, Role, StoreApi, limits};
 use fermata_proto as pb;
-use fermata_proto::state_store_service_server::{StateStoreService, StateStoreServiceServer};
+use fermata_proto::state_store_service_server::{
+    SERVICE_NAME, StateStoreService, StateStoreServiceServer,
+};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio_util::sync::CancellationToken;
@@ -23,6 +28,24 @@ pub fn routes(store: Store, auth: Auth, stop: CancellationToken) -> Routes {
     let service = StateStoreServiceServer::new(Service { store: store.clone(), stop })
         .max_decoding_message_size(limits::STORE_MESSAGE_BYTES);
     serving::routes(service, auth, Spans::Continued, Arc::new(move || store.is_ready()))
+}
+
+/// The ops RPCs of [`routes`] as JSON, with `/openapi.json`.
+pub fn json_routes(grpc: Routes, guard: Guard) -> axum::Router {
+    let for_runners = [
+        "SaveCheckpoint",
+        "LoadCheckpoint",
+        "DeleteThenContinue",
+        "SubmitInput",
+        "ClaimSessions",
+        "AbandonRun",
+        "FindSession",
+        "FindApprovals",
+        "TakeNotices",
+        "SaveAgent",
+        "FindAgents",
+    ];
+    json::router(grpc, SERVICE_NAME, &for_runners, guard)
 }
 
 struct Service {
@@ -92,6 +115,8 @@ service! {
         find_approvals(FindApprovalsRequest) -> FindApprovalsResponse
             = |it| pb::FindApprovalsResponse { page: Some(it) };
         take_notices(TakeNoticesRequest) -> TakeNoticesResponse;
+        save_agent(SaveAgentRequest) -> SaveAgentResponse;
+        find_agents(FindAgentsRequest) -> FindAgentsResponse;
     }
     operators {
         list_sessions(ListSessionsRequest) -> ListSessionsResponse;

@@ -12,6 +12,7 @@ use crate::{
         backup::{self, restore},
         deletion, indexing, metrics, stats, upkeep,
     },
+    agents,
     engine::Engine,
     fleet::{claims, link, liveness::Liveness},
     outbox,
@@ -175,5 +176,13 @@ impl StoreApi for Store {
         request: pb::TakeNoticesRequest,
     ) -> Result<pb::TakeNoticesResponse> {
         outbox::settle_and_take_notices(&self.committer.writer, request).await
+    }
+
+    async fn save_agent(&self, request: pb::SaveAgentRequest) -> Result<pb::SaveAgentResponse> {
+        agents::save(&self.committer.writer, request).await
+    }
+
+    async fn find_agents(&self, request: pb::FindAgentsRequest) -> Result<pb::FindAgentsResponse> {
+        agents::find(&self.committer.records, request).await
     }
 }

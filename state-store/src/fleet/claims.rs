@@ -5,7 +5,10 @@ use fermata_proto as pb;
 use fermata_session::Level;
 use futures::future::join_all;
 
-use super::turns::{Runnable, Turns};
+use super::{
+    turns::{Runnable, Turns},
+    worker_queues::waiting_heads,
+};
 use crate::{
     records::{Head, Records, Stamped, index_entry, keys, open, skip_damaged},
     sessions::{Committer, rules::lease},
@@ -34,12 +37,13 @@ pub async fn claim(
         now: committer.writer.now(),
     };
     let (mut queue, stopped_at) = turns.next(&committer.records).await?;
-    let found = queue.len();
-    queue.truncate(limit);
+    let mut heads = waiting_heads(&committer.writer, &request.worker_queues, limit).await?;
+    let found = heads.len() + queue.len();
+    queue.truncate(limit - heads.len());
 
-    let heads = join_all(queue.iter().map(|runnable| queued_head(committer, runnable))).await;
-    let mut heads: Vec<_> =
-        heads.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+    for head in join_all(queue.iter().map(|runnable| queued_head(committer, runnable))).await {
+        heads.extend(head?);
+    }
     if let Some(suspect) = heads.iter().position(|head| head.value.must_run_alone()) {
         heads.truncate(suspect.max(1));
     }

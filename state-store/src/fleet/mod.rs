@@ -4,3 +4,4 @@ pub mod claims;
 pub mod link;
 pub mod liveness;
 mod turns;
+mod worker_queues;

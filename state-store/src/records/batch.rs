@@ -78,6 +78,9 @@ impl Batch {
         if let Some(approval) = approval_in(event) {
             self.put_approval(head, approval);
         }
+        if is_wanted(event, head.notices) {
+            self.put(keys::event_notice(head.updated, &head.key, &event.run_id, event.seq), &0_u32);
+        }
     }
 
     /// The event comes back as it was; it is borrowed mutably only to leave out what its key implies.
@@ -114,6 +117,17 @@ impl Batch {
 
     pub fn into_write(self) -> Write {
         Write { guards: self.guards, changes: self.changes.into_iter().collect() }
+    }
+}
+
+fn is_wanted(event: &pb::Event, kinds: pb::NoticeKinds) -> bool {
+    match &event.kind {
+        Some(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) })) => {
+            kinds.approval_decided && approval.state() != ApprovalState::Pending
+        }
+        Some(Kind::ToolCallStarted(call)) => kinds.client_call_requested && call.client,
+        Some(Kind::RunFinished(_)) => kinds.run_finished,
+        _ => false,
     }
 }
 

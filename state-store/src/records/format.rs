@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use fermata_common::{Reason, Result};
+use fermata_common::{Error, Reason, Result};
 use fermata_session::Level;
 
 use super::{Records, Writer, keys};
@@ -59,9 +59,7 @@ pub async fn allow(writer: &Writer, level: Level) -> Result<()> {
     }
     let check_peers = async || match highest_level(writer).await? {
         highest if level <= highest => Ok(()),
-        _ => Err(Reason::UpgradeNeeded.because(
-            "this needs a feature that a state store lacks; upgrade every store on this data",
-        )),
+        _ => Err(Error::store_too_old()),
     };
     check_peers().await?;
     raise(writer, level).await?;

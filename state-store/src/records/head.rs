@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_common::{Reason, Result, Time};
 use fermata_proto as pb;
-use fermata_session::{Draft, Epoch, Lease, Level, Seq, SessionKey, State};
+use fermata_session::{
+    Cause, Draft, Epoch, Lease, Level, OpenCall, STORED_AGENTS, Seq, SessionKey, State,
+};
 
 use super::seal::Stored;
 
@@ -40,6 +42,8 @@ pub struct Head {
     pub runs_alone: bool,
     /// How many steering messages came since this model turn, or this start of a run.
     pub steered: (u32, Seq),
+    /// What the webhook of the latest runner to write here wants to hear of.
+    pub notices: pb::NoticeKinds,
 }
 
 impl Head {
@@ -61,6 +65,7 @@ impl Head {
             due: None,
             runs_alone: false,
             steered: (0, Seq(0)),
+            notices: pb::NoticeKinds::default(),
         }
     }
 
@@ -112,9 +117,17 @@ impl Head {
     /// starting a queued one, needs no config.
     pub fn needed_agent(&self) -> &str {
         match &self.state.run {
-            Some(run) if !run.is_cancelling() => &self.state.agent,
-            _ => "",
+            Some(run) if run.is_cancelling() => "",
+            Some(_) if self.state.agent_version.is_some() => STORED_AGENTS,
+            Some(_) => &self.state.agent,
+            None => "",
         }
+    }
+
+    /// The call for which the session lies in a workers' queue.
+    pub fn awaited_worker(&self) -> Option<&OpenCall> {
+        let is_parked = self.holder.is_none() && self.state.run.as_ref()?.is_paused();
+        self.state.awaited_worker().filter(|_| is_parked)
     }
 
     /// Fences off every earlier writer, and gives the lease to `holder`.
@@ -152,6 +165,11 @@ impl Head {
     pub fn view(&self, pending_approvals: Vec<pb::Approval>) -> pb::Session {
         let (state, run) = (&self.state, self.state.run.as_ref());
         let failure = match run {
+            _ if let Some(OpenCall { tool, .. }) = state.awaited_worker() => {
+                Some(Cause::NoWorker.because(format!(
+                    "the call of {tool} waits for a worker that has this tool, and room for it"
+                )))
+            }
             Some(run) => run.retry.as_ref().and_then(|retry| retry.last_failure.clone()),
             None => state.last_run.as_ref().and_then(|ended| ended.failure.clone()),
         };
@@ -229,6 +247,8 @@ struct StoredHead {
     holder_level: u32,
     #[prost(uint32, tag = "23")]
     lost_with: u32,
+    #[prost(message, tag = "24")]
+    notices: Option<pb::NoticeKinds>,
 }
 
 impl Stored for Head {
@@ -251,6 +271,7 @@ impl Stored for Head {
             holder_level: self.holder_level.0,
             steered: self.steered.0,
             steered_since: self.steered.1.0,
+            notices: Some(self.notices).filter(|kinds| *kinds != pb::NoticeKinds::default()),
         };
         stored.to_bytes()
     }
@@ -274,6 +295,7 @@ impl Stored for Head {
             due: stored.due_millis.map(Time::from_millis),
             runs_alone: stored.runs_alone,
             steered: (stored.steered, Seq(stored.steered_since)),
+            notices: stored.notices.unwrap_or_default(),
         })
     }
 }

@@ -79,7 +79,14 @@ fn moving_entries(head: &Head) -> Vec<Path> {
         of_agent(tenant, &head.state.agent),
         keys::by_time().text(tenant).number(time),
     ];
-    always.into_iter().chain(queued).map(|index| index.text(id)).collect()
+    always.into_iter().chain(queued).chain(worker_queue(head)).map(|index| index.text(id)).collect()
+}
+
+/// Where a session lies that waits for a worker, less its id. No store of level 0 has such a session.
+pub fn worker_queue(head: &Head) -> Option<Path> {
+    let tool = head.awaited_worker()?.queued_for()?;
+    let queue = keys::worker_queue(&head.key.tenant, &head.state.agent);
+    Some(queue.number(head.updated.millis()).text(tool))
 }
 
 fn label_entries(head: &Head) -> impl Iterator<Item = Path> {

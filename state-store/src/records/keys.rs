@@ -76,6 +76,11 @@ impl<'a> Fields<'a> {
         Some(u64::from_be_bytes(*number))
     }
 
+    /// What has not been read.
+    pub fn unread(&self) -> Path {
+        Path(self.0.to_vec())
+    }
+
     pub fn session(&mut self) -> Option<SessionKey> {
         SessionKey::new(self.text()?, self.text()?).ok()
     }
@@ -163,6 +168,22 @@ pub fn run_queues() -> Path {
     Path::kind(b'Q')
 }
 
+/// Then the time of its last change, its tool's fingerprint and session id: an empty entry for a
+/// session that nobody holds and that waits for a worker.
+pub fn worker_queue(tenant: &str, agent: &str) -> Path {
+    Path::kind(b'K').text(tenant).text(agent)
+}
+
+/// Then tenant and name: a `StoredAgent`.
+pub fn agents() -> Path {
+    Path::kind(b'J')
+}
+
+/// Then a version: an `AgentDefinition`.
+pub fn agent_versions(tenant: &str, name: &str) -> Path {
+    Path::kind(b'Z').text(tenant).text(name)
+}
+
 /// Then runner id, tenant and session id: a `HeldLease`.
 pub fn leases() -> Path {
     Path::kind(b'L')
@@ -185,6 +206,15 @@ pub fn notices() -> Path {
 
 pub fn notice(due: Time, tenant: &str, approval_id: &str) -> Path {
     notices().number(due.millis()).text(tenant).text(approval_id)
+}
+
+/// As [`notices`], for other events: then the time, tenant, session id, run id and `seq`.
+pub fn event_notices() -> Path {
+    Path::kind(b'V')
+}
+
+pub fn event_notice(due: Time, session: &SessionKey, run_id: &str, seq: u64) -> Path {
+    event_notices().number(due.millis()).session(session).text(run_id).number(seq)
 }
 
 /// Then tenant and session id: a spare copy of its incarnation, which finds the log of a damaged head.

@@ -87,6 +87,10 @@ impl Committer {
             let kind = Some(hint::Kind::RunnableAgent(head.needed_agent().to_owned()));
             hints.send(pb::Hint { kind, ..Default::default() });
         }
+        if head.awaited_worker().is_some() {
+            let kind = Some(hint::Kind::AwaitsWorker(head.state.agent.clone()));
+            hints.send(pb::Hint { kind, session: Some((&head.key).into()), ..Default::default() });
+        }
         let is_news = !events.is_empty() || head.state.summary() != pb::SessionState::Running;
         if is_news && !hints.only_listener_is(except) {
             let kind = Some(hint::Kind::Changed(event::summarize(&head.state, events)));

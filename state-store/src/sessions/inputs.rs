@@ -5,7 +5,7 @@ use fermata_proto::{
     self as pb, delete_then_continue_request::Answer, event::Kind, submit_input_request,
 };
 use fermata_session::{
-    Draft, Level, RunId, SessionKey,
+    Draft, Level, RunId, Seq, SessionKey,
     event::{self, approval_in},
     input,
     level::{self, Old},
@@ -30,6 +30,8 @@ enum Input {
     Retry(pb::RetryInput),
     Vote(pb::Vote),
     ClientResult(pb::ToolCallFinished),
+    WorkerClaim(pb::CallRef),
+    WorkerResult(pb::WorkerResult),
 }
 
 impl Input {
@@ -41,6 +43,7 @@ impl Input {
             Self::Retry(_) => "RetryRun",
             Self::Vote(_) => "Decide",
             Self::ClientResult(_) => "SubmitToolResult",
+            Self::WorkerClaim(_) | Self::WorkerResult(_) => "ReportWork",
         }
     }
 }
@@ -49,10 +52,11 @@ pub async fn take_input(
     committer: &Committer,
     request: pb::SubmitInputRequest,
 ) -> Result<pb::Accepted> {
+    use submit_input_request::Input::*;
     let input = match request.input.ok_or_else(|| Error::missing("input"))? {
-        submit_input_request::Input::Message(message) => Input::Message(message),
-        submit_input_request::Input::Cancel(cancel) => Input::Cancel(cancel),
-        submit_input_request::Input::Retry(retry) => Input::Retry(retry),
+        Message(message) | NewerMessage(message) => Input::Message(message),
+        Cancel(cancel) => Input::Cancel(cancel),
+        Retry(retry) | NewerRetry(retry) => Input::Retry(retry),
     };
     accept(committer, &checked_origin(request.origin)?, request.session_id, &input).await
 }
@@ -80,6 +84,11 @@ pub async fn take_answer(
             answer.session_id,
             Input::ClientResult(answer.result.ok_or_else(|| Error::missing("result"))?),
         ),
+        Answer::WorkerClaim(call) => (call.session_id.clone(), Input::WorkerClaim(call)),
+        Answer::WorkerResult(result) => {
+            let call = result.call.as_ref().ok_or_else(|| Error::missing("call"))?;
+            (call.session_id.clone(), Input::WorkerResult(result))
+        }
     };
     accept(committer, &origin, session_id, &input).await
 }
@@ -203,8 +212,8 @@ async fn apply(
         Input::Message(message) => {
             let steered = head.state.run.as_ref().filter(|run| !run.is_cancelling());
             if let Some(run) = steered.filter(|_| message.if_busy() == pb::IfBusy::Steer)
-                && let Some(event) = records.events(head, run.started.previous().0, 1).await?.pop()
-                && let (Some(Kind::RunStarted(current)), Some(asked)) = (event.kind, &message.run)
+                && let Some(Kind::RunStarted(current)) = kind_at(records, head, run.started).await?
+                && let Some(asked) = &message.run
             {
                 input::check_steering(&current, asked)?;
             }
@@ -226,7 +235,22 @@ async fn apply(
                 cancel.clear_queue,
             )?
         }
-        Input::Retry(retry) => Some(input::retry(draft, retry)?),
+        Input::Retry(retry) => {
+            let mut retry = retry.clone();
+            // A runner of level 0 cannot read which tools the run had, and would give it them all.
+            if Level(origin.level) < head.state.level
+                && let Some((last, start)) = head.state.last_run.as_ref().zip(retry.run.as_mut())
+                && let Some(Kind::RunStarted(earlier)) =
+                    kind_at(records, head, last.started).await?
+            {
+                start.tools = earlier.tools;
+            }
+            Some(input::retry(draft, &retry)?)
+        }
+        Input::WorkerClaim(call) => {
+            Some(input::claim(draft, call, arguments_of(records, head, &call.call_id).await?)?)
+        }
+        Input::WorkerResult(result) => Some(input::worker_result(draft, result)?),
         Input::ClientResult(result) => Some(input::client_result(draft, result)?),
         Input::Vote(vote) => {
             // Read after the head, so that the head's guard covers it.
@@ -236,6 +260,29 @@ async fn apply(
         }
     };
     Ok(pb::Accepted { run_id: run.as_deref().unwrap_or_default().to_owned(), ..Default::default() })
+}
+
+async fn kind_at(records: &Records, head: &Head, seq: Seq) -> Result<Option<Kind>> {
+    Ok(records.events(head, seq.previous().0, 1).await?.pop().and_then(|event| event.kind))
+}
+
+/// As approved or, for a call that needed no approval, as the latest turn has them. Empty unless the
+/// call is on offer.
+async fn arguments_of(records: &Records, head: &Head, call_id: &str) -> Result<String> {
+    let run = head.state.run.as_ref();
+    let call = run.and_then(|run| run.call(call_id)).filter(|call| call.offer().is_some());
+    let Some((run, call)) = run.zip(call) else { return Ok(String::new()) };
+    if let Some(id) = call.approval() {
+        return Ok(records.existing_approval(&head.key.tenant, id).await?.arguments_json);
+    }
+    let proposed = match kind_at(records, head, run.turn_boundary()).await? {
+        Some(Kind::ModelResponded(turn)) => event::calls_in(&turn)
+            .find(|it| it.call_id == call_id)
+            .map(|it| it.arguments_json.clone()),
+        _ => None,
+    };
+    proposed
+        .ok_or_else(|| Reason::DamagedRecord.because(format!("the log lacks the call {call_id:?}")))
 }
 
 /// Stores a change that leases the session to the caller, and reads the start of the log while the

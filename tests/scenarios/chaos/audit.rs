@@ -75,6 +75,9 @@ fn print_counts(fleet: &Fleet, events: &[pb::Event], diaries: &[Diary]) {
     println!("outcomes: {:?}", tally(results.iter().map(|result| result.outcome())));
     let resent = of_kind!(events, ToolCallStarted).iter().filter(|call| call.attempt > 1).count();
     println!("executions: {}, safe calls sent again: {resent}", fleet.tools.http_calls());
+    let claimed =
+        of_kind!(events, ToolCallStarted).iter().filter(|it| !it.worker_id.is_empty()).count();
+    println!("calls claimed by workers: {claimed}");
     println!("sessions taken from a lost runner: {}", fleet.takeovers());
     let reconnections = total(|diary| diary.connections - 1);
     println!("requests repeated: {}, reconnections: {reconnections}", total(|diary| diary.repeats));

@@ -33,6 +33,7 @@ pub struct Diary {
 
 struct Client<'a> {
     chaos: &'a Chaos,
+    agent: &'static str,
     dice: Rng,
     diary: Diary,
     stream: Option<Streaming<pb::WatchSessionResponse>>,
@@ -44,7 +45,8 @@ pub async fn converse(chaos: &Chaos, number: usize) -> Diary {
     let stays_until = begins_at(number + 1).max(begins_at(number) + 1);
     chaos.dealt.subscribe().wait_for(|dealt| *dealt >= begins_at(number)).await.unwrap();
     let diary = Diary::default();
-    let mut client = Client { chaos, dice: chaos.plan.dice(number), diary, stream: None };
+    let agent = ["ops", "remote"][number % 2];
+    let mut client = Client { chaos, agent, dice: chaos.plan.dice(number), diary, stream: None };
     while client.diary.run_ids.len() < LEAST_RUNS || *chaos.dealt.borrow() < stays_until {
         client.run(&format!("task {number}.{}", client.diary.run_ids.len())).await;
     }
@@ -55,7 +57,12 @@ impl Client<'_> {
     async fn run(&mut self, task: &str) {
         // The first request names no session, so a repeat that took effect would show as an extra one.
         let session_id = self.diary.session_id.clone();
-        let request = pb::StartRunRequest { request_id: task.into(), session_id, ..message(task) };
+        let request = pb::StartRunRequest {
+            request_id: task.into(),
+            session_id,
+            agent: self.agent.into(),
+            ..message(task)
+        };
         let started = self.send(async |mut runner| runner.start_run(request.clone()).await).await;
         self.diary.session_id = started.session_id;
         self.diary.run_ids.push(started.run_id);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
 use futures::future::join_all;
 use tokio::time::sleep;
 
-use super::{Chaos, RUNNERS};
+use super::{Chaos, RUNNERS, WORKERS};
 use crate::support::*;
 
 /// Above this, new sessions and faults wait, so that a slow machine makes the run longer and no heavier.
@@ -18,6 +18,8 @@ enum Kind {
     KillStore,
     FreezeStore,
     CrashDatabase,
+    KillWorker,
+    FreezeWorker,
 }
 
 struct Fault {
@@ -34,6 +36,7 @@ impl Fault {
             Kind::KillRunner | Kind::FreezeRunner => ("runner", self.place),
             Kind::KillStore | Kind::FreezeStore => ("store", self.place),
             Kind::CrashDatabase => ("database", 0),
+            Kind::KillWorker | Kind::FreezeWorker => ("worker", self.place),
         }
     }
 }
@@ -44,18 +47,24 @@ fn schedule(chaos: &Chaos, engine: Engine) -> Vec<Vec<Fault>> {
     let mut dice = chaos.plan.dice("faults");
     let mut deck = vec![KillRunner, KillRunner, FreezeRunner, FreezeRunner, KillStore, FreezeStore];
     deck.extend([KillRunner, if engine == Engine::Postgres { CrashDatabase } else { KillStore }]);
+    deck.extend([KillWorker, FreezeWorker]);
     let mut rounds: Vec<Vec<Fault>> = Vec::new();
     for index in 0..chaos.plan.faults {
         if index % deck.len() == 0 {
             dice.shuffle(&mut deck);
         }
         let kind = deck[index % deck.len()];
-        let on_runner = matches!(kind, KillRunner | FreezeRunner);
+        let places = match kind {
+            KillRunner | FreezeRunner => RUNNERS,
+            KillWorker | FreezeWorker => WORKERS,
+            KillStore | FreezeStore | CrashDatabase => chaos.fleet.store_count(),
+        };
         // About half of the freezes outlast a lease.
-        let longest = if matches!(kind, FreezeRunner | FreezeStore) { 2200 } else { 600 };
+        let longest =
+            if matches!(kind, FreezeRunner | FreezeStore | FreezeWorker) { 2200 } else { 600 };
         let fault = Fault {
             kind,
-            place: dice.usize(..if on_runner { RUNNERS } else { chaos.fleet.store_count() }),
+            place: dice.usize(..places),
             after: Duration::from_millis(dice.u64(..300)),
             lasts: Duration::from_millis(dice.u64(..longest)),
         };
@@ -117,6 +126,19 @@ async fn strike(chaos: &Chaos, fault: &Fault) -> usize {
         Kind::KillStore => {
             kill(fleet.store_at(place)).await;
             fleet.replace_store(place).await;
+        }
+        Kind::KillWorker => {
+            chaos.workers.lock()[place] = None;
+            sleep(fault.lasts).await;
+            let successor = chaos.launch_worker(place).await;
+            chaos.workers.lock()[place] = Some(successor);
+        }
+        Kind::FreezeWorker => {
+            let set_frozen =
+                |frozen| chaos.workers.lock()[place].as_ref().unwrap().set_frozen(frozen);
+            set_frozen(true);
+            sleep(fault.lasts).await;
+            set_frozen(false);
         }
         Kind::CrashDatabase => {
             fleet.crash_database().await;

@@ -25,6 +25,7 @@ on_both_engines!(the_promises_hold_under_kills_and_freezes);
 
 const RUNNERS: usize = 3;
 const STORES: usize = 2;
+const WORKERS: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 struct Plan {
@@ -60,6 +61,8 @@ struct Chaos {
     /// Runners come back at their addresses, as they do under a supervisor.
     runner_ports: Vec<Port>,
     runners: Mutex<Vec<Server>>,
+    /// They serve every other session's tools. One that is killed leaves its place empty for a while.
+    workers: Mutex<Vec<Option<Worker>>>,
     /// How many faults have been dealt. Sessions pace themselves by it, so that each fault meets work.
     dealt: watch::Sender<usize>,
     /// Runs that were acknowledged, and whose end their client has not seen.
@@ -74,12 +77,26 @@ impl Chaos {
             fleet: Fleet::start(setup, engine, STORES).await,
             runner_ports: (0..RUNNERS).map(|_| Port::reserve()).collect(),
             runners: Mutex::default(),
+            workers: Mutex::default(),
             dealt: watch::Sender::new(0),
             runs_in_flight: AtomicUsize::new(0),
         };
         chaos.fleet.tools.slow_down(workload::TOOL_LATENCY);
         chaos.runners = join_all((0..RUNNERS).map(|place| chaos.launch_runner(place))).await.into();
+        chaos.fleet.put_agent(&workload::remote_agent()).await;
+        for place in 0..WORKERS {
+            let worker = chaos.launch_worker(place).await;
+            chaos.workers.lock().push(Some(worker));
+        }
         chaos
+    }
+
+    async fn launch_worker(&self, place: usize) -> Worker {
+        let mut hire = self.fleet.hire(&workload::remote_agent());
+        hire.runners =
+            self.runner_ports.iter().cycle().skip(place).take(RUNNERS).map(Port::url).collect();
+        hire.max_calls = 4;
+        hire.start().await
     }
 
     async fn launch_runner(&self, place: usize) -> Server {

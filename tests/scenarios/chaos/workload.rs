@@ -24,6 +24,20 @@ pub fn setup(plan: Plan) -> Setup {
     World::with(script(move |request| turn(plan, request))).config(CONFIG)
 }
 
+/// The same agent, with its tools on workers.
+pub fn remote_agent() -> pb::AgentDefinition {
+    let mut agent = remote(&TOOLS);
+    for tool in &mut agent.worker_tools {
+        match tool.name.as_str() {
+            name if SAFE_TO_REPEAT.contains(&name) => tool.set_if_unknown(pb::IfUnknown::Retry),
+            "charge" => tool.set_if_unknown(pb::IfUnknown::Ask),
+            _ => {}
+        }
+    }
+    agent.rules.push(rule("notify", pb::Action::Allow));
+    agent
+}
+
 pub fn answer_to(task: &str) -> String {
     format!("Finished {task}.")
 }

@@ -91,7 +91,19 @@ fn each_new_field_of_a_checkpoint_is_kept_from_an_old_runner() {
     let run = Some(pb::RunCheckpoint { id: "r".into(), calls, ..Default::default() });
     let samples = samples(pb::Checkpoint { run, ..Default::default() });
     assert!(samples.len() > 4);
-    for (path, checkpoint) in samples {
+    for (path, mut checkpoint) in samples {
+        // A worker's call is sound only with all its fields.
+        for call in checkpoint.run.iter_mut().flat_map(|run| &mut run.calls) {
+            if let Some(offer) = &mut call.offer {
+                (offer.claim_by, offer.timeout) =
+                    (Some(Default::default()), Some(Default::default()));
+                call.set_state(pb::CallState::AwaitingWorker);
+            } else if call.state() == pb::CallState::AwaitingWorker || !call.worker_tool.is_empty()
+            {
+                call.worker_tool = "x".into();
+                call.set_state(pb::CallState::AwaitingWorker);
+            }
+        }
         let mut state = State::try_from(Some(checkpoint)).unwrap();
         level::raise(&mut state, &[]);
         // It only spares reads, so an old runner may drop it.

@@ -9,7 +9,7 @@ use std::{ops::Deref, process::Command};
 use features::{FEATURES, Feature};
 use tonic::Code;
 
-use crate::{back_office::*, resuming, support::*};
+use crate::{back_office::*, narrowing::narrowed, resuming, support::*};
 
 macro_rules! with_the_release {
     ($($name:ident),* $(,)?) => {
@@ -38,6 +38,7 @@ with_the_release! {
     an_edit_through_an_old_runner_keeps_what_the_approval_had,
     a_released_session_is_read_whole_once_and_its_prompts_stay_the_same,
     sessions_that_an_old_store_changed_are_listed_as_they_stand,
+    nothing_old_widens_a_narrowed_run_or_takes_a_stored_agents,
 }
 
 /// A world whose services are not started yet.
@@ -395,4 +396,38 @@ async fn sessions_that_an_old_store_changed_are_listed_as_they_stand(engine: Eng
         in_state(pb::SessionState::Idle).await,
         [&*answered.session_id, &*latest.session_id]
     );
+}
+
+async fn nothing_old_widens_a_narrowed_run_or_takes_a_stored_agents(engine: Engine) {
+    let world = Mixed::prepare(engine, "max_steps = 1").await;
+    world.start_old_store().await;
+    let new = world.start_runner().await;
+    let put = pb::PutAgentRequest { agent: Some(remote(&[])), keep_newer: true };
+    refused(new.client().put_agent(put).await, Code::FailedPrecondition, "UPGRADE_NEEDED");
+    refused(
+        new.client().start_run(narrowed(&["refund"])).await,
+        Code::FailedPrecondition,
+        "UPGRADE_NEEDED",
+    );
+    assert!(
+        !new.client().list_agents(pb::ListAgentsRequest {}).await.unwrap().into_inner().incomplete
+    );
+
+    world.restart_store().await;
+    world.put_agent(&remote(&["refund"])).await;
+    let (run, stored) =
+        (world.start_run(narrowed(&["refund"])).await, world.start_run(to_remote("Go")).await);
+    let approvals = [run.next_approval().await, stored.next_approval().await];
+    let _worker = world.hire(&remote(&["refund"])).start().await;
+    world.start_old_runner().await;
+    for approval in approvals {
+        approval.approve().await;
+    }
+    assert_eq!(run.finished().await.status(), pb::RunStatus::LimitReached);
+    assert_eq!(
+        (run.retry().await.answer().await, stored.answer().await),
+        ("Done.".into(), "Done.".into())
+    );
+    assert!(world.provider.requests().iter().all(|request| request.tools == ["refund"]));
+    world.check_history().await;
 }

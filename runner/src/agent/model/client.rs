@@ -1,17 +1,20 @@
 //! One attempt at a model call, for any of the APIs.
 
 use std::{
+    borrow::Cow,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
+use fermata_common::DEFAULT_TENANT;
 use fermata_proto as pb;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use humantime::format_duration;
 use tokio::time::timeout;
 
 use super::{
-    Model, ModelError, OnDelta, Turn, anthropic,
+    Failure, Model, ModelError, OnDelta, Turn, anthropic,
     api::Api,
     chat,
     failure::{self, Secrets},
@@ -22,7 +25,7 @@ use super::{
     stream::{self, Body},
     transport::Transport,
 };
-use crate::agent::prompt::Prompt;
+use crate::agent::{prompt::Prompt, secret_file::SecretFile};
 
 const ERROR_BODY_BYTES: usize = 64 * 1024;
 
@@ -34,6 +37,13 @@ pub(super) struct HttpModel {
     pub transport: Transport,
     pub deadlines: Deadlines,
     pub secrets: Secrets,
+    pub header_files: Vec<HeaderFile>,
+}
+
+pub(super) struct HeaderFile {
+    pub name: HeaderName,
+    pub prefix: &'static str,
+    pub file: SecretFile,
 }
 
 /// For a server that refuses the output limit which the runner chose.
@@ -65,18 +75,50 @@ impl Model for HttpModel {
     }
 
     async fn respond(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError> {
-        let outcome = timeout(self.deadlines.attempt, self.attempt(prompt, on_delta)).await;
+        self.respond_for(DEFAULT_TENANT, prompt, on_delta).await
+    }
+
+    async fn respond_for(
+        &self,
+        tenant: &str,
+        prompt: &Prompt,
+        on_delta: OnDelta<'_>,
+    ) -> Result<Turn, ModelError> {
+        let (keys, secrets) = self.read_keys(tenant).await?;
+        let outcome = timeout(self.deadlines.attempt, self.attempt(prompt, &keys, on_delta)).await;
         let outcome = outcome.unwrap_or_else(|_| {
             let limit = format_duration(self.deadlines.attempt);
             Err(ModelError::transient(format!("the answer took more than {limit} (timeout)")))
         });
-        outcome.map_err(|error| self.secrets.make_safe(error))
+        outcome.map_err(|error| secrets.make_safe(error))
     }
 }
 
 impl HttpModel {
-    async fn attempt(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError> {
-        let (body, settings) = self.begin(prompt).await?;
+    /// The headers that come from files, and all that must not show in an error.
+    async fn read_keys(&self, tenant: &str) -> Result<(HeaderMap, Cow<'_, Secrets>), ModelError> {
+        let (mut headers, mut secrets) = (HeaderMap::new(), Cow::Borrowed(&self.secrets));
+        for HeaderFile { name, prefix, file } in &self.header_files {
+            let key = file.read(tenant).await.map_err(|error| match error.is_empty {
+                true => ModelError::transient(error.to_string()),
+                false => ModelError { kind: Failure::Unauthorized, message: error.to_string() },
+            })?;
+            secrets.to_mut().add(file.as_written(), &key);
+            if let Ok(mut value) = HeaderValue::from_str(&format!("{prefix}{key}")) {
+                value.set_sensitive(true);
+                headers.insert(name, value);
+            }
+        }
+        Ok((headers, secrets))
+    }
+
+    async fn attempt(
+        &self,
+        prompt: &Prompt,
+        keys: &HeaderMap,
+        on_delta: OnDelta<'_>,
+    ) -> Result<Turn, ModelError> {
+        let (body, settings) = self.begin(prompt, keys).await?;
         let mut turn = read_answer(self.api, body, on_delta).await?;
         // Some servers call an answer complete although they cut it at the limit.
         if turn.stop_reason == pb::StopReason::End
@@ -88,8 +130,12 @@ impl HttpModel {
     }
 
     /// Sends the prompt, and says with which settings it was accepted.
-    async fn begin(&self, prompt: &Prompt) -> Result<(Body, &Settings), ModelError> {
-        let send = |settings| self.send(write_request(self.api, settings, prompt));
+    async fn begin(
+        &self,
+        prompt: &Prompt,
+        keys: &HeaderMap,
+    ) -> Result<(Body, &Settings), ModelError> {
+        let send = |settings| self.send(write_request(self.api, settings, prompt), keys);
         let Some((lower, limit)) = self.lower_limit.as_ref().zip(self.settings.output_limit) else {
             return Ok((send(&self.settings).await?, &self.settings));
         };
@@ -104,9 +150,9 @@ impl HttpModel {
         Ok((body, &lower.settings))
     }
 
-    async fn send(&self, request: Vec<u8>) -> Result<Body, ModelError> {
+    async fn send(&self, request: Vec<u8>, keys: &HeaderMap) -> Result<Body, ModelError> {
         let idle = self.deadlines.idle;
-        let response = timeout(idle, self.transport.post(request)).await;
+        let response = timeout(idle, self.transport.post(request, keys)).await;
         let mut response = response.map_err(|_| stream::stalled(idle))??;
         let status = response.status();
         if status.is_success() {

@@ -1,6 +1,6 @@
 //! A `[models.NAME]` table, checked and turned into a client.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use reqwest::Url;
@@ -10,20 +10,20 @@ use serde_json::{Map, Value, json};
 use super::{
     Model,
     api::Api,
-    client::{Deadlines, HttpModel, LowerLimit},
+    client::{Deadlines, HeaderFile, HttpModel, LowerLimit},
     failure::Secrets,
     quirks::{self, Quirks},
     request::Settings,
+    script::{Script, ScriptedTurn},
     transport::Transport,
 };
-use crate::agent::values::model_duration;
+use crate::agent::{secret_file::SecretFile, values::model_duration};
 use crate::http_client::is_loopback;
 
 /// The key at fault, and what is wrong with it.
 type Fault = (&'static str, String);
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// Longer deadlines could overflow the clock.
 /// Request fields that come from the run.
 const RESERVED_FIELDS: [&str; 7] =
     ["model", "stream", "messages", "input", "system", "instructions", "tools"];
@@ -34,8 +34,12 @@ pub struct ModelConfig {
     #[serde(default)]
     api: Api,
     base_url: Option<String>,
+    #[serde(default)]
     model: String,
+    /// Turns to play, in place of a provider.
+    script: Option<Vec<ScriptedTurn>>,
     pub api_key_env: Option<String>,
+    api_key_file: Option<String>,
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
     max_tokens_field: Option<MaxTokensField>,
@@ -53,6 +57,9 @@ pub struct ModelConfig {
     /// From a header's name to the variable that holds its value.
     #[serde(default)]
     pub headers_env: BTreeMap<String, String>,
+    /// From a header's name to the file that holds its value.
+    #[serde(default)]
+    headers_file: BTreeMap<String, String>,
     #[serde(default)]
     extra_body: toml::Table,
     stream_usage: Option<bool>,
@@ -69,7 +76,13 @@ enum MaxTokensField {
 
 impl ModelConfig {
     /// Makes a client, without touching the network. `env` looks a variable up.
-    pub fn build(&self, env: Env<'_>) -> Result<Arc<dyn Model>, (&'static str, String)> {
+    pub fn build(&self, base: &Path, env: Env<'_>) -> Result<Arc<dyn Model>, Fault> {
+        if let Some(turns) = &self.script {
+            if self.base_url.is_some() || !self.model.is_empty() {
+                return Err(("script", "give `script`, or else `model` and `base_url`".into()));
+            }
+            return Ok(Arc::new(Script::new(turns).map_err(|why| ("script", why))?));
+        }
         self.check_values()?;
         let url = self.endpoint().map_err(|message| ("base_url", message))?;
         let (headers, secrets) = self.request_headers(env)?;
@@ -103,7 +116,36 @@ impl ModelConfig {
             settings,
             lower_limit,
             secrets,
+            header_files: self.header_files(base)?,
         }))
+    }
+
+    pub fn is_scripted(&self) -> bool {
+        self.script.is_some()
+    }
+
+    /// The header that the key goes in, and what stands before it there.
+    fn key_header(&self) -> (HeaderName, &'static str) {
+        match self.api {
+            Api::Anthropic => (HeaderName::from_static("x-api-key"), ""),
+            Api::Chat | Api::Responses => (header::AUTHORIZATION, "Bearer "),
+        }
+    }
+
+    fn header_files(&self, base: &Path) -> Result<Vec<HeaderFile>, Fault> {
+        let mut files = Vec::new();
+        if let Some(path) = &self.api_key_file {
+            let (name, prefix) = self.key_header();
+            let file = SecretFile::new(path, base).map_err(|why| ("api_key_file", why))?;
+            files.push(HeaderFile { name, prefix, file });
+        }
+        for (name, path) in &self.headers_file {
+            let fault = |message| ("headers_file", message);
+            let file =
+                SecretFile::new(path, base).map_err(|why| fault(format!("{name}: {why}")))?;
+            files.push(HeaderFile { name: header_name(name).map_err(fault)?, prefix: "", file });
+        }
+        Ok(files)
     }
 
     fn check_values(&self) -> Result<(), Fault> {
@@ -112,7 +154,12 @@ impl ModelConfig {
         let (chat, anthropic) = (self.api == Api::Chat, self.api == Api::Anthropic);
         let only_chat = "applies only to api = \"openai\"";
         let faults = [
-            ("model", self.model.trim().is_empty(), "must not be empty"),
+            ("model", self.model.trim().is_empty(), "is required: the provider's name for it"),
+            (
+                "api_key_file",
+                self.api_key_file.is_some() && self.api_key_env.is_some(),
+                "and api_key_env cannot both be given",
+            ),
             ("temperature", bad_temperature, "must be a number, 0 or more"),
             ("max_output_tokens", self.max_output_tokens == Some(0), "must be at least 1"),
             ("connect_timeout", self.connect_timeout == zero, "must be more than zero"),
@@ -178,10 +225,7 @@ impl ModelConfig {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         if let Some(variable) = &self.api_key_env {
-            let (name, prefix) = match self.api {
-                Api::Anthropic => ("x-api-key", ""),
-                Api::Chat | Api::Responses => ("authorization", "Bearer "),
-            };
+            let (name, prefix) = self.key_header();
             let value = secret_header(env, variable, prefix, &mut secrets);
             headers.insert(name, value.map_err(|message| ("api_key_env", message))?);
         }

@@ -149,7 +149,7 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
 }
 
 /// The secret header values, which providers echo in their errors.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Secrets {
     variables: Vec<String>,
     /// Longest first, since one may hold another.

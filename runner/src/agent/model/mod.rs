@@ -13,6 +13,7 @@ mod partial;
 mod quirks;
 mod request;
 mod responses;
+mod script;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,16 @@ pub trait Model: Send + Sync {
     /// Makes one attempt, within the configured deadlines. Retries are the caller's, since they must
     /// survive a restart.
     async fn respond(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError>;
+
+    /// As [`Self::respond`], with the tenant's own key if there is one for each.
+    async fn respond_for(
+        &self,
+        _tenant: &str,
+        prompt: &Prompt,
+        on_delta: OnDelta<'_>,
+    ) -> Result<Turn, ModelError> {
+        self.respond(prompt, on_delta).await
+    }
 }
 
 /// Gets output as it arrives.

@@ -39,10 +39,11 @@ impl Transport {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    pub async fn post(&self, body: Vec<u8>) -> Result<Response, ModelError> {
+    pub async fn post(&self, body: Vec<u8>, keys: &HeaderMap) -> Result<Response, ModelError> {
         let client = self.client.get_or_try_init(|| self.shared_client()).await?;
         let mut request = Request::new(Method::POST, self.url.clone());
         *request.headers_mut() = self.headers.clone();
+        request.headers_mut().extend(keys.clone());
         *request.body_mut() = Some(body.into());
         client.execute(request).await.map_err(|error| {
             let is_permanent = tls::is_about_certificate(&error);

@@ -10,6 +10,8 @@ mod rule;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use condition::Facts;
 use fermata_common::limits;
 pub use fermata_session::approval::{Judgement, Terms, Terms as Question};
@@ -17,10 +19,13 @@ use rule::Rule;
 pub(crate) use rule::{Action, RuleConfig};
 
 /// An agent's rules, in order, and its default action.
+#[derive(Clone)]
 pub struct Rules {
-    rules: Vec<Rule>,
+    rules: Arc<[Rule]>,
     default_action: Action,
     default_terms: Terms,
+    /// Others that judge each call too, each but for the tools that it names.
+    beside: Vec<(Rules, Vec<String>)>,
 }
 
 /// The name under which the default action decides.
@@ -46,7 +51,19 @@ impl Rules {
             quorum: 1,
             ..Terms::default()
         };
-        Ok(Self { rules, default_action, default_terms })
+        Ok(Self { rules: rules.into(), default_action, default_terms, beside: Vec::new() })
+    }
+
+    /// Has `other` judge each call too, but for those of the tools in `except`. The stricter answer wins.
+    pub(crate) fn beside(mut self, other: &Self, except: Vec<String>) -> Self {
+        self.beside.push((other.clone(), except));
+        self
+    }
+
+    fn others(&self, tool: &str) -> impl Iterator<Item = &Self> {
+        let judges =
+            self.beside.iter().filter(move |(_, except)| !except.iter().any(|it| it == tool));
+        judges.map(|(rules, _)| rules)
     }
 
     /// Decides by the first rule that matches. `remembered` holds the digests of the rules that no
@@ -61,9 +78,16 @@ impl Rules {
         context_json: &str,
         remembered: &[String],
     ) -> Judgement {
-        let facts = Facts::new(tool, arguments_json, context_json);
+        let own =
+            self.judge_alone(tool, &Facts::new(tool, arguments_json, context_json), remembered);
+        let others =
+            self.others(tool).map(|it| it.judge(tool, arguments_json, context_json, remembered));
+        others.fold(own, stricter)
+    }
+
+    fn judge_alone(&self, tool: &str, facts: &Facts, remembered: &[String]) -> Judgement {
         let (mut doubtful, mut doubt_denies) = (Vec::new(), false);
-        let mut applies = |rule: &Rule| match rule.applies(tool, &facts) {
+        let mut applies = |rule: &Rule| match rule.applies(tool, facts) {
             Ok(applies) => applies,
             Err(why) => {
                 tracing::debug!(target: "fermata_runner::rules", rule = rule.terms.rule, why, "a condition cannot be evaluated");
@@ -91,7 +115,7 @@ impl Rules {
     pub fn doubt(&self, tool: &str, arguments_json: &str, context_json: &str) -> String {
         let facts = Facts::new(tool, arguments_json, context_json);
         let mut doubts = Vec::new();
-        for rule in &self.rules {
+        for rule in self.rules.iter() {
             match rule.applies(tool, &facts) {
                 Ok(true) => break,
                 Ok(false) => {}
@@ -103,6 +127,9 @@ impl Rules {
                 )),
             }
         }
+        for doubt in self.others(tool).map(|it| it.doubt(tool, arguments_json, context_json)) {
+            doubts.extend((!doubt.is_empty() && !doubts.contains(&doubt)).then_some(doubt));
+        }
         limits::clip(&doubts.join("; "), limits::REASON_BYTES).to_owned()
     }
 
@@ -113,6 +140,17 @@ impl Rules {
         let schemas = tools.iter().filter(|(name, _)| rule.tool.is_match(name));
         let schemas: Vec<_> = schemas.map(|&(_, schema)| schema).collect();
         rule.condition.iter().flat_map(|condition| lint::warnings(condition, &schemas)).collect()
+    }
+}
+
+fn stricter(first: Judgement, second: Judgement) -> Judgement {
+    match (first, second) {
+        (denial @ Judgement::Deny { .. }, _) | (_, denial @ Judgement::Deny { .. }) => denial,
+        (Judgement::Ask(a), Judgement::Ask(b)) if a != b => {
+            strictest([&a, &b].into_iter(), a.in_place_of_denial || b.in_place_of_denial)
+        }
+        (question @ Judgement::Ask(_), _) | (_, question @ Judgement::Ask(_)) => question,
+        (allowed, _) => allowed,
     }
 }
 

@@ -53,6 +53,17 @@ pub struct RuleConfig {
     pub rememberable: Option<bool>,
 }
 
+impl RuleConfig {
+    /// The key that only a runner with tokens can honour, if it sets one.
+    pub fn key_that_needs_auth(&self) -> Option<&'static str> {
+        match self {
+            Self { approvers: Some(_), .. } => Some("approvers"),
+            Self { quorum: Some(2..), .. } => Some("quorum"),
+            _ => None,
+        }
+    }
+}
+
 pub(super) struct Rule {
     pub tool: GlobMatcher,
     pub condition: Option<Condition>,

@@ -33,8 +33,25 @@ impl Catalog {
         base_dir: &Path,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, (Vec<String>, String)> {
+        Self::default().followed_by(tools, mcp, base_dir, env)
+    }
+
+    /// As [`Self::new`], but an MCP server whose table is the same goes on as it is.
+    pub(crate) fn followed_by(
+        &self,
+        tools: &BTreeMap<String, ToolConfig>,
+        mcp: &BTreeMap<String, McpConfig>,
+        base_dir: &Path,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, (Vec<String>, String)> {
         let mut catalog = Self::default();
         for (name, config) in mcp {
+            if let Some(same) =
+                self.servers.iter().find(|it| (&it.name, &it.config) == (name, config))
+            {
+                catalog.servers.push(same.clone());
+                continue;
+            }
             let server =
                 check_server_name(name).and_then(|()| Server::new(name, config, base_dir, env));
             catalog.servers.push(Arc::new(server.map_err(|mistake| mistake.within("mcp", name))?));
@@ -50,6 +67,22 @@ impl Catalog {
     /// The tools that match any of an agent's globs.
     pub fn source(&self, patterns: &[String]) -> Result<Arc<dyn ToolSource>, String> {
         Ok(Arc::new(Selection::new(patterns, &self.tools, &self.servers)?))
+    }
+
+    /// As [`Self::source`], with an agent's own tools before those.
+    pub(crate) fn source_with(
+        &self,
+        patterns: &[String],
+        own: Vec<Tool>,
+    ) -> Result<Arc<dyn ToolSource>, String> {
+        let chosen = Selection::new(patterns, &self.tools, &self.servers)?;
+        match own.iter().find(|it| chosen.reserves(&it.name) || it.name.starts_with(CLIENT_PREFIX))
+        {
+            Some(Tool { name, .. }) => Err(format!(
+                "the worker tool {name:?} would shadow a configured, built-in or client tool; give it another name"
+            )),
+            None => Ok(Arc::new(chosen.after(own))),
+        }
     }
 
     /// Stops the MCP servers that were started. Later calls to them fail without being sent.
@@ -100,7 +133,7 @@ fn configured_tool(
     let timeout = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let (Fingerprint { digest, coarse }, runs) = match (keys.url, keys.command, config.client) {
         (Some(url), None, false) => {
-            let endpoint = Endpoint::new(url, &keys, timeout, Follow::TrailingSlash, env)?;
+            let endpoint = Endpoint::new(url, &keys, timeout, Follow::TrailingSlash, base, env)?;
             (endpoint.fingerprint.clone(), Runs::Here(Arc::new(HttpTool { endpoint, timeout })))
         }
         (None, Some(command), false) => {

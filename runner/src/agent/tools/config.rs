@@ -17,7 +17,7 @@ pub(super) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub struct ToolConfig {
     pub description: String,
     /// A JSON Schema, as JSON text. Empty: any object.
-    #[serde(deserialize_with = "super::parameters::deserialize")]
+    #[serde(deserialize_with = "crate::agent::json_text::schema")]
     pub parameters: String,
     pub url: Option<String>,
     pub command: Option<Vec<String>>,
@@ -25,6 +25,8 @@ pub struct ToolConfig {
     pub headers: BTreeMap<String, String>,
     /// From a header's name to a variable's name.
     pub headers_env: BTreeMap<String, String>,
+    /// From a header's name to a file's path.
+    pub headers_file: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub cwd: Option<PathBuf>,
@@ -35,7 +37,7 @@ pub struct ToolConfig {
     pub parallel: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpConfig {
     pub url: Option<String>,
@@ -43,6 +45,8 @@ pub struct McpConfig {
     pub headers: BTreeMap<String, String>,
     /// From a header's name to a variable's name.
     pub headers_env: BTreeMap<String, String>,
+    /// From a header's name to a file's path.
+    pub headers_file: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub cwd: Option<PathBuf>,
@@ -59,7 +63,7 @@ pub struct McpConfig {
 }
 
 /// What differs for one of a server's tools.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpToolConfig {
     #[serde(deserialize_with = "tool_timeout")]
@@ -74,6 +78,7 @@ pub(super) struct TargetKeys<'a> {
     pub command: Option<&'a [String]>,
     pub headers: &'a BTreeMap<String, String>,
     pub headers_env: &'a BTreeMap<String, String>,
+    pub headers_file: &'a BTreeMap<String, String>,
     pub env: &'a BTreeMap<String, String>,
     pub pass_env: &'a [String],
     pub cwd: Option<&'a PathBuf>,
@@ -88,6 +93,7 @@ macro_rules! target_keys {
                     command: self.command.as_deref(),
                     headers: &self.headers,
                     headers_env: &self.headers_env,
+                    headers_file: &self.headers_file,
                     env: &self.env,
                     pass_env: &self.pass_env,
                     cwd: self.cwd.as_ref(),
@@ -108,6 +114,7 @@ impl TargetKeys<'_> {
         let needs = [
             ("headers", !self.headers.is_empty() && !has_url, "url"),
             ("headers_env", !self.headers_env.is_empty() && !has_url, "url"),
+            ("headers_file", !self.headers_file.is_empty() && !has_url, "url"),
             ("env", !self.env.is_empty() && !has_command, "command"),
             ("pass_env", !self.pass_env.is_empty() && !has_command, "command"),
             ("cwd", self.cwd.is_some() && !has_command, "command"),

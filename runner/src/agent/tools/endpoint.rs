@@ -1,6 +1,6 @@
 //! A URL that calls go to, with its headers and a client that sends nothing twice.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fermata_common::client::root_cause;
@@ -14,7 +14,7 @@ use super::{
     secrets::Secrets,
     target::Fingerprint,
 };
-use crate::http_client;
+use crate::{agent::secret_file::SecretFile, http_client};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A call written to a connection that the server is just closing has an unknown outcome. Common
@@ -66,6 +66,8 @@ pub(super) struct Endpoint {
     /// Without user and password, which are in `headers`.
     url: Url,
     headers: HeaderMap,
+    /// By the header's name.
+    header_files: Vec<(String, SecretFile)>,
     connect_timeout: Duration,
     follow: Follow,
     client: OnceCell<Client>,
@@ -79,6 +81,7 @@ impl Endpoint {
         keys: &TargetKeys,
         timeout: Duration,
         follow: Follow,
+        base: &Path,
         env: Env,
     ) -> Result<Self, Mistake> {
         let mut url = (Url::parse(url).ok())
@@ -104,6 +107,12 @@ impl Endpoint {
             secrets.add_header_variable(name, variable, &value);
             add_header(&mut headers, name, &value).map_err(|why| Mistake::at(&at, why))?;
         }
+        let (mut header_files, mut taken) = (Vec::new(), headers.clone());
+        for (name, path) in keys.headers_file {
+            let mistake = |why| Mistake::at(&["headers_file", name], why);
+            add_header(&mut taken, name, "").map_err(mistake)?;
+            header_files.push((name.clone(), SecretFile::new(path, base).map_err(mistake)?));
+        }
         for pair in url.query().unwrap_or_default().split('&') {
             let (name, value) = pair.split_once('=').unwrap_or_default();
             secrets.add_literal(name, value);
@@ -113,6 +122,7 @@ impl Endpoint {
             fingerprint,
             url,
             headers,
+            header_files,
             // Shorter than the call's own, so that a host that never answers is a known failure.
             connect_timeout: CONNECT_TIMEOUT.min(timeout / 2),
             follow,
@@ -121,10 +131,36 @@ impl Endpoint {
         })
     }
 
-    /// A request with the configured headers.
+    /// The name of a header that differs between tenants.
+    pub fn header_per_tenant(&self) -> Option<&str> {
+        let mut files = self.header_files.iter();
+        files.find(|(_, file)| file.is_per_tenant()).map(|(name, _)| name.as_str())
+    }
+
+    /// A request with the configured headers, over a connection that all tenants share.
     pub async fn request(&self, method: Method) -> Result<RequestBuilder, Failure> {
+        let mut read = Secrets::default();
+        let request = self.request_for("", method, &mut read).await;
+        self.secrets.note_rotated(read);
+        request
+    }
+
+    /// Adds the keys that it reads to `secrets`.
+    pub async fn request_for(
+        &self,
+        tenant: &str,
+        method: Method,
+        secrets: &mut Secrets,
+    ) -> Result<RequestBuilder, Failure> {
         let client = self.client.get_or_try_init(|| self.build_client()).await?;
-        Ok(client.request(method, self.url.clone()).headers(self.headers.clone()))
+        let mut headers = self.headers.clone();
+        for (name, file) in &self.header_files {
+            let key =
+                file.read(tenant).await.map_err(|error| Failure::NotSent(error.to_string()))?;
+            secrets.add_header(&key);
+            add_header(&mut headers, name, &key).map_err(Failure::NotSent)?;
+        }
+        Ok(client.request(method, self.url.clone()).headers(headers))
     }
 
     async fn build_client(&self) -> Result<Client, Failure> {

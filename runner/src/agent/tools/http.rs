@@ -10,6 +10,7 @@ use super::{
     Call, Executor, Output,
     endpoint::{Endpoint, check_gateway, json_body},
     output::{Answer, Capture, Failure},
+    secrets::Secrets,
     trace,
 };
 
@@ -21,22 +22,23 @@ pub(super) struct HttpTool {
 #[async_trait]
 impl Executor for HttpTool {
     async fn execute(&self, call: &Call) -> Output {
-        let result = self.post(call).await;
-        result.unwrap_or_else(|failure| failure.into_output(&self.endpoint.secrets))
+        let mut secrets = self.endpoint.secrets.clone();
+        let result = self.post(call, &mut secrets).await;
+        result.unwrap_or_else(|failure| failure.into_output(&secrets))
     }
 }
 
 impl HttpTool {
-    async fn post(&self, call: &Call) -> Result<Output, Failure> {
-        let request =
-            json_body(self.endpoint.request(Method::POST).await?, call.arguments_json.clone())
-                .header("idempotency-key", &*id_header(&call.call_id))
-                .header("fermata-tenant", &*id_header(&call.tenant))
-                .header("fermata-session-id", &*id_header(&call.session_id))
-                .header("fermata-run-id", &*id_header(&call.run_id))
-                .header("fermata-call-id", &*id_header(&call.call_id))
-                .header("fermata-context", ascii_json(call.context_object()))
-                .headers(trace::headers());
+    async fn post(&self, call: &Call, secrets: &mut Secrets) -> Result<Output, Failure> {
+        let request = self.endpoint.request_for(&call.tenant, Method::POST, secrets).await?;
+        let request = json_body(request, call.arguments_json.clone())
+            .header("idempotency-key", &*id_header(&call.call_id))
+            .header("fermata-tenant", &*id_header(&call.tenant))
+            .header("fermata-session-id", &*id_header(&call.session_id))
+            .header("fermata-run-id", &*id_header(&call.run_id))
+            .header("fermata-call-id", &*id_header(&call.call_id))
+            .header("fermata-context", ascii_json(call.context_object()))
+            .headers(trace::headers());
         let exchange = async {
             let mut response = request.send().await?;
             check_gateway(response.status())?;
@@ -60,7 +62,7 @@ impl HttpTool {
             answer.text(format!("HTTP {status}"));
         }
         answer.captured(body);
-        Ok(answer.finish(!status.is_success(), &self.endpoint.secrets))
+        Ok(answer.finish(!status.is_success(), secrets))
     }
 }
 

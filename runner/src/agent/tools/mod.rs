@@ -7,7 +7,6 @@ mod endpoint;
 mod http;
 mod mcp;
 mod output;
-mod parameters;
 mod process;
 mod schema;
 mod secrets;
@@ -15,6 +14,7 @@ mod selection;
 mod target;
 mod toolset;
 mod trace;
+pub(crate) mod worker;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,11 +22,14 @@ use async_trait::async_trait;
 pub use fermata_session::plan::{IfUnknown, Output};
 
 use self::schema::{Offer, Schema};
-pub(crate) use self::trace::in_trace;
 pub use self::{
     catalog::Catalog,
     config::{McpConfig, ToolConfig},
     toolset::Toolset,
+};
+pub(crate) use self::{
+    toolset::matcher,
+    trace::{in_trace, traceparent_for},
 };
 pub use crate::agent::alias::alias;
 use crate::agent::prompt::ToolSpec;
@@ -70,6 +73,8 @@ pub struct Tool {
     coarse_digest: Option<String>,
     queue: Option<String>,
     is_remote: bool,
+    /// Set if the client that runs it is a worker: the fingerprint that its tool must have.
+    worker_tool: Option<String>,
 }
 
 impl Tool {
@@ -97,6 +102,7 @@ impl Tool {
             coarse_digest: None,
             queue: None,
             is_remote: false,
+            worker_tool: None,
         })
     }
 
@@ -132,6 +138,10 @@ impl Tool {
     /// Whether it is an HTTP or MCP tool, whose `NotSent` is normally an outage that passes.
     pub fn is_remote(&self) -> bool {
         self.is_remote
+    }
+
+    pub(crate) fn worker_tool(&self) -> Option<&str> {
+        self.worker_tool.as_deref()
     }
 
     /// Checks arguments against the schema. The error is short, and tells a model what to correct.

@@ -1,6 +1,8 @@
 //! Keeps a tool's credentials out of what it returns.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, sync::Arc};
+
+use parking_lot::Mutex;
 
 const REDACTED: &str = "[redacted]";
 
@@ -8,6 +10,8 @@ const REDACTED: &str = "[redacted]";
 const SHORTEST_CREDENTIAL: usize = 4;
 /// From this length, a value that may or may not be a secret is hidden.
 const LIKELY_SECRET: usize = 8;
+/// Enough for a few headers over a few rotations.
+const ROTATED_VALUES: usize = 64;
 /// A longer run of letters is no word.
 const LONGEST_WORD: usize = 15;
 
@@ -80,6 +84,8 @@ fn is_among(list: &str, word: &str) -> bool {
 pub(super) struct Secrets {
     /// Longest first, since one may contain another.
     values: Vec<String>,
+    /// The latest that were read from files, oldest first.
+    rotated: Arc<Mutex<Vec<String>>>,
 }
 
 impl Secrets {
@@ -140,8 +146,17 @@ impl Secrets {
         }
     }
 
+    pub fn note_rotated(&self, read: Self) {
+        let mut rotated = self.rotated.lock();
+        rotated.retain(|known| !read.values.contains(known));
+        rotated.extend(read.values);
+        let surplus = rotated.len().saturating_sub(ROTATED_VALUES);
+        rotated.drain(..surplus);
+    }
+
     pub fn scrub(&self, mut text: String) -> String {
-        for secret in &self.values {
+        let rotated = self.rotated.lock().clone();
+        for secret in rotated.iter().chain(&self.values) {
             if text.contains(secret) {
                 text = text.replace(secret, REDACTED);
             }

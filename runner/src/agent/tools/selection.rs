@@ -55,6 +55,12 @@ impl Selection {
         })
     }
 
+    pub fn after(self, mut first: Vec<Tool>) -> Self {
+        first.extend(self.configured.iter().cloned());
+        let configured = Arc::new(Toolset::new(first));
+        Self { cached: Mutex::new((configured.clone(), Vec::new())), configured, ..self }
+    }
+
     /// The tools, after waiting for the servers that are needed and for no others.
     async fn gather(&self, wait: Wait, is_needed: impl Fn(&Server) -> bool) -> Arc<Toolset> {
         let mut listings = Vec::new();

@@ -40,6 +40,8 @@ impl Fingerprint {
             .map(|(name, value)| (name.as_str(), value.as_str()))
             .partition(|(name, _)| is_masked(name));
         let coarse = digest(json!(["url", origin, url.path(), query, headers, keys.headers_env]));
+        let files = keys.headers_file;
+        let coarse = if files.is_empty() { coarse } else { digest(json!([coarse, files])) };
 
         let masked = masked_query.into_iter().map(split).chain(masked_headers);
         let rest: Vec<_> = (masked.chain([("password", password)]))

@@ -7,6 +7,7 @@ use std::{
 
 use fermata_common::limits;
 use fermata_proto as pb;
+use globset::{Glob, GlobSet};
 
 use super::{
     IfUnknown, Runs, Tool, mcp,
@@ -107,15 +108,34 @@ impl Toolset {
     /// This set and a request's own tools. One whose name or alias is taken here is left out.
     pub fn with_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {
         // Compiling a caller's schemas can take long.
-        blocking::run(!offered.is_empty(), || self.add_client_tools(offered))
+        blocking::run(!offered.is_empty(), || self.add_callers_tools("client", offered))
     }
 
-    fn add_client_tools(&self, offered: &[pb::ClientTool]) -> Result<Self, String> {
+    /// The tools of one run: those of this set that it is narrowed to, and its client tools.
+    pub(crate) fn of_run(self: Arc<Self>, start: &pb::RunStarted) -> Result<Arc<Self>, String> {
+        let mut tools = self;
+        if !start.tools.is_empty() {
+            let wanted = matcher(&start.tools)?;
+            let kept = tools.iter().filter(|tool| wanted.is_match(&tool.name)).cloned().collect();
+            tools = Arc::new(Self::new(kept).with_outages(tools.outages.clone()));
+        }
+        match start.client_tools.is_empty() {
+            true => Ok(tools),
+            false => tools.with_client_tools(&start.client_tools).map(Arc::new),
+        }
+    }
+
+    /// `kind` says whose they are, in an error.
+    pub(super) fn add_callers_tools(
+        &self,
+        kind: &str,
+        offered: &[pb::ClientTool],
+    ) -> Result<Self, String> {
         if offered.len() > limits::CLIENT_TOOLS {
             let (count, limit) = (offered.len(), limits::CLIENT_TOOLS);
-            return Err(format!("too many client tools: {count}; the limit is {limit}"));
+            return Err(format!("too many {kind} tools: {count}; the limit is {limit}"));
         }
-        let too_many = || format!("the client tools' schemas have more than {PATTERNS} patterns");
+        let too_many = || format!("the {kind} tools' schemas have more than {PATTERNS} patterns");
         let least = offered.iter().map(|tool| Schema::least_patterns(&tool.parameters_json));
         if least.sum::<usize>() > PATTERNS {
             return Err(too_many());
@@ -123,7 +143,7 @@ impl Toolset {
         let mut set = self.clone();
         let mut seen = HashMap::new();
         for pb::ClientTool { name, description, parameters_json } in offered {
-            let blame = |why| format!("client tool {:?}: {why}", limits::clip(name, NAME_BYTES));
+            let blame = |why| format!("{kind} tool {:?}: {why}", limits::clip(name, NAME_BYTES));
             check_name(name).map_err(blame)?;
             match seen.insert(alias::alias(name), name) {
                 Some(other) if other == name => return Err(blame("it is listed twice".into())),
@@ -157,6 +177,17 @@ impl Toolset {
         self.by_alias.insert(tool.spec.alias.clone(), self.tools.len());
         self.tools.push(tool);
     }
+}
+
+/// Compiles globs that a request gave.
+pub fn matcher(globs: &[String]) -> Result<GlobSet, String> {
+    limits::check_count("globs", globs.len(), limits::TOOL_GLOBS).map_err(|error| error.message)?;
+    let mut set = GlobSet::builder();
+    for glob in globs {
+        limits::check_id("a glob", glob).map_err(|error| error.message)?;
+        set.add(Glob::new(glob).map_err(|error| error.to_string())?);
+    }
+    set.build().map_err(|error| error.to_string())
 }
 
 /// For the name of a configured tool or a client tool.

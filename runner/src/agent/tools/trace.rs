@@ -12,6 +12,11 @@ pub async fn in_trace<T>(callers_traceparent: String, work: impl Future<Output =
     CALLERS.scope(callers_traceparent, work).await
 }
 
+/// For a tool that is not called from here.
+pub fn traceparent_for(callers_traceparent: String) -> String {
+    CALLERS.sync_scope(callers_traceparent, traceparent).unwrap_or_default()
+}
+
 pub(super) fn traceparent() -> Option<String> {
     current_traceparent().or_else(|| CALLERS.try_get().ok().filter(|text| is_well_formed(text)))
 }

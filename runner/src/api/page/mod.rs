@@ -1,18 +1,18 @@
-//! The approvals page: its embedded files, and the routes that they call. The routes change with
-//! the page, and are no public API.
+//! The approvals page: its embedded files, beside the JSON API that they call.
 
-mod api;
-mod guard;
+mod identify;
 
-use std::{net::IpAddr, sync::Arc};
+use std::net::IpAddr;
 
-use axum::{Router, middleware, routing::get};
-use fermata_common::auth::Auth;
+use axum::{
+    Router,
+    routing::{get, post},
+};
+pub use fermata_common::serving::json::host_name;
+use fermata_common::{auth::Auth, serving::json::Guard};
 use http::header::CONTENT_TYPE;
 
-pub use guard::host_name;
-
-use crate::api::Runner;
+use crate::api::{Runner, json_routes};
 
 macro_rules! assets {
     ($($name:literal),*) => { [$((concat!("/assets/", $name), include_str!(concat!("assets/", $name)))),*] };
@@ -38,12 +38,13 @@ pub fn router(runner: Runner, auth: Auth, address: IpAddr, names: Vec<String>) -
         "views.css",
         "words.js"
     ];
-    let mut router = api::router(runner, auth);
+    let mut router =
+        Router::new().route("/page/Identify", post(identify::identify).with_state(auth.clone()));
     for (path, text) in assets.into_iter().chain([("/", include_str!("assets/index.html"))]) {
         router = router.route(path, get(([(CONTENT_TYPE, media_type(path))], text)));
     }
-    let hosts = Arc::new(guard::Hosts { address, names });
-    router.layer(middleware::from_fn_with_state(hosts, guard::protect))
+    let guard = Guard { auth, address, names };
+    guard.clone().protect(router).merge(json_routes(runner, guard))
 }
 
 fn media_type(path: &str) -> &'static str {

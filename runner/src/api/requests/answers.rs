@@ -1,22 +1,20 @@
 //! Decisions on approvals, and the results of client tools.
 
-use std::sync::Arc;
-
 use fermata_common::{Principal, Reason, Result, Role};
 use fermata_proto::{self as pb, ApprovalState, Outcome, delete_then_continue_request::Answer};
 use fermata_session::approval::Judgement;
 
 use super::{
-    directory,
+    directory::Directory,
     submit::{Submission, Submitter},
     validate,
 };
-use crate::{agent::Agents, store::Reader};
+use crate::store::Reader;
 
 pub struct Answers {
     pub submitter: Submitter,
     pub store: Reader,
-    pub agents: Arc<Agents>,
+    pub agents: Directory,
 }
 
 impl Answers {
@@ -134,12 +132,12 @@ impl Answers {
         }
         let session = principal.session(&approval.session_id)?;
         let state = self.store.state(&session).await?;
-        let Some(run) = state.run.filter(|run| *run.id == *approval.run_id) else {
+        let Some(run) = state.run.as_ref().filter(|run| *run.id == *approval.run_id) else {
             return Ok(0);
         };
         let started = self.store.start(&session, run.started).await?;
 
-        let agent = directory::find(&self.agents, principal, &approval.agent)?;
+        let agent = self.agents.of_run(&principal.tenant, &state).await?;
         let tools = agent
             .tools
             .for_calls(std::slice::from_ref(&approval.tool))

@@ -111,10 +111,7 @@ impl Converse {
                         runs.accept_message(&principal, request, session_id.clone(), &traceparent),
                     )
                     .await?;
-                Ok(reply::Result::Start(pb::StartRunResponse {
-                    session_id: accepted.session_id,
-                    run_id: accepted.run_id,
-                }))
+                Ok(reply::Result::Start(super::runs::started(accepted)))
             }
             Request::Attach(request) => {
                 principal.require(READERS)?;

@@ -7,14 +7,16 @@ mod reads;
 mod runs;
 mod submit;
 mod validate;
+mod work;
+
+use fermata_common::Role;
 
 pub use self::{
-    answers::Answers,
-    converse::Converse,
-    reads::{READERS, Reads},
-    runs::Runs,
-    submit::Submitter,
+    answers::Answers, converse::Converse, directory::Directory, reads::Reads, runs::Runs,
+    submit::Submitter, work::Work,
 };
+
+pub const READERS: &[Role] = &[Role::Caller, Role::Approver];
 
 fn shutting_down() -> fermata_common::Error {
     let message = "this runner is stopping; connect to another, or again later";

@@ -1,26 +1,20 @@
 //! Reading, awaiting and watching sessions.
 
-use std::sync::Arc;
-
-use fermata_common::{Principal, Result, Role, limits};
+use fermata_common::{Principal, Result, limits};
 use fermata_proto::{self as pb, find_approvals_request::Query, watch_session_response::Response};
 use fermata_session::SessionKey;
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::{directory, shutting_down};
+use super::{READERS, shutting_down};
 use crate::{
-    agent::Agents,
     live::{Follower, Live, StreamPermit, Streams, approvals, until_settled},
     store::{Reader, retry},
 };
 
-pub const READERS: &[Role] = &[Role::Caller, Role::Approver];
-
 pub struct Reads {
     pub store: Reader,
-    pub agents: Arc<Agents>,
     pub live: Live,
     pub streams: Streams,
     pub stopped: CancellationToken,
@@ -61,21 +55,6 @@ impl Reads {
         principal.require(READERS)?;
         retry::briefly(|| self.store.approvals(&principal.tenant, Query::List(request.clone())))
             .await
-    }
-
-    pub async fn list_agents(
-        &self,
-        principal: &Principal,
-        _request: pb::ListAgentsRequest,
-    ) -> Result<pb::ListAgentsResponse> {
-        principal.require(READERS)?;
-        let agents = directory::list(&self.agents, principal).into_iter().map(|agent| pb::Agent {
-            name: agent.name.clone(),
-            description: agent.description.clone(),
-            model: agent.model.name().to_owned(),
-            tools: agent.tool_patterns.clone(),
-        });
-        Ok(pb::ListAgentsResponse { agents: agents.collect() })
     }
 
     pub async fn wait_run(

@@ -4,15 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use fermata_common::{Error, Host, Principal, Reason, Result, Role, limits};
 use fermata_proto::{self as pb, submit_input_request::Input};
-use fermata_session::SessionKey;
 
 use super::{
-    directory,
+    directory::{Directory, Found},
     submit::{Admission, Submission, Submitter},
     validate,
 };
 use crate::{
-    agent::{Agent, Agents, history},
+    agent::history,
     live::{Topics, until_settled},
     store::Reader,
 };
@@ -25,7 +24,7 @@ const TRACEPARENT_BYTES: usize = 55;
 pub struct Runs {
     pub submitter: Submitter,
     pub store: Reader,
-    pub agents: Arc<Agents>,
+    pub agents: Directory,
     pub topics: Topics,
     pub host: Arc<dyn Host>,
 }
@@ -39,7 +38,7 @@ impl Runs {
     ) -> Result<pb::StartRunResponse> {
         let session_id = self.session_for(&request);
         let accepted = self.accept_message(principal, request, session_id, traceparent).await?;
-        Ok(pb::StartRunResponse { session_id: accepted.session_id, run_id: accepted.run_id })
+        Ok(started(accepted))
     }
 
     pub async fn cancel_run(
@@ -67,20 +66,24 @@ impl Runs {
         };
         if let Some(last) = last_run {
             let earlier = self.store.start(&session, last.started).await?;
-            let fresh = match directory::find(&self.agents, principal, &earlier.agent) {
-                Ok(agent) => start_of(agent, traceparent),
+            let fresh = match self.agents.find(&principal.tenant, &earlier.agent, "").await {
+                Ok(found) => start_of(&found, traceparent),
                 Err(refusal) => {
                     let first = self
                         .unless_repeat(admission, request.session_id, Input::Retry(retry), refusal)
                         .await?;
-                    return Ok(pb::RetryRunResponse { run_id: first.run_id });
+                    return Ok(pb::RetryRunResponse {
+                        run_id: first.run_id,
+                        after_seq: first.after_seq,
+                    });
                 }
             };
-            let pb::RunStarted { instructions, client_tools, context_json, .. } = earlier;
+            let pb::RunStarted { instructions, client_tools, context_json, tools, .. } = earlier;
             retry.run = Some(pb::RunStarted {
                 instructions,
                 client_tools,
                 context_json,
+                tools,
                 retry_of: last.id.to_string(),
                 ..fresh
             });
@@ -89,7 +92,7 @@ impl Runs {
             .submitter
             .submit(admission, Submission::Input(request.session_id, Input::Retry(retry)))
             .await?;
-        Ok(pb::RetryRunResponse { run_id: accepted.run_id })
+        Ok(pb::RetryRunResponse { run_id: accepted.run_id, after_seq: accepted.after_seq })
     }
 
     pub(super) fn session_for(&self, request: &pb::StartRunRequest) -> String {
@@ -103,15 +106,18 @@ impl Runs {
     pub(super) async fn accept_message(
         &self,
         principal: &Principal,
-        request: pb::StartRunRequest,
+        mut request: pb::StartRunRequest,
         session_id: String,
         traceparent: &str,
     ) -> Result<pb::Accepted> {
         principal.require(&[Role::Caller])?;
+        // A repeat may come from a newer release of the caller, and is still the same request.
+        let version = std::mem::take(&mut request.agent_version);
         let admission = self.submitter.admit(principal, &request.request_id, &request)?;
+        request.agent_version = version;
         validate::start_run(&request)?;
-        let agent = match self.agent_to_start(principal, &request, &session_id).await {
-            Ok(agent) => agent,
+        let found = match self.agent_to_start(principal, &request, &session_id).await {
+            Ok(found) => found,
             Err(refusal) => {
                 return self
                     .unless_repeat(
@@ -123,7 +129,7 @@ impl Runs {
                     .await;
             }
         };
-        let instructions = [agent.instructions.as_str(), &request.instructions]
+        let instructions = [found.0.instructions.as_str(), &request.instructions]
             .into_iter()
             .filter(|part| !part.is_empty());
         let run = pb::RunStarted {
@@ -132,7 +138,8 @@ impl Runs {
             instructions: instructions.collect::<Vec<_>>().join("\n\n"),
             client_tools: request.client_tools,
             context_json: request.context_json,
-            ..start_of(agent, traceparent)
+            tools: request.tools,
+            ..start_of(&found, traceparent)
         };
         let message = pb::MessageInput {
             run_id: self.host.mint("run"),
@@ -151,12 +158,20 @@ impl Runs {
         principal: &Principal,
         request: &pb::StartRunRequest,
         session_id: &str,
-    ) -> Result<&Agent> {
-        let agent = match request.agent.as_str() {
-            "" => self.default_agent(principal, &principal.session(session_id)?).await?,
-            name => directory::find(&self.agents, principal, name)?,
+    ) -> Result<Found> {
+        let (tenant, version) = (&principal.tenant, &request.agent_version);
+        let found = match request.agent.as_str() {
+            "" => match self.store.state(&principal.session(session_id)?).await {
+                Ok(state) => self.agents.find(tenant, &state.agent, version).await?,
+                Err(error) if error.reason == Reason::SessionNotFound => {
+                    self.agents.only_one(tenant, version).await?
+                }
+                Err(error) => return Err(error),
+            },
+            name => self.agents.find(tenant, name, version).await?,
         };
-        validate::client_tools(agent, &request.client_tools).map(|()| agent)
+        validate::narrowing(&found.0, &request.tools)?;
+        validate::client_tools(&found.0, &request.client_tools).map(|()| found)
     }
 
     /// A runner with another config may have accepted what this one refuses. The store refuses an input
@@ -196,24 +211,18 @@ impl Runs {
         }
         Ok(accepted)
     }
+}
 
-    async fn default_agent(&self, principal: &Principal, session: &SessionKey) -> Result<&Agent> {
-        match (self.store.state(session).await, &directory::list(&self.agents, principal)[..]) {
-            (Ok(state), _) => directory::find(&self.agents, principal, &state.agent),
-            (Err(error), _) if error.reason != Reason::SessionNotFound => Err(error),
-            (_, [only]) => Ok(only),
-            _ => {
-                let choice = directory::choice(&self.agents, principal);
-                Err(Error::invalid(format!("a new session needs an agent; {choice}")))
-            }
-        }
-    }
+pub(super) fn started(accepted: pb::Accepted) -> pb::StartRunResponse {
+    let pb::Accepted { session_id, run_id, after_seq, .. } = accepted;
+    pb::StartRunResponse { session_id, run_id, after_seq }
 }
 
 /// What a new run takes from the config.
-fn start_of(agent: &Agent, traceparent: &str) -> pb::RunStarted {
+fn start_of((agent, version): &Found, traceparent: &str) -> pb::RunStarted {
     pb::RunStarted {
         agent: agent.name.clone(),
+        agent_version: version.clone(),
         model: agent.model.name().to_owned(),
         config_digest: agent.config_digest.clone(),
         budget: Some(agent.budget),

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use fermata_common::{Error, Principal, Reason, Result, digest, limits};
-use fermata_proto as pb;
-use fermata_session::{Level, SessionKey};
+use fermata_proto::{self as pb, submit_input_request::Input};
+use fermata_session::{Level, SessionKey, level};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::{Instrument, Span};
@@ -31,8 +31,9 @@ pub struct Submitter {
 
 /// An input on its way to the store.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "the usual one is the large one")]
 pub enum Submission {
-    Input(String, pb::submit_input_request::Input),
+    Input(String, Input),
     Answer(pb::delete_then_continue_request::Answer),
 }
 
@@ -88,6 +89,7 @@ impl Submitter {
             runner_id: self.drivers.runner_id.clone(),
             claim_agents: Vec::new(),
             level: Level::CURRENT.0,
+            notices: self.drivers.webhook_events.lock().notices(),
         };
         Ok(Admission { origin, share })
     }
@@ -107,7 +109,7 @@ impl Submitter {
         self.drivers.tasks.spawn(async move {
             let room = this.drivers.roster.reserve(&origin.tenant);
             if room.is_some() {
-                origin.claim_agents = this.drivers.agents.keys().cloned().collect();
+                origin.claim_agents = this.drivers.agents.configured().queues().collect();
             }
             let mut tries = 0;
             let send = || {
@@ -133,6 +135,9 @@ impl Submitter {
             Some(grant) => _ = drive(&self.drivers, grant),
             None => roster.log_reaches(&session, accepted.last_seq),
         }
+        if accepted.approval.is_some() {
+            self.drivers.wake_webhook();
+        }
         match (accepted.changed.take(), &accepted.approval) {
             _ if hint_comes => {}
             (Some(changed), Some(approval)) => {
@@ -151,10 +156,23 @@ impl Submitter {
         let origin = Some(origin);
         match submission {
             Submission::Input(session_id, input) => {
-                self.drivers
-                    .store
-                    .submit_input(pb::SubmitInputRequest { origin, session_id, input: Some(input) })
-                    .await
+                let is_new =
+                    |run: &Option<pb::RunStarted>| run.as_ref().is_some_and(level::is_new_start);
+                let input = Some(match input {
+                    Input::Message(message) if is_new(&message.run) => Input::NewerMessage(message),
+                    Input::Retry(retry) if is_new(&retry.run) => Input::NewerRetry(retry),
+                    input => input,
+                });
+                let accepted = self.drivers.store.submit_input(pb::SubmitInputRequest {
+                    origin,
+                    session_id,
+                    input,
+                });
+                // A store of level 0 does not see a newer input, and has only these words for that.
+                let is_too_old = |error: &Error| *error == Error::missing("input");
+                accepted.await.map_err(|error| {
+                    if is_too_old(&error) { Error::store_too_old() } else { error }
+                })
             }
             Submission::Answer(answer) => {
                 self.drivers

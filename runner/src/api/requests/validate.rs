@@ -4,11 +4,18 @@ use fermata_common::{Error, Reason, Result, limits};
 use fermata_proto::{self as pb, Verdict, attachment::Source};
 use prost::Message;
 
-use crate::agent::{Agent, arguments, tools::Toolset};
+use crate::agent::{
+    Agent, arguments,
+    prompt::READ_RESULT,
+    stored::covers,
+    tools::{Toolset, matcher},
+};
 
 pub fn start_run(request: &pb::StartRunRequest) -> Result<()> {
     limits::check_optional_id("session_id", &request.session_id)?;
     limits::check_optional_id("agent", &request.agent)?;
+    limits::check_optional_id("agent_version", &request.agent_version)?;
+    matcher(&request.tools).map_err(|why| Error::invalid(format!("tools: {why}")))?;
     if request.text.trim().is_empty() && request.attachments.is_empty() {
         return Err(Error::invalid("the message is empty: give text or an attachment"));
     }
@@ -29,6 +36,25 @@ pub fn start_run(request: &pb::StartRunRequest) -> Result<()> {
         limits::check_size(&format!("the label {name:?}"), value.len(), limits::LABEL_VALUE_BYTES)?;
     }
     limits::check_count("client tools", request.client_tools.len(), limits::CLIENT_TOOLS)
+}
+
+/// Refuses a name that the agent certainly lacks. What a glob matches is known only once MCP servers
+/// have listed their tools.
+pub fn narrowing(agent: &Agent, globs: &[String]) -> Result<()> {
+    let has = |name: &str| {
+        agent.tools.reserves(name) && agent.tool_patterns.iter().any(|it| covers(it, name))
+    };
+    match globs
+        .iter()
+        .find(|glob| !glob.contains(['*', '?', '[', '{']) && *glob != READ_RESULT && !has(glob))
+    {
+        Some(name) => Err(Error::invalid(format!(
+            "tools can only narrow a run, and the agent {:?} has no tool {name:?}; it has: {}",
+            agent.name,
+            agent.tool_patterns.join(", ")
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub fn client_tools(agent: &Agent, tools: &[pb::ClientTool]) -> Result<()> {
@@ -71,12 +97,13 @@ pub fn tool_result(request: &pb::SubmitToolResultRequest) -> Result<()> {
     limits::check_id("session_id", &request.session_id)?;
     limits::check_id("call_id", &request.call_id)?;
     limits::check_size("text", request.text.len(), limits::RESULT_BYTES)?;
-    limits::check_size(
-        "attachments",
-        request.attachments.iter().map(Message::encoded_len).sum(),
-        limits::RESULT_ATTACHMENT_BYTES,
-    )?;
-    attachments("attachments", &request.attachments)
+    result_attachments(&request.attachments)
+}
+
+pub fn result_attachments(images: &[pb::Attachment]) -> Result<()> {
+    let bytes = images.iter().map(Message::encoded_len).sum();
+    limits::check_size("attachments", bytes, limits::RESULT_ATTACHMENT_BYTES)?;
+    attachments("attachments", images)
 }
 
 fn attachments(field: &str, attachments: &[pb::Attachment]) -> Result<()> {

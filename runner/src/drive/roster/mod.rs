@@ -8,12 +8,13 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use fermata_proto as pb;
 use fermata_session::{Epoch, Lease, Seq, SessionKey, plan::Pace};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 pub use self::load::Limit;
 use self::load::Load;
@@ -40,8 +41,8 @@ struct State {
     /// Of the latest session that was taken. The tenant after it has the next turn.
     last_tenant: String,
     pace: Pace,
-    /// The store has this runner's latest heartbeat.
-    linked: bool,
+    /// Since when the store has had this runner's latest heartbeat.
+    linked: Option<Instant>,
     /// A suspect session, which must run alone.
     quarantined: Option<Lease>,
 }
@@ -72,7 +73,7 @@ impl Roster {
             turned_away: false,
             last_tenant: String::new(),
             pace: Pace::Run,
-            linked: false,
+            linked: None,
             quarantined: None,
         });
         Arc::new(Self { state, claim_wanted: Notify::new(), shrunk: Notify::new() })
@@ -90,7 +91,29 @@ impl Roster {
 
     /// Gives whether it was linked before.
     pub fn set_linked(&self, linked: bool) -> bool {
-        std::mem::replace(&mut self.state.lock().linked, linked)
+        let mut state = self.state.lock();
+        let since = linked.then(|| state.linked.unwrap_or_else(Instant::now));
+        std::mem::replace(&mut state.linked, since).is_some()
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.state.lock().linked.is_some()
+    }
+
+    pub fn linked_for(&self) -> Duration {
+        self.state.lock().linked.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    pub fn set_tenant_runs(&self, tenant_runs: BTreeMap<String, u32>) {
+        self.state.lock().load.capacity.tenant_runs = tenant_runs;
+    }
+
+    /// How many more sessions of this tenant its cap allows.
+    pub fn room_of(&self, tenant: &str) -> usize {
+        let load = &self.state.lock().load;
+        load.capacity
+            .runs_of(tenant)
+            .saturating_sub(load.by_tenant.get(tenant).map_or(0, |runs| *runs as usize))
     }
 
     pub fn set_pace(&self, pace: Pace) {
@@ -112,10 +135,10 @@ impl Roster {
 
     /// Sets aside room for up to `most` leases, and says what to ask the store for. A full runner
     /// names no agent, and so is given only what needs none: runs to cancel.
-    pub fn reserve_claim<'a>(
+    pub fn reserve_claim(
         self: &Arc<Self>,
         most: usize,
-        agents: impl Iterator<Item = &'a String>,
+        agents: impl Iterator<Item = String>,
     ) -> Option<(Room, pb::ClaimSessionsRequest)> {
         let mut state = self.state.lock();
         let places = state.load.places().min(most);
@@ -126,7 +149,7 @@ impl Roster {
         }
         state.load.reserved += size;
         let request = pb::ClaimSessionsRequest {
-            agents: agents.filter(|_| places > 0).cloned().collect(),
+            agents: agents.filter(|_| places > 0).collect(),
             limit: size as u32,
             running: state.load.by_tenant.clone(),
             max_runs: state.load.capacity.tenant_runs.clone(),
@@ -226,7 +249,7 @@ impl Roster {
 impl State {
     /// A lease is safe to take only while the store knows this runner to be alive.
     fn is_ready(&self) -> bool {
-        self.linked && self.pace == Pace::Run
+        self.linked.is_some() && self.pace == Pace::Run
     }
 
     fn takes_leases(&self) -> bool {

@@ -23,7 +23,7 @@ const MAX_ENTRY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct Frame {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
     entry: Option<Entry>,
 }
 
@@ -49,6 +49,43 @@ pub(super) enum Entry {
     Notice(Notice),
     #[prost(message, tag = "8")]
     Trailer(Trailer),
+    /// These three are in no backup of version 1.
+    #[prost(message, tag = "9")]
+    EventNotice(EventNotice),
+    #[prost(message, tag = "10")]
+    Agent(Agent),
+    #[prost(message, tag = "11")]
+    AgentVersion(AgentVersion),
+}
+
+/// Another event that the webhook has yet to hear of.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct EventNotice {
+    #[prost(message, required, tag = "1")]
+    pub session: pb::SessionKey,
+    #[prost(string, tag = "2")]
+    pub run_id: String,
+    #[prost(uint64, tag = "3")]
+    pub seq: u64,
+}
+
+/// A tenant's own agent. Its versions come before it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Agent {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(message, required, tag = "2")]
+    pub agent: pb::StoredAgent,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct AgentVersion {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(string, tag = "2")]
+    pub version: String,
+    #[prost(message, required, tag = "3")]
+    pub definition: pb::AgentDefinition,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -12,7 +12,9 @@ use fermata_proto as pb;
 use fermata_session::{Level, SessionKey};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
-use self::format::{Encoder, Entry, FiledReceipt, Notice, Session};
+use self::format::{
+    Agent, AgentVersion, Encoder, Entry, EventNotice, FiledReceipt, Notice, Session,
+};
 use crate::{
     engine::Record,
     records::{Head, PAGE_EVENTS, Records, format::stored_level, keys, open, skip_damaged},
@@ -85,13 +87,21 @@ fn entries(records: Records, now: Time, level: Level) -> BoxStream<'static, Resu
             }
         }
         // Read last, so that no input in the copied logs lacks its receipt.
-        for range in [keys::deletions(), keys::receipts(), keys::notices()] {
+        let event_notices = (level > Level::FIRST).then(keys::event_notices);
+        for range in [keys::deletions(), keys::receipts(), keys::notices()].into_iter().chain(event_notices) {
             let mut loose = records.walk(&range);
             while let Some((key, record)) = loose.try_next().await? {
                 // Nobody could remove a damaged one, and no session is lost with it.
                 if let Some(entry) = skip_damaged(loose_entry(&key, &record))? {
                     yield entry;
                 }
+            }
+        }
+        // After the sessions, so that each of their runs finds its agent.
+        let mut agents = records.walk(&keys::agents());
+        while let Some((key, record)) = agents.try_next().await? {
+            for entry in agent_entries(&records, &key, &record).await? {
+                yield entry;
             }
         }
         records.refuse_during_restore().await?;
@@ -126,10 +136,47 @@ async fn log_page(
     }
 }
 
+/// Empty if the agent has been deleted meanwhile.
+async fn agent_entries(records: &Records, key: &[u8], record: &Record) -> Result<Vec<Entry>> {
+    let mut fields = keys::agents().rest(key);
+    let (tenant, name) = fields.text().zip(fields.text()).unwrap_or_default();
+    let blame = |error: Error| {
+        match error.reason {
+        Reason::DamagedRecord => error.reason.because(format!(
+            "the agent {name:?} of the tenant {tenant:?} is damaged; delete it, and back up again: {error}"
+        )),
+        _ => error,
+    }
+    };
+    let (agent, mut entries) = (open::<pb::StoredAgent>(key, record).map_err(blame)?, Vec::new());
+    for version in agent.versions.clone() {
+        let path = keys::agent_versions(tenant, name).text(&version);
+        match records.get(&path).await.map_err(blame)? {
+            Some(stored) => {
+                let (tenant, definition) = (tenant.to_owned(), stored.value);
+                entries.push(Entry::AgentVersion(AgentVersion { tenant, version, definition }));
+            }
+            None if version == agent.current_version => return Ok(Vec::new()),
+            None => {}
+        }
+    }
+    entries.push(Entry::Agent(Agent { tenant: tenant.to_owned(), agent }));
+    Ok(entries)
+}
+
 /// A record that belongs to no session.
 fn loose_entry(key: &[u8], record: &Record) -> Result<Entry> {
     if key.starts_with(&keys::deletions().0) {
         return open(key, record).map(Entry::Deletion);
+    }
+    if key.starts_with(&keys::event_notices().0) {
+        let mut fields = keys::event_notices().rest(key);
+        let (_, session, run_id) = (fields.number(), fields.session(), fields.text());
+        return Ok(Entry::EventNotice(EventNotice {
+            session: session.as_ref().map(Into::into).unwrap_or_default(),
+            run_id: run_id.unwrap_or_default().to_owned(),
+            seq: fields.number().unwrap_or_default(),
+        }));
     }
     let is_notice = key.starts_with(&keys::notices().0);
     let mut fields = if is_notice { keys::notices() } else { keys::receipts() }.rest(key);

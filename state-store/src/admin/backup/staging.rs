@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::{
     claim::Claim,
-    format::{Entry, FiledReceipt, Session, invalid},
+    format::{Agent, AgentVersion, Entry, EventNotice, FiledReceipt, Session, invalid},
 };
 use crate::{
     admin::{deletion, garbage},
@@ -76,6 +76,27 @@ impl<'a> Staging<'a> {
                 check_ids([&notice.tenant, &notice.approval_id])?;
                 let path = keys::notice(self.began, &notice.tenant, &notice.approval_id);
                 stage(&mut self.batch, Stage::AfterHeads, &path, &0_u32);
+            }
+            Entry::EventNotice(EventNotice { session, run_id, seq }) => {
+                check_ids([&run_id])?;
+                let session = SessionKey::try_from(Some(session)).map_err(unsound)?;
+                // One that was written after its session was copied tells of no event in the backup.
+                let head = self.writer.records.get::<Head>(&staged_head(&session)).await?;
+                if head.is_some_and(|head| seq <= head.value.input_seq.0) {
+                    let path = keys::event_notice(self.began, &session, &run_id, seq);
+                    stage(&mut self.batch, Stage::AfterHeads, &path, &0_u32);
+                }
+            }
+            Entry::AgentVersion(AgentVersion { tenant, version, definition }) => {
+                check_ids([&tenant, &version, &definition.name])?;
+                let path = keys::agent_versions(&tenant, &definition.name).text(&version);
+                stage(&mut self.batch, Stage::BeforeHeads, &path, &definition);
+            }
+            Entry::Agent(Agent { tenant, agent }) => {
+                let name = agent.summary.as_ref().map(|it| it.name.clone()).unwrap_or_default();
+                check_ids([&tenant, &name].into_iter().chain(&agent.versions))?;
+                let path = keys::agents().text(&tenant).text(&name);
+                stage(&mut self.batch, Stage::BeforeHeads, &path, &agent);
             }
             Entry::Trailer(_) => {}
         }

@@ -24,6 +24,7 @@ pub struct Commit {
     release: bool,
     alone: bool,
     pub notify: bool,
+    notices: pb::NoticeKinds,
 }
 
 impl TryFrom<pb::SaveCheckpointRequest> for Commit {
@@ -38,6 +39,8 @@ impl TryFrom<pb::SaveCheckpointRequest> for Commit {
         let mut state =
             State::try_from(request.checkpoint).map_err(|it| Error::invalid(it.message))?;
         limits::check_optional_id("checkpoint.agent", &state.agent)?;
+        let awaited = state.calls().iter().filter_map(|call| call.queued_for());
+        awaited.into_iter().try_for_each(|tool| limits::check_id("worker_tool", tool))?;
         for event in &request.events {
             Event::try_from(event).map_err(|it| Error::invalid(it.message))?;
             limits::check_size("an event", event.encoded_len(), limits::EVENT_BYTES)?;
@@ -55,6 +58,7 @@ impl TryFrom<pb::SaveCheckpointRequest> for Commit {
             release: request.release,
             alone: request.alone,
             notify: request.notify,
+            notices: request.notices.unwrap_or_default(),
         })
     }
 }
@@ -85,6 +89,7 @@ pub fn admit(head: &Head, commit: &Commit, now: Time) -> Result<Option<Head>> {
         state: commit.state.clone(),
         last_commit: Some(commit.id),
         updated: now,
+        notices: commit.notices,
         ..head.clone()
     };
     if next.state.level < head.state.level {
@@ -97,6 +102,7 @@ pub fn admit(head: &Head, commit: &Commit, now: Time) -> Result<Option<Head>> {
         next.runs_alone = true;
     } else if commit.events.iter().any(event::is_progress)
         || next.state.summary() != pb::SessionState::Running
+        || next.awaited_worker().is_some()
     {
         next.takeovers = 0;
     }

@@ -22,6 +22,7 @@ pub fn conclude(mut head: Head, mut draft: Draft, origin: &pb::Origin) -> Result
     restore::note_input(&mut draft);
     let now = draft.now;
     head.input_seq = draft.state().seq;
+    head.notices = origin.notices.unwrap_or_default();
     let mut change = Change::new(head, draft);
     let head = &mut change.head;
     if head.is_due(now) {

@@ -62,7 +62,7 @@ fn the_manuals_snippets_are_valid() {
         let file: toml::Table = snippet.split("```").next().unwrap().parse().unwrap();
         for (name, table) in file["models"].as_table().unwrap() {
             let config: ModelConfig = table.clone().try_into().unwrap();
-            assert_eq!(config.build(&|_| Some(KEY.into())).err(), None, "{name}");
+            assert_eq!(config.build(".".as_ref(), &|_| Some(KEY.into())).err(), None, "{name}");
         }
     }
 }

@@ -38,7 +38,7 @@ const EXACT: &str = r#"{"z":123456789012345678901234567890,"a":1.10}"#;
 
 fn build(table: &str) -> Result<Arc<dyn Model>, (&'static str, String)> {
     let config: ModelConfig = toml::from_str(table).unwrap();
-    config.build(&|variable| match variable {
+    config.build(".".as_ref(), &|variable| match variable {
         "KEY" => Some(format!("{KEY}\n")),
         "GATEWAY" => Some("Bearer gateway-secret".into()),
         "BLANK" => Some(" ".into()),

@@ -71,6 +71,7 @@ pub(super) fn claims(server: &str, name: &str) -> bool {
 
 pub(super) struct Server {
     pub name: String,
+    pub config: McpConfig,
     target: Target,
     timeout: Duration,
     start_timeout: Duration,
@@ -87,6 +88,13 @@ pub(super) struct Server {
     tasks: TaskTracker,
 }
 
+/// After a reload has replaced it, a server stops with the last run that used it.
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
 impl Server {
     pub fn new(name: &str, config: &McpConfig, base: &Path, env: Env) -> Result<Self, Mistake> {
         let keys = config.target_keys();
@@ -96,7 +104,11 @@ impl Server {
         let target = match (keys.url, keys.command) {
             (Some(url), _) => {
                 let timeout = timeout.min(start_timeout);
-                let endpoint = Endpoint::new(url, &keys, timeout, Follow::WithinOrigin, env)?;
+                let endpoint = Endpoint::new(url, &keys, timeout, Follow::WithinOrigin, base, env)?;
+                if let Some(header) = endpoint.header_per_tenant() {
+                    let why = "all tenants share an MCP server's connection, so this cannot hold {tenant}";
+                    return Err(Mistake::at(&["headers_file", header], why));
+                }
                 Target::Http(Arc::new(endpoint))
             }
             (_, Some(command)) => Target::Stdio(Box::new(Program::new(command, &keys, base, env)?)),
@@ -104,6 +116,7 @@ impl Server {
         };
         Ok(Self {
             name: name.into(),
+            config: config.clone(),
             target,
             timeout,
             start_timeout,

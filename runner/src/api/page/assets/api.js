@@ -1,8 +1,14 @@
 // Requests to the runner, and streams that come back after a break.
 
 const TOKEN = "fermata-token";
-/** The runner sends an empty line every 15 seconds. */
+/** The runner sends a comment every 15 seconds. */
 const SILENCE_MS = 45_000;
+/** For the refusals within a stream that the page tells apart. */
+const STATUSES = new Map([
+  ["unauthenticated", 401],
+  ["resource_exhausted", 429],
+  ["unavailable", 503],
+]);
 
 export class Refusal extends Error {
   /** @param {{status: number, message: string, reason?: string}} error */
@@ -14,7 +20,7 @@ export class Refusal extends Error {
 }
 
 /** Whether the same request may succeed later. @param {unknown} error */
-export const isTransient = (error) => !(error instanceof Refusal) || error.status > 500;
+export const isTransient = (error) => !(error instanceof Refusal) || error.status > 500 || error.status === 429;
 
 /** @param {unknown} error */
 export const explain = (error) => (error instanceof Refusal ? error.message : "the runner is out of reach");
@@ -59,7 +65,7 @@ async function post(route, request, signal) {
   if (credentials.token) headers.set("authorization", headerValue(`Bearer ${credentials.token}`));
   if (credentials.tenant) headers.set("fermata-tenant", headerValue(credentials.tenant));
   // Under `no-referrer`, some browsers would send `Origin: null`.
-  const response = await fetch(`page/${route}`, {
+  const response = await fetch(`${route === "Identify" ? "page" : "fermata.v1.RunnerService"}/${route}`, {
     method: "POST",
     headers,
     body: JSON.stringify(request),
@@ -68,7 +74,7 @@ async function post(route, request, signal) {
   });
   if (response.ok) return response;
   const isOurs = response.headers.get("content-type") === "application/json";
-  const error = isOurs ? (await response.json()).error : { message: (await response.text()).slice(0, 300) };
+  const error = isOurs ? await response.json() : { message: (await response.text()).slice(0, 300) };
   throw refused({
     status: response.status,
     reason: error?.reason,
@@ -116,10 +122,11 @@ export async function* watch(route, request, signal, linger = () => Infinity) {
       const lines = decoder.decode(value, { stream: true }).split("\n");
       lines[0] = rest + lines[0];
       rest = lines.pop() ?? "";
-      for (const line of lines.filter(Boolean)) {
+      for (const line of lines.filter((line) => line.startsWith("data:"))) {
         if (signal.aborted) return;
-        const message = JSON.parse(line);
-        if (message.error) throw refused(message.error);
+        const message = JSON.parse(line.slice("data:".length));
+        // Only a refusal has a code.
+        if (message.code) throw refused({ ...message, status: STATUSES.get(message.code) ?? 400 });
         yield message;
       }
     }

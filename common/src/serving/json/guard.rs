@@ -4,11 +4,17 @@
 use std::{net::IpAddr, sync::Arc};
 
 use axum::{
+    Router,
     extract::{Request, State},
-    middleware::Next,
+    middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
 };
-use http::{HeaderValue, Method, StatusCode, request::Parts, uri::Authority};
+use http::{
+    HeaderValue, Method, StatusCode, header::AUTHORIZATION, request::Parts, uri::Authority,
+};
+
+use super::Refusal;
+use crate::{Error, Reason, Result, auth::Auth};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -24,16 +30,6 @@ const HEADERS: [(&str, &str); 7] = [
     ("x-frame-options", "DENY"),
 ];
 
-type Refusal = (StatusCode, &'static str);
-
-const FOREIGN_HOST: Refusal = (
-    StatusCode::FORBIDDEN,
-    "the page is not served under this host name; start the runner with --http-host NAME\n",
-);
-const CROSS_SITE: Refusal = (StatusCode::FORBIDDEN, "requests from other sites are refused\n");
-const NOT_JSON: Refusal =
-    (StatusCode::UNSUPPORTED_MEDIA_TYPE, "the content type must be application/json\n");
-
 /// Reads a value of `--http-host`.
 pub fn host_name(text: &str) -> Result<String, &'static str> {
     match text.trim().parse::<Authority>() {
@@ -44,15 +40,24 @@ pub fn host_name(text: &str) -> Result<String, &'static str> {
     }
 }
 
-pub(super) async fn protect(
-    State(hosts): State<Arc<Hosts>>,
-    request: Request,
-    next: Next,
-) -> Response {
+#[derive(Clone)]
+pub struct Guard {
+    pub auth: Auth,
+    /// The listener's.
+    pub address: IpAddr,
+    /// Those under which people reach it.
+    pub names: Vec<String>,
+}
+
+async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
-    let mut response = match hosts.admit(&head) {
+    let mut response = match guard.admit(&head) {
+        Err(error) => Refusal::from(error).into_response(),
+        Ok(()) if head.method == Method::POST && !is_json(&head) => {
+            let refusal = Error::invalid("send the header `content-type: application/json`");
+            (StatusCode::UNSUPPORTED_MEDIA_TYPE, Refusal::from(refusal)).into_response()
+        }
         Ok(()) => next.run(Request::from_parts(head, body)).await,
-        Err(refusal) => refusal.into_response(),
     };
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -60,16 +65,32 @@ pub(super) async fn protect(
     response
 }
 
-pub(super) struct Hosts {
-    pub address: IpAddr,
-    pub names: Vec<String>,
+/// No form can send this type, and no other site's script may without asking first.
+fn is_json(head: &Parts) -> bool {
+    let media_type =
+        head.headers.get("content-type").and_then(|it| it.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json"))
 }
 
-impl Hosts {
-    fn admit(&self, head: &Parts) -> Result<(), Refusal> {
+impl Guard {
+    pub fn protect(self, routes: Router) -> Router {
+        routes.route_layer(from_fn_with_state(Arc::new(self), check))
+    }
+
+    fn admit(&self, head: &Parts) -> Result<()> {
         let header = |name| head.headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let target = head.uri.authority().cloned().or_else(|| header("host")?.parse().ok());
-        let target = target.filter(|target| self.serves(target)).ok_or(FOREIGN_HOST)?;
+        if !target.as_ref().is_some_and(|target| self.serves(target)) {
+            // A site that has pointed its own name at this address has no token.
+            if self.auth.is_open() || !head.headers.contains_key(AUTHORIZATION) {
+                let advice = if self.auth.is_open() { "" } else { "send a token, or " };
+                let message = format!(
+                    "nothing is served under this host name; {advice}start the server with --http-host NAME"
+                );
+                return Err(Reason::ForeignHost.because(message));
+            }
+            self.auth.authenticate(&head.headers)?;
+        }
 
         // A link in a chat message may open the page, which by itself reads and changes nothing.
         if head.method == Method::GET
@@ -83,19 +104,16 @@ impl Hosts {
             let origin = origin.split_once("://").and_then(|(_, rest)| rest.parse().ok());
             // A proxy may have replaced the host. Then the browser must vouch for the request.
             origin.is_some_and(|origin: Authority| {
-                origin == target || (site == Some("same-origin") && self.serves(&origin))
+                Some(&origin) == target.as_ref()
+                    || (site == Some("same-origin") && self.serves(&origin))
             })
         };
         if !matches!(site, None | Some("same-origin" | "none"))
             || !header("origin").is_none_or(is_ours)
         {
-            return Err(CROSS_SITE);
+            return Err(Reason::CrossSite.because("requests from other sites are refused"));
         }
-        // No form can send this type, and no other site's script may without asking first.
-        let media_type = header("content-type").and_then(|value| value.split(';').next());
-        let is_json =
-            media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json"));
-        if head.method == Method::POST && !is_json { Err(NOT_JSON) } else { Ok(()) }
+        Ok(())
     }
 
     /// Any port will do, since tunnels and containers change it.
@@ -118,7 +136,7 @@ mod tests {
     #[test]
     fn a_listener_on_every_address_answers_to_any_ip_but_to_no_other_name() {
         let serves = |address: &str, host: &str| {
-            Hosts { address: address.parse().unwrap(), names: vec![] }
+            Guard { auth: Auth::open(), address: address.parse().unwrap(), names: vec![] }
                 .serves(&host.parse().unwrap())
         };
         assert!(serves("0.0.0.0", "192.0.2.7:80") && serves("::", "[2001:db8::1]:80"));

@@ -2,14 +2,18 @@
 
 use std::{any::type_name, sync::LazyLock};
 
-use fermata_common::{Error, Result};
 use prost::{Message, Name};
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
 use serde_json::Value;
 
-static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+use crate::{Error, Result};
+
+pub(crate) static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(fermata_proto::DESCRIPTORS).expect("the build checked the descriptors")
 });
+
+const OPTIONS: SerializeOptions =
+    SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
 
 pub fn to_value<M: Name>(message: &M) -> Result<Value> {
     write(M::NAME, message)
@@ -32,15 +36,22 @@ pub fn decode<M: Message + Default>(json: &[u8]) -> Result<M> {
 fn write(name: &str, message: &impl Message) -> Result<Value> {
     let mut dynamic = DynamicMessage::new(descriptor(name)?);
     dynamic.transcode_from(message).map_err(unfit)?;
-    let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
-    dynamic.serialize_with_options(serde_json::value::Serializer, &options).map_err(unfit)
+    dynamic.serialize_with_options(serde_json::value::Serializer, &OPTIONS).map_err(unfit)
 }
 
 fn read<M: Message + Default>(name: &str, json: &[u8]) -> Result<M> {
+    parse(descriptor(name)?, json)?.transcode_to().map_err(unfit)
+}
+
+pub(crate) fn parse(descriptor: MessageDescriptor, json: &[u8]) -> Result<DynamicMessage> {
     let mut reader = serde_json::Deserializer::from_slice(json);
-    let dynamic = DynamicMessage::deserialize(descriptor(name)?, &mut reader).map_err(unfit)?;
-    reader.end().map_err(unfit)?;
-    dynamic.transcode_to().map_err(unfit)
+    let message = DynamicMessage::deserialize(descriptor, &mut reader).map_err(unfit)?;
+    reader.end().map_err(unfit).map(|()| message)
+}
+
+/// Appends it on one line.
+pub(crate) fn print(message: &DynamicMessage, json: &mut Vec<u8>) -> Result<()> {
+    message.serialize_with_options(&mut serde_json::Serializer::new(json), &OPTIONS).map_err(unfit)
 }
 
 fn descriptor(name: &str) -> Result<MessageDescriptor> {

@@ -1,4 +1,4 @@
-//! A schema from the config file, as JSON text.
+//! A schema or a call's arguments from the config file, as JSON text.
 //!
 //! Models fill in properties in the order that they are listed, so that order is kept. The `toml`
 //! crate sorts keys, but tells where each one stood.
@@ -13,13 +13,22 @@ use serde_json::Value;
 use toml::Spanned;
 
 /// Takes a table, or JSON in a string.
-pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+pub(super) fn schema<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    object(deserializer, "a JSON Schema")
+}
+
+pub(super) fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    object(deserializer, "the arguments")
+}
+
+fn object<'de, D: Deserializer<'de>>(deserializer: D, what: &str) -> Result<String, D::Error> {
     let Json(json) = Json::deserialize(deserializer)?;
     if json.starts_with('{') {
         return Ok(json);
     }
-    serde_json::from_str(&json)
-        .map_err(|_| D::Error::custom("expected a JSON Schema, as a table or as JSON in a string"))
+    serde_json::from_str(&json).map_err(|_| {
+        D::Error::custom(format!("expected {what}, as a table or as JSON in a string"))
+    })
 }
 
 struct Json(String);
