@@ -1,0 +1,369 @@
+"""The client, for async programs."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, Literal, TypedDict
+
+from typing_extensions import Self, Unpack
+
+from . import _json, wire
+from ._agent import Agent
+from ._errors import FermataError
+from ._host import Host, Hosting, drain_on_sigterm, put, until_signalled
+from ._local import Local, Models, PathLike
+from ._message import Method, Request, Response
+from ._run import AsyncApproval, AsyncRun, get_approval, new_request_id, watch
+from ._transport import Settings, Transport
+
+IF_BUSY: dict[str, wire.IfBusy] = {
+    "reject": "IF_BUSY_REJECT",
+    "queue": "IF_BUSY_QUEUE",
+    "steer": "IF_BUSY_STEER",
+    "interrupt": "IF_BUSY_INTERRUPT",
+}
+
+
+class Options(TypedDict, total=False):
+    agents: Sequence[Agent]
+    """They are put when the client opens, and their functions are served until it closes."""
+    deploy: bool
+    """With False, the agents are not put, and the token needs no deployer role."""
+    host: bool
+    """With False, other processes run their functions, and the token needs no worker role."""
+    max_calls: int
+    """How many functions run here at once. Default 16, at most 256."""
+    drain_timeout: float
+    """How many seconds those get to end when the client closes. Default 25."""
+    token: str
+    """Default: FERMATA_TOKEN."""
+    tenant: str
+    """For a token that leaves it open. Default: FERMATA_TENANT."""
+    tls: ssl.SSLContext
+    retry_for: float
+    """For how many seconds an outage is waited out. Default 60. A worker never gives up."""
+
+
+class AsyncFermata:
+    """A client of one or more runners, and the worker for its agents' functions."""
+
+    def __init__(self, url: str | Sequence[str] | None = None, **options: Unpack[Options]) -> None:
+        """`url` defaults to FERMATA_RUNNER, and then to http://127.0.0.1:7420."""
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"there is no option {', '.join(sorted(unknown))}")
+        url = url or os.environ.get("FERMATA_RUNNER") or "http://127.0.0.1:7420"
+        self._settings = Settings(
+            urls=url.split(",") if isinstance(url, str) else url,
+            token=options.get("token", os.environ.get("FERMATA_TOKEN", "")) or "",
+            tenant=options.get("tenant", os.environ.get("FERMATA_TENANT", "")) or "",
+            tls=options.get("tls"),
+            retry_for=options.get("retry_for", 60),
+        )
+        self._options = options
+        self._agents = {agent.name: agent for agent in options.get("agents", [])}
+        if len(self._agents) < len(options.get("agents", [])):
+            raise ValueError("two agents have the same name")
+        if not 1 <= options.get("max_calls", 1) <= 256:
+            raise ValueError("max_calls must be between 1 and 256")
+        self._versions: dict[str, str] = {}
+        self._opening = asyncio.Lock()
+        self._transport: Transport | None = None
+        self._host: Host | None = None
+        self._local: Local | None = None
+        self._shares_loop = True
+        self._undo_signals: Callable[[], None] = lambda: None
+
+    @classmethod
+    def local(
+        cls,
+        data: PathLike = "fermata-data",
+        *,
+        models: Models | None = None,
+        config: PathLike | None = None,
+        flags: Sequence[str] = (),
+        **options: Unpack[Options],
+    ) -> Self:
+        """Runs the executable on a data folder for as long as the client is open.
+
+        `models` holds `[models.NAME]` tables, and `config` names a whole file. With neither, the
+        model "main" is the one that `fermata init` chooses. `flags` go to `fermata dev`.
+        """
+        client = cls(**options)
+        client._local = Local(data, models, config, flags)
+        return client
+
+    @property
+    def url(self) -> str:
+        """The first runner's. For a local one, once the client is open."""
+        return self._settings.urls[0]
+
+    @property
+    def pid(self) -> int | None:
+        """Of the local executable."""
+        return self._local.pid if self._local else None
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        self._undo_signals = self._drain_on_sigterm()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _drain_on_sigterm(self) -> Callable[[], None]:
+        return drain_on_sigterm(self._host.stop) if self._host else lambda: None
+
+    async def _open(self) -> Transport:
+        async with self._opening:
+            if self._transport:
+                return self._transport
+            if self._local:
+                await asyncio.to_thread(self._local.start)
+                self._settings.urls = [self._local.url]
+            try:
+                self._transport = Transport(self._settings)
+                await self._deploy(self._transport)
+            except BaseException:
+                await self.close()
+                raise
+            return self._transport
+
+    async def _deploy(self, transport: Transport) -> None:
+        agents, options = list(self._agents.values()), self._options
+        for agent in agents if options.get("deploy", True) else []:
+            self._versions[agent.name] = (
+                await put(transport, agent, keep_newer=not self._local)
+            ).version
+        if agents and options.get("host", True):
+            loop = asyncio.get_running_loop() if self._shares_loop else None
+            hosting = Hosting(
+                agents, options.get("max_calls", 16), options.get("drain_timeout", 25), loop
+            )
+            host = Host(self._settings, hosting, self._versions)
+            try:
+                await host.start()
+                self._host = host
+            except FermataError as error:
+                # With no function to run, a worker would only show that this version is alive.
+                if error.reason != "MISSING_ROLE" or any(agent.functions for agent in agents):
+                    raise
+
+    async def close(self) -> None:
+        """Lets the calls that run here end, and then lets go. Runs go on."""
+        host, transport, self._host = self._host, self._transport, None
+        if host:
+            await asyncio.to_thread(host.stop)
+        self._transport = None
+        self._undo_signals()
+        if transport:
+            await transport.close()
+        if self._local and self._local.pid:
+            await asyncio.to_thread(self._local.stop)
+
+    async def serve(self) -> None:
+        """Hosts the agents' functions until SIGTERM or Ctrl-C, and then closes."""
+        with until_signalled() as is_stopped:
+            await self._serve_until(is_stopped)
+
+    async def _serve_until(self, is_stopped: Callable[[], bool]) -> None:
+        try:
+            await self._open()
+            while not is_stopped() and self._transport:
+                if self._host and self._host.worker.refusal:
+                    raise self._host.worker.refusal
+                await asyncio.sleep(0.05)
+        finally:
+            await self.close()
+
+    async def call(self, method: Method[Request, Response], request: Request) -> Response:
+        """Makes any RPC that is no stream, such as `wire.GET_SESSION`, with retries."""
+        if getattr(request, "request_id", None) == "":
+            request = request.model_copy(update={"request_id": new_request_id()})
+        return await (await self._open()).call(method, request)
+
+    async def start(
+        self,
+        agent: Agent | str,
+        text: str,
+        *,
+        session: str = "",
+        if_busy: Literal["reject", "queue", "steer", "interrupt"] = "reject",
+        instructions: str = "",
+        context: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
+        tools: Sequence[str] | None = None,
+        client_tools: Sequence[wire.ClientTool] = (),
+        attachments: Sequence[wire.Attachment] = (),
+        history: Sequence[wire.HistoryMessage] = (),
+        request_id: str = "",
+    ) -> AsyncRun:
+        """Gives a session a message, and returns once that is stored.
+
+        Rules and tools see `context`, and the model does not. `tools` narrows the agent's tools.
+        With a `request_id` of your own, even a restarted program starts the run only once.
+        """
+        if if_busy not in IF_BUSY:
+            raise ValueError(f"if_busy is one of {', '.join(IF_BUSY)}")
+        if tools is not None and (isinstance(tools, str) or not tools):
+            raise ValueError("tools is a list of at least one name or glob")
+        transport = await self._open()
+        name = agent if isinstance(agent, str) else agent.name
+        request = wire.StartRunRequest(
+            request_id=request_id or new_request_id(),
+            session_id=session,
+            agent=name,
+            agent_version=self._versions.get(name, "") if agent is self._agents.get(name) else "",
+            text=text,
+            if_busy=IF_BUSY[if_busy],
+            instructions=instructions,
+            context_json="" if context is None else _json.dumps(context),
+            labels=dict(labels or {}),
+            tools=list(tools or []),
+            client_tools=list(client_tools),
+            attachments=list(attachments),
+            history=list(history),
+        )
+        try:
+            started = await transport.call(wire.START_RUN, request)
+        except FermataError as error:
+            if error.reason != "AGENT_NOT_FOUND" or not request.agent_version:
+                raise
+            # The store is new, or was restored from before this version.
+            await put(transport, self._agents[name], keep_newer=True)
+            started = await transport.call(wire.START_RUN, request)
+        return AsyncRun(transport, started.session_id, started.run_id, started.after_seq)
+
+    async def attach(self, session: str, run_id: str = "", *, after_seq: int = 0) -> AsyncRun:
+        """An earlier run. By default the session's current one, or else its latest."""
+        transport = await self._open()
+        if not run_id:
+            stands = await self.get_session(session)
+            run_id = stands.current_run_id
+            async with aclosing(
+                watch(transport, session, stands.last_seq - 1, follow=False)
+            ) as last:
+                run_id = run_id or (await anext(last)).run_id
+        return AsyncRun(transport, session, run_id, after_seq)
+
+    async def retry(self, session: str, *, request_id: str = "") -> AsyncRun:
+        """Goes on, with a fresh budget, from where the latest run failed or hit a limit."""
+        reply = await self.call(
+            wire.RETRY_RUN, wire.RetryRunRequest(session_id=session, request_id=request_id)
+        )
+        return AsyncRun(await self._open(), session, reply.run_id, reply.after_seq)
+
+    async def cancel(self, session: str, run_id: str = "", *, clear_queue: bool = False) -> None:
+        await self.call(
+            wire.CANCEL_RUN,
+            wire.CancelRunRequest(session_id=session, run_id=run_id, clear_queue=clear_queue),
+        )
+
+    async def submit_tool_result(
+        self,
+        session: str,
+        call_id: str,
+        text: str,
+        *,
+        is_error: bool = False,
+        attachments: Sequence[wire.Attachment] = (),
+    ) -> None:
+        """Answers a call of one of the run's `client_tools`."""
+        request = wire.SubmitToolResultRequest(
+            session_id=session,
+            call_id=call_id,
+            text=text,
+            is_error=is_error,
+            attachments=list(attachments),
+        )
+        await self.call(wire.SUBMIT_TOOL_RESULT, request)
+
+    async def get_session(self, session: str) -> wire.Session:
+        reply = await self.call(wire.GET_SESSION, wire.GetSessionRequest(session_id=session))
+        return reply.session or wire.Session()
+
+    async def events(
+        self, session: str, *, after_seq: int = 0, follow: bool = False
+    ) -> AsyncGenerator[wire.Event, None]:
+        """The stored events of all the session's runs and, with `follow`, each new one."""
+        async with aclosing(watch(await self._open(), session, after_seq, follow)) as items:
+            async for item in items:
+                if isinstance(item, wire.Event):
+                    yield item
+
+    async def get_approval(self, approval_id: str) -> AsyncApproval:
+        return await get_approval(await self._open(), approval_id)
+
+    async def list_approvals(
+        self,
+        *,
+        session: str = "",
+        agent: str = "",
+        state: wire.ApprovalState = "APPROVAL_STATE_PENDING",
+    ) -> AsyncGenerator[AsyncApproval, None]:
+        """Oldest first, through every page."""
+        request = wire.ListApprovalsRequest(session_id=session, agent=agent, state=state)
+        while True:
+            page = await self.call(wire.LIST_APPROVALS, request)
+            for approval in page.approvals:
+                yield AsyncApproval.of(approval, await self._open())
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    async def watch_approvals(
+        self, *, session: str = "", agent: str = ""
+    ) -> AsyncGenerator[AsyncApproval, None]:
+        """The pending approvals, and then each change, once: also those during a break."""
+        transport = await self._open()
+        request = wire.WatchApprovalsRequest(session_id=session, agent=agent)
+        pending: dict[str, wire.Approval] = {}
+        unconfirmed: set[str] = set()
+        async with aclosing(transport.follow(wire.WATCH_APPROVALS, request)) as responses:
+            async for response in responses:
+                changed = [response.approval] if response and response.approval else []
+                if response is None:
+                    unconfirmed = set(pending)
+                elif response.caught_up:
+                    changed = [
+                        await _as_it_ended(transport, pending[id]) for id in sorted(unconfirmed)
+                    ]
+                for approval in changed:
+                    unconfirmed.discard(approval.id)
+                    if pending.pop(approval.id, None) != approval:
+                        yield AsyncApproval.of(approval, transport)
+                    if approval.state == "APPROVAL_STATE_PENDING":
+                        pending[approval.id] = approval
+
+    async def list_agents(self) -> list[wire.Agent]:
+        transport = await self._open()
+        backoff = transport.backoff()
+        while (
+            reply := await transport.call(wire.LIST_AGENTS, wire.ListAgentsRequest())
+        ).incomplete:
+            await backoff.after(
+                FermataError("unavailable", "STORE_UNAVAILABLE", "the store is out of reach")
+            )
+        return reply.agents
+
+    async def put_agent(self, agent: Agent) -> str:
+        """Makes this the agent's current version, and gives that. It hosts no function."""
+        return (await put(await self._open(), agent, keep_newer=False)).version
+
+    async def delete_agent(self, name: str) -> None:
+        transport = await self._open()
+        self._versions.pop(name, None)
+        await transport.call(wire.DELETE_AGENT, wire.DeleteAgentRequest(name=name))
+
+
+async def _as_it_ended(transport: Transport, known: wire.Approval) -> wire.Approval:
+    try:
+        reply = await transport.call(
+            wire.GET_APPROVAL, wire.GetApprovalRequest(approval_id=known.id)
+        )
+        return reply.approval or known
+    except FermataError as error:
+        if error.reason != "APPROVAL_NOT_FOUND":
+            raise
+        return known.model_copy(update={"state": "APPROVAL_STATE_WITHDRAWN"})

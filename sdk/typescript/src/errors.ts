@@ -1,0 +1,47 @@
+// Refusals and failures, each with Fermata's reason.
+
+import type * as wire from "./wire.js";
+
+/** Programs branch on `reason`, such as SESSION_BUSY, and people read `message`. */
+export class FermataError extends Error {
+  override name = "FermataError";
+
+  constructor(
+    readonly code: string,
+    readonly reason: string,
+    message: string,
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+
+  /** Whether the same request may succeed later. If it was a write, it may have landed. */
+  get isTransient(): boolean {
+    return this.code === "unavailable" || this.code === "resource_exhausted";
+  }
+}
+
+/** A run failed, hit a limit or was cancelled. `finished` has its last text and its usage. */
+export class RunError extends FermataError {
+  override name = "RunError";
+
+  constructor(readonly finished: wire.RunFinished) {
+    super("aborted", finished.error?.reason ?? "CANCELLED", finished.error?.message ?? "the run was cancelled");
+  }
+}
+
+export function unreachable(message: string, cause?: unknown): FermataError {
+  return new FermataError("unavailable", "RUNNER_UNREACHABLE", message, { cause });
+}
+
+export function hasReason(error: unknown, reason: string): boolean {
+  return error instanceof FermataError && error.reason === reason;
+}
+
+export function explain(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+export type Log = (message: string, error?: unknown) => void;
+
+export const warn: Log = (message, error) => console.warn(`fermata: ${message}`, ...(error ? [error] : []));
