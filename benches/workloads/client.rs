@@ -30,6 +30,10 @@ impl Client {
         Ok(Self { runner, agent: agent.to_owned(), world: world.clone() })
     }
 
+    pub fn of_agent(self, agent: &str) -> Self {
+        Self { agent: agent.to_owned(), ..self }
+    }
+
     /// One run of `steps` tool calls, to its end.
     pub async fn run(&self, steps: usize) -> Result<JobId> {
         let job = self.world.add(Script::Work { steps });
@@ -103,6 +107,20 @@ impl Client {
         let request =
             pb::ConverseRequest { request: Some(pb::converse_request::Request::Start(start)) };
         Ok(self.runner.clone().converse(tokio_stream::once(request)).await?.into_inner())
+    }
+
+    /// Waits for the end of the session's first call.
+    pub async fn first_outcome(&self, session_id: String) -> Result<pb::Outcome> {
+        let request = pb::WatchSessionRequest { session_id, follow: true, ..Default::default() };
+        let mut responses = self.runner.clone().watch_session(request).await?.into_inner();
+        loop {
+            let response = responses.message().await?.context("the stream ended")?;
+            if let Some(pb::watch_session_response::Response::Event(event)) = response.response
+                && let Some(pb::event::Kind::ToolCallFinished(finished)) = event.kind
+            {
+                return Ok(finished.outcome());
+            }
+        }
     }
 
     fn request(&self, job: JobId) -> pb::StartRunRequest {

@@ -20,6 +20,8 @@ mod soak;
 mod steps;
 mod streaming;
 mod ticker;
+mod transport;
+mod worker;
 mod world;
 
 use anyhow::{Context, Result, bail};
@@ -60,8 +62,9 @@ async fn run_chosen(settings: &Settings) -> Result<()> {
         [] => Workload::value_variants(),
         named => named,
     };
-    let is_wanted =
-        |it: &&Workload| !(settings.workloads.is_empty() && matches!(it, Workload::Soak));
+    let is_wanted = |it: &&Workload| {
+        !(settings.workloads.is_empty() && matches!(it, Workload::Worker | Workload::Soak))
+    };
     for workload in chosen.iter().filter(is_wanted) {
         let outcome = match workload {
             Workload::Disk => disk::run(settings),
@@ -76,6 +79,8 @@ async fn run_chosen(settings: &Settings) -> Result<()> {
             Workload::Burst => overload::burst(settings).await,
             Workload::Tenants => overload::tenants(settings).await,
             Workload::Listing => listing::run(settings).await,
+            Workload::Transport => transport::run(settings).await,
+            Workload::Worker => worker::run(settings).await,
             Workload::Soak => soak::run(settings).await,
         };
         outcome.with_context(|| format!("the workload {workload:?} failed"))?;

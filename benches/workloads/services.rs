@@ -1,5 +1,6 @@
 //! A fresh store and runner for one workload, and what they use of the machine.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ pub struct Services {
     store: Service,
     runner: Service,
     /// A name of its own, so that the runner takes no session that was left in a database.
-    agent: String,
+    pub agent: String,
     /// `None` on PostgreSQL.
     pub data: Option<PathBuf>,
     /// Last, so that it is removed after the processes have ended.
@@ -132,6 +133,10 @@ impl Services {
             &[&variables, &shared[..]].concat(),
         )?;
         Ok(Self { world, store, runner, agent, data, _folder: folder })
+    }
+
+    pub fn runner_address(&self) -> SocketAddr {
+        self.runner.address
     }
 
     pub async fn store_client(&self) -> Result<StateStoreServiceClient<Channel>> {

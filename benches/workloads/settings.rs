@@ -33,6 +33,10 @@ pub enum Workload {
     Tenants,
     /// A page of sessions among 10,000, and among 100,000.
     Listing,
+    /// The same RPCs over gRPC and over HTTP.
+    Transport,
+    /// Steps a second with a Python function as the tool. It runs only if named.
+    Worker,
     /// Memory, disk, descriptors and latency, minute by minute. It runs only if named.
     Soak,
 }
@@ -41,12 +45,16 @@ pub enum Workload {
 #[derive(clap::Parser)]
 #[command(bin_name = "cargo bench --")]
 pub struct Settings {
-    /// Default: all but `soak`.
+    /// Default: all but `worker` and `soak`.
     pub workloads: Vec<Workload>,
 
     /// The executable to measure.
     #[arg(long, env = "FERMATA_BIN", default_value = env!("CARGO_BIN_EXE_fermata"))]
     pub bin: PathBuf,
+
+    /// For `worker`: a Python that has `sdk/python` installed.
+    #[arg(long, env = "FERMATA_BENCH_PYTHON", default_value = "python3")]
+    pub python: PathBuf,
 
     /// Where temporary folders go. It must be on a real disk.
     #[arg(long, env = "FERMATA_BENCH_DIR", default_value = env!("CARGO_TARGET_TMPDIR"))]

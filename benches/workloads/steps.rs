@@ -12,7 +12,7 @@ use crate::settings::Settings;
 use crate::world::JobId;
 
 /// The model call that ends a run is extra, and is not counted as a step.
-const STEPS: usize = 20;
+pub const STEPS: usize = 20;
 
 pub async fn throughput(settings: &Settings) -> Result<()> {
     let Settings { lanes, seconds, .. } = *settings;
@@ -55,7 +55,7 @@ pub async fn latency(settings: &Settings) -> Result<()> {
 }
 
 /// Each lane does one run after another until `duration` is over, and at least one.
-async fn drive(client: &Client, lanes: usize, duration: Duration) -> Result<Vec<JobId>> {
+pub async fn drive(client: &Client, lanes: usize, duration: Duration) -> Result<Vec<JobId>> {
     let start = Instant::now();
     let lanes = (0..lanes).map(|_| async {
         let mut jobs = vec![client.run(STEPS).await?];

@@ -76,6 +76,7 @@ struct Ledger {
     jobs: Vec<Job>,
     open_streams: Vec<std::net::TcpStream>,
     first_fault: Option<String>,
+    has_worker: bool,
 }
 
 #[derive(Clone)]
@@ -113,6 +114,11 @@ impl World {
         let jobs = &mut self.ledger.lock().jobs;
         jobs.push(Job { script, may_deploy: false, model_calls: 0, tool_entries: Vec::new() });
         jobs.len() - 1
+    }
+
+    /// From now on the ledger sees no tool call, and takes the model's next call as its proof.
+    pub fn leave_tools_to_a_worker(&self) {
+        self.ledger.lock().has_worker = true;
     }
 
     pub fn permit_deploy(&self, job: JobId) {
@@ -187,7 +193,14 @@ impl World {
         let least = self.least_prompt_bytes.min(step * RESULT_BYTES);
         ensure!(body.len() > least, "job {id} left history out at step {step}");
         let mut ledger = self.ledger.lock();
+        let has_worker = ledger.has_worker;
         let job = ledger.jobs.get_mut(id).context("a model call names no job")?;
+        let mut step = step;
+        if has_worker && job.model_calls > 0 {
+            job.tool_entries.push(Instant::now());
+            // A call whose worker was killed brings no mark.
+            step += usize::from(job.script.tool_at(step) == Some("deploy"));
+        }
         ensure!(
             step == job.model_calls && step == job.tool_entries.len(),
             "job {id} called the model out of turn, at step {step}"

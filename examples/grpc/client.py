@@ -34,7 +34,9 @@ def main(address: str, text: str) -> None:
             show(f"Run {asked.tool} {asked.arguments_json}? [y/N] ")
             agreed = sys.stdin.readline().strip().lower() == "y"
             verdict = types_pb2.VERDICT_APPROVE if agreed else types_pb2.VERDICT_DENY
-            runner.Decide(api.DecideRequest(approval_id=asked.id, revision=asked.revision, verdict=verdict))
+            runner.Decide(
+                api.DecideRequest(approval_id=asked.id, revision=asked.revision, verdict=verdict)
+            )
         elif event.HasField("run_finished"):
             return show(f"{event.run_finished.text or event.run_finished.error.message}\n")
 

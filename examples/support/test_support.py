@@ -15,7 +15,10 @@ import pytest
 from fermata_agents import Fermata
 
 HERE = Path(__file__).parent
-COMMANDS = {"python": [sys.executable, "-m", "uvicorn", "app:app"], "typescript": ["node", "dist/app.js"]}
+COMMANDS = {
+    "python": [sys.executable, "-m", "uvicorn", "app:app"],
+    "typescript": ["node", "dist/app.js"],
+}
 
 
 @contextmanager
@@ -24,7 +27,10 @@ def backend(language, runner):
         port = str(probe.getsockname()[1])
     variables = {**os.environ, "FERMATA_RUNNER": runner, "PORT": port, "UVICORN_PORT": port}
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
-    with subprocess.Popen(COMMANDS[language], cwd=HERE / language, env=variables) as process, client:
+    with (
+        subprocess.Popen(COMMANDS[language], cwd=HERE / language, env=variables) as process,
+        client,
+    ):
         try:
             while not is_up(client):
                 assert process.poll() is None
@@ -55,7 +61,9 @@ def test_a_refund_waits_for_staff_through_a_kill_of_the_backend(language, tmp_pa
             assert said == "Let me refund that. "
 
         with backend(language, fermata.url) as web:
-            assert web.post("/customers/ada/messages", json=message).json()["reason"] == "SESSION_BUSY"
+            assert (
+                web.post("/customers/ada/messages", json=message).json()["reason"] == "SESSION_BUSY"
+            )
             assert [it["id"] for it in web.get("/approvals").json()] == [asked]
             assert web.post(f"/approvals/{asked}", json={"approve": "perhaps"}).status_code == 422
             assert web.post(f"/approvals/{asked}", json={"approve": True}).is_success

@@ -55,7 +55,9 @@ async def refuse(_: Request, error: FermataError) -> JSONResponse:
 
 @app.post("/customers/{customer}/messages")
 async def chat(customer: str, text: Annotated[str, Body(embed=True)]) -> StreamingResponse:
-    run = await fermata.start(support, text, session=f"customer-{customer}", context={"customer": customer})
+    run = await fermata.start(
+        support, text, session=f"customer-{customer}", context={"customer": customer}
+    )
 
     async def lines() -> AsyncIterator[str]:
         async for event in run:
@@ -72,7 +74,9 @@ async def chat(customer: str, text: Annotated[str, Body(embed=True)]) -> Streami
 @app.get("/approvals")
 async def pending() -> list[dict[str, str]]:
     approvals = fermata.list_approvals(agent=support.name)
-    return [{"id": it.id, "tool": it.tool, "arguments": it.arguments_json} async for it in approvals]
+    return [
+        {"id": it.id, "tool": it.tool, "arguments": it.arguments_json} async for it in approvals
+    ]
 
 
 @app.post("/approvals/{id}")

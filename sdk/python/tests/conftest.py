@@ -71,7 +71,16 @@ class Services:
         with log.open("w") as file:
             process = subprocess.Popen([find_executable(), *command], cwd=self.folder, stderr=file)
         self.processes.append(process)
-        line = eventually(lambda: next((it for it in log.read_text().splitlines(True) if '"listening"' in it and it.endswith("\n")), None))
+        line = eventually(
+            lambda: next(
+                (
+                    it
+                    for it in log.read_text().splitlines(True)
+                    if '"listening"' in it and it.endswith("\n")
+                ),
+                None,
+            )
+        )
         record = json.loads(line)
         process.address = record.get("fields", record)["address"]
         return process
@@ -80,7 +89,9 @@ class Services:
         """Starts a Python program, whose lines of output are read with `readline`."""
         command = [sys.executable, "-u", "-c", textwrap.dedent(source)]
         environment = {**os.environ, **variables}
-        process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=environment, stdout=subprocess.PIPE, text=True
+        )
         self.processes.append(process)
         return process
 

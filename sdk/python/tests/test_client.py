@@ -34,11 +34,15 @@ def test_a_run_is_followed_through_the_loss_of_its_runner(services):
                 assert event.approval.approve().state == "APPROVAL_STATE_APPROVED"
         assert "".join(event.text for event in events) == "One moment." + run.result().text
         assert run.result().text == "Grüße\u2028: refunded 7"
-        assert [event.seq for event in events if event.seq] == [it.seq for it in fermata.events("order-7")]
+        assert [event.seq for event in events if event.seq] == [
+            it.seq for it in fermata.events("order-7")
+        ]
 
         again = list(fermata.attach("order-7"))
         assert again[-1].kind == "run_finished" and not any(event.approval for event in again)
-        assert next(iter(fermata.start("shop", "More", session="order-7"))).run_started.text == "More"
+        assert (
+            next(iter(fermata.start("shop", "More", session="order-7"))).run_started.text == "More"
+        )
 
 
 def test_the_text_of_a_lost_attempt_is_taken_back(services):
@@ -49,7 +53,8 @@ def test_the_text_of_a_lost_attempt_is_taken_back(services):
             text, finish_reason = next(self.attempts)
             self.rfile.read(int(self.headers["content-length"]))
             chunk = {"choices": [{"delta": {"content": text}, "finish_reason": finish_reason}]}
-            self.wfile.write(f"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\ndata: {json.dumps(chunk)}\n\n".encode())
+            head = "HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"
+            self.wfile.write(f"{head}data: {json.dumps(chunk)}\n\n".encode())
             seen.wait()
 
     seen = threading.Event()
@@ -103,7 +108,10 @@ def test_approvals_are_watched_once_each_through_a_restart(services):
 
         with pytest.raises(FermataError) as refusal:
             first.approve()
-        assert (refusal.value.code, refusal.value.reason) == ("failed_precondition", "APPROVAL_SETTLED")
+        assert (refusal.value.code, refusal.value.reason) == (
+            "failed_precondition",
+            "APPROVAL_SETTLED",
+        )
         with pytest.raises(TimeoutError):
             next(it for it in runs if it.id == second.run_id).result(timeout=0.1)
         second.approve()
@@ -136,10 +144,17 @@ def test_roles_can_be_split_between_programs(services):
     roles = {"ci": ["deployer"], "web": ["caller", "delegate"], "jobs": ["worker"]}
     tokens = {name: {"roles": its, "tenant": "café"} for name, its in roles.items()}
     url = services.start(REFUNDING, tokens).address
-    for token, reason in [("jobs", "MISSING_ROLE"), ("ci", "MISSING_ROLE"), ("x", "UNAUTHENTICATED")]:
+    for token, reason in [
+        ("jobs", "MISSING_ROLE"),
+        ("ci", "MISSING_ROLE"),
+        ("x", "UNAUTHENTICATED"),
+    ]:
         with pytest.raises(FermataError, match=reason), Fermata(url, agents=[SHOP], token=token):
             pass
-    with Fermata(url, agents=[SHOP], token="jobs", deploy=False), Fermata(url, token="web", tenant="café") as web:
+    with (
+        Fermata(url, agents=[SHOP], token="jobs", deploy=False),
+        Fermata(url, token="web", tenant="café") as web,
+    ):
         run = web.start(SHOP, "Go")
         approval = next(event.approval for event in run if event.approval)
         assert approval.approve(on_behalf_of="Zoë").decisions[0].by == "Zoë"
@@ -147,9 +162,14 @@ def test_roles_can_be_split_between_programs(services):
 
 
 def test_a_wrong_address_is_named(closed_port):
-    with Fermata(f"127.0.0.1:{closed_port}", retry_for=0.2) as fermata, pytest.raises(FermataError) as failure:
+    with (
+        Fermata(f"127.0.0.1:{closed_port}", retry_for=0.2) as fermata,
+        pytest.raises(FermataError) as failure,
+    ):
         fermata.list_agents()
-    assert failure.value.reason == "RUNNER_UNREACHABLE" and str(closed_port) in failure.value.message
+    assert (
+        failure.value.reason == "RUNNER_UNREACHABLE" and str(closed_port) in failure.value.message
+    )
 
 
 def test_async_functions_run_on_the_programs_loop_and_are_cancelled_with_their_run(tmp_path):
@@ -164,7 +184,9 @@ def test_async_functions_run_on_the_programs_loop_and_are_cancelled_with_their_r
             ended.set()
 
         agent = Agent("slow", tools=[linger])
-        async with AsyncFermata.local(tmp_path, models={"main": script(call(linger))}, agents=[agent]) as fermata:
+        async with AsyncFermata.local(
+            tmp_path, models={"main": script(call(linger))}, agents=[agent]
+        ) as fermata:
             run = await fermata.start(agent, "Go")
             async for event in run:
                 if event.approval:

@@ -49,14 +49,17 @@ def test_a_run_outlives_kills_of_the_executable(tmp_path):
         return "Refunded."
 
     agent = Agent("support", tools=[refund])
-    with Fermata.local(tmp_path, models={"main": script(call(refund), "{result}")}, agents=[agent]) as fermata:
+    with Fermata.local(
+        tmp_path, models={"main": script(call(refund), "{result}")}, agents=[agent]
+    ) as fermata:
         run, first = fermata.start(agent, "Go"), fermata.pid
         for event in run:
             if event.approval:
                 os.kill(first, signal.SIGKILL)
                 event.approval.approve()
         assert run.result().text == "Refunded."
-        assert len({first, *paid, (last := fermata.pid)}) == 3
+        last = fermata.pid
+        assert len({first, *paid, last}) == 3
     with pytest.raises(ProcessLookupError):
         os.kill(last, 0)
 
@@ -69,7 +72,10 @@ def test_with_no_models_it_has_the_starters(tmp_path, monkeypatch):
 
 
 def test_a_failure_to_start_says_why(tmp_path, monkeypatch):
-    with pytest.raises(FermataError, match="modle"), Fermata.local(tmp_path, models={"main": {"modle": "x"}}):
+    with (
+        pytest.raises(FermataError, match="modle"),
+        Fermata.local(tmp_path, models={"main": {"modle": "x"}}),
+    ):
         pass
     monkeypatch.setenv("FERMATA_BIN", str(tmp_path / "missing"))
     with pytest.raises(FermataError, match="cannot be run"), Fermata.local(tmp_path):

@@ -32,7 +32,13 @@ class Receipt:
 
 def test_the_schema_comes_from_the_hints_and_the_docstring():
     @tool
-    def ship(call: Call, schema: Annotated[int, Field(gt=0)], to: Address, speed: Literal["slow", "fast"] = "slow", _note=None):
+    def ship(
+        call: Call,
+        schema: Annotated[int, Field(gt=0)],
+        to: Address,
+        speed: Literal["slow", "fast"] = "slow",
+        _note=None,
+    ):
         """Ship an order.
 
         Args:
@@ -43,7 +49,11 @@ def test_the_schema_comes_from_the_hints_and_the_docstring():
     schema = json.loads(ship.declared.parameters_json)
     assert (ship.declared.description, schema["required"]) == ("Ship an order.", ["schema", "to"])
     assert list(schema["properties"]) == ["schema", "to", "speed", "_note"]
-    assert schema["properties"]["schema"] == {"description": "The order's number.", "exclusiveMinimum": 0, "type": "integer"}
+    assert schema["properties"]["schema"] == {
+        "description": "The order's number.",
+        "exclusiveMinimum": 0,
+        "type": "integer",
+    }
     assert ship(Call(), 7, Address(city="Bonn")) == 7
 
 
@@ -70,14 +80,25 @@ def test_arguments_arrive_in_their_types_with_every_digit(scripted):
     got = []
 
     @tool
-    def pay(order: int, rate: Decimal, tip: float, colour: Colour, to: Address, day: date, call: Call):
+    def pay(
+        order: int, rate: Decimal, tip: float, colour: Colour, to: Address, day: date, call: Call
+    ):
         got.append((order, rate, tip, colour, to, day, call))
         return Receipt(rate, day)
 
     order, rate = 123456789012345678901234567890, Decimal("0.10000000000000000001")
-    arguments = {"order": 1, "rate": rate, "tip": 0.1, "colour": "red", "to": {"city": "Köln"}, "day": "2027-01-02"}
+    arguments = {
+        "order": 1,
+        "rate": rate,
+        "tip": 0.1,
+        "colour": "red",
+        "to": {"city": "Köln"},
+        "day": "2027-01-02",
+    }
     agent = Agent("shop", tools=[pay])
-    run = scripted(agent, call(pay, **arguments), "{result}").start(agent, "Go", context={"id": order})
+    run = scripted(agent, call(pay, **arguments), "{result}").start(
+        agent, "Go", context={"id": order}
+    )
     approval = next(event.approval for event in run if event.approval)
     assert approval.arguments == arguments
     approval.approve(arguments={**approval.arguments, "order": order})
@@ -85,7 +106,11 @@ def test_arguments_arrive_in_their_types_with_every_digit(scripted):
     assert json.loads(run.result().text) == {"total": str(rate), "day": "2027-01-02"}
     [(*values, context)] = got
     assert values == [order, rate, 0.1, Colour.RED, Address(city="Köln"), date(2027, 1, 2)]
-    assert (context.idempotency_key, context.context, context.attempt) == (approval.call_id, {"id": order}, 1)
+    assert (context.idempotency_key, context.context, context.attempt) == (
+        approval.call_id,
+        {"id": order},
+        1,
+    )
 
 
 def test_a_condition_decides_who_is_asked(scripted):

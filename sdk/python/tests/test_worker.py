@@ -62,7 +62,13 @@ def test_sigterm_lets_the_call_end_and_takes_no_other(services, variables, statu
 
         def is_left_waiting():
             other = fermata.start("app", "Go").session_id
-            session = services.eventually(lambda: (it := fermata.get_session(other)).open_calls and (it.last_error or it.open_calls[0].attempt) and it)
+            session = services.eventually(
+                lambda: (
+                    (it := fermata.get_session(other)).open_calls
+                    and (it.last_error or it.open_calls[0].attempt)
+                    and it
+                )
+            )
             return session.last_error
 
         assert services.eventually(is_left_waiting).reason == "NO_WORKER"

@@ -115,7 +115,7 @@ class Run:
         self.session_id, self.id = twin.session_id, twin.id
 
     def __iter__(self) -> Items[Event[Approval]]:
-        """Text as it streams, and events, to the run's end. A second loop goes on from the first."""
+        """Text as it streams, and events, to the run's end. A second loop resumes the first."""
         return _items(self._twin.__aiter__(), self._thread)
 
     wait = _blocking(AsyncRun.wait)

@@ -120,7 +120,7 @@ class AsyncRun:
         self._finished: wire.RunFinished | None = None
 
     async def __aiter__(self) -> AsyncGenerator[Event[AsyncApproval], None]:
-        """Text as it streams, and events, to the run's end. A second loop goes on from the first."""
+        """Text as it streams, and events, to the run's end. A second loop resumes the first."""
         async with aclosing(watch(self._transport, self.session_id, self._after_seq)) as items:
             while self._unread or not self._finished:
                 if self._unread:
