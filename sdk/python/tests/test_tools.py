@@ -103,7 +103,9 @@ def test_arguments_arrive_in_their_types_with_every_digit(scripted):
     assert approval.arguments == arguments
     approval.approve(arguments={**approval.arguments, "order": order})
 
-    assert json.loads(run.result().text) == {"total": str(rate), "day": "2027-01-02"}
+    edit_note, _, result = run.result().text.rpartition("\n")
+    assert str(order) in edit_note
+    assert json.loads(result) == {"total": str(rate), "day": "2027-01-02"}
     [(*values, context)] = got
     assert values == [order, rate, 0.1, Colour.RED, Address(city="Köln"), date(2027, 1, 2)]
     assert (context.idempotency_key, context.context, context.attempt) == (
