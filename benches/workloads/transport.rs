@@ -20,7 +20,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
     Services::with(settings, async |services, client| {
         let url = format!("http://{}", services.runner_address());
         let grpc = RunnerServiceClient::connect(url.clone()).await?;
-        rustls::crypto::ring::default_provider().install_default().ok();
+        fermata_common::tls::install_provider();
         let http = reqwest::Client::builder().no_proxy().build()?;
         let post = async |method: &str, body: Value| {
             let request = http.post(format!("{url}/fermata.v1.RunnerService/{method}"));

@@ -45,7 +45,10 @@ fn read<M: Message + Default>(name: &str, json: &[u8]) -> Result<M> {
 
 pub(crate) fn parse(descriptor: MessageDescriptor, json: &[u8]) -> Result<DynamicMessage> {
     let mut reader = serde_json::Deserializer::from_slice(json);
-    let message = DynamicMessage::deserialize(descriptor, &mut reader).map_err(unfit)?;
+    let mut track = serde_path_to_error::Track::new();
+    let tracked = serde_path_to_error::Deserializer::new(&mut reader, &mut track);
+    let message = DynamicMessage::deserialize(descriptor, tracked)
+        .map_err(|error| unfit(serde_path_to_error::Error::new(track.path(), error)))?;
     reader.end().map_err(unfit).map(|()| message)
 }
 

@@ -14,7 +14,7 @@ use crate::{
 const MAX_RACES: usize = 64;
 
 pub async fn save(writer: &Writer, request: pb::SaveAgentRequest) -> Result<pb::SaveAgentResponse> {
-    let pb::SaveAgentRequest { tenant, agent, version, keep_versions } = request;
+    let pb::SaveAgentRequest { tenant, agent, version, keep_versions, take_over } = request;
     let agent = agent.ok_or_else(|| Error::missing("agent"))?;
     check_names(&tenant, &agent.name, &version)?;
     limits::check_id("name", &agent.name)?;
@@ -36,7 +36,7 @@ pub async fn save(writer: &Writer, request: pb::SaveAgentRequest) -> Result<pb::
             }
         } else {
             let old = old.unwrap_or_default();
-            let Some(new) = with_current(&old, &agent, &version, &keep_versions) else {
+            let Some(new) = with_current(&old, &agent, &version, &keep_versions, take_over) else {
                 return Ok(pb::SaveAgentResponse { current_version: old.current_version });
             };
             if record.is_none() {
@@ -68,10 +68,15 @@ fn with_current(
     agent: &pb::AgentDefinition,
     version: &str,
     keep: &[String],
+    take_over: bool,
 ) -> Option<pb::StoredAgent> {
     let age = |version: &str| old.versions.iter().position(|it| it == version);
     let is_older = age(version).is_some_and(|it| Some(it) < age(&old.current_version));
-    if version == old.current_version || (is_older && keep.contains(&old.current_version)) {
+    if version == old.current_version {
+        return (take_over && !old.hosted).then(|| pb::StoredAgent { hosted: true, ..old.clone() });
+    }
+    let may_take_over = old.hosted && age(version).is_some();
+    if (is_older && keep.contains(&old.current_version)) || (take_over && !may_take_over) {
         return None;
     }
     let mut versions = old.versions.clone();
@@ -85,7 +90,8 @@ fn with_current(
         tools: tools.cloned().collect(),
         ..Default::default()
     };
-    Some(pb::StoredAgent { summary: Some(summary), current_version: version.to_owned(), versions })
+    let current_version = version.to_owned();
+    Some(pb::StoredAgent { summary: Some(summary), current_version, versions, hosted: take_over })
 }
 
 pub async fn find(

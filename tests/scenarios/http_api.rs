@@ -100,6 +100,13 @@ async fn a_refusal_has_connects_status_and_our_reason() {
             "INVALID_REQUEST",
             "txt",
         ),
+        (
+            post(&runner, "StartRun", json!({ "context_json": {} })),
+            400,
+            "invalid_argument",
+            "INVALID_REQUEST",
+            "context_json: invalid type",
+        ),
         (resuming, 400, "invalid_argument", "INVALID_REQUEST", "Last-Event-ID"),
         (
             post(&runner, "StartRun", json!({ "session_id": busy.session_id, "text": "Hi" })),

@@ -10,7 +10,7 @@ async fn put(
     agent: &pb::AgentDefinition,
     keep_newer: bool,
 ) -> Result<pb::PutAgentResponse, Status> {
-    let request = pb::PutAgentRequest { agent: Some(agent.clone()), keep_newer };
+    let request = pb::PutAgentRequest { agent: Some(agent.clone()), keep_newer, take_over: false };
     runner.client().put_agent(request).await.map(tonic::Response::into_inner)
 }
 
@@ -150,7 +150,7 @@ async fn an_approved_call_is_held_against_the_version_and_the_config_of_the_day(
 }
 
 #[tokio::test]
-async fn a_rolling_deploy_neither_flaps_nor_misroutes_and_a_rollback_takes_over() {
+async fn a_rolling_deploy_neither_flaps_nor_misroutes() {
     let turn = |request: &Request| match request.turns() {
         0 => calls(&request.tools[0], "{}"),
         _ => says("Done."),
@@ -176,17 +176,6 @@ async fn a_rolling_deploy_neither_flaps_nor_misroutes_and_a_rollback_takes_over(
     }
     assert!(old_worker.seen().offers.iter().all(|offer| offer.tool == "old_tool"));
 
-    drop(new_worker);
-    eventually("the rollback", async || {
-        (put(&world.runner(), &old, true).await.unwrap().current_version == old_version)
-            .then_some(())
-    })
-    .await;
-    assert_eq!(
-        world.start_run(to_remote("Go")).await.started("old_tool").await.worker_id,
-        old_worker.id
-    );
-    assert_eq!(put(&world.runner(), &new, true).await.unwrap().current_version, new_version);
     world.check_history().await;
 }
 

@@ -77,12 +77,16 @@ pub struct Worker {
 impl World {
     /// Gives the version.
     pub async fn deploy(&self, description: &str) -> String {
-        let request =
-            pb::PutAgentRequest { agent: Some(definition(description)), keep_newer: true };
+        self.put(description, false).await.version
+    }
+
+    pub async fn put(&self, description: &str, take_over: bool) -> pb::PutAgentResponse {
+        let agent = Some(definition(description));
+        let request = pb::PutAgentRequest { agent, keep_newer: true, take_over };
         let put =
             async |runner: Runner| runner.put_agent(&principal("deployer"), request.clone()).await;
         self.sim.note("agents put", description);
-        self.until_answered(put).await.version
+        self.until_answered(put).await
     }
 
     pub async fn keep_worker(self, slot: u64, version: String) {

@@ -222,7 +222,7 @@ impl World {
         let safe = agent.worker_tools.iter().filter(|it| it.if_unknown() == pb::IfUnknown::Retry);
         self.policy.lock().unasked.extend(allowed.map(|rule| rule.tool.clone()));
         self.policy.lock().repeatable.extend(safe.map(|tool| tool.name.clone()));
-        let request = pb::PutAgentRequest { agent: Some(agent.clone()), keep_newer: false };
+        let request = pb::PutAgentRequest { agent: Some(agent.clone()), ..Default::default() };
         persist("PutAgent", async || self.client().put_agent(request.clone()).await)
             .await
             .into_inner()

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{
     Agent, Agents,
-    stored::{ApiAgents, Built},
+    stored::{ApiAgents, Built, version_of},
 };
 use crate::blocking;
 
@@ -51,6 +51,10 @@ impl Configured {
     }
 
     pub fn build(&self, definition: &pb::AgentDefinition) -> Result<Arc<Built>> {
+        let version = version_of(definition);
+        if let Some(same) = self.built.lock().0.get(&version) {
+            return Ok(same.clone());
+        }
         let built = blocking::run(true, || self.api.build(definition)).map_err(|why| {
             let name = fermata_common::limits::clip(&definition.name, 100);
             Reason::InvalidAgent.because(format!("the agent {name:?}: {why}"))

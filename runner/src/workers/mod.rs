@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::presence::{SILENCE, Sign};
+pub use self::presence::{MISSED_FOR, SILENCE, Sign};
 use self::{
     pool::{Number, Pool},
     presence::Stream,
@@ -106,6 +106,13 @@ impl Workers {
     /// Whether a live worker was deployed with this version of an agent.
     pub fn serves(&self, tenant: &str, version: &str) -> bool {
         self.pools.lock().get(tenant).is_some_and(|pool| pool.serves(version, Instant::now()))
+    }
+
+    /// Whether one was alive within [`MISSED_FOR`].
+    pub fn served_lately(&self, tenant: &str, version: &str) -> bool {
+        let (pools, now) = (self.pools.lock(), Instant::now());
+        let mut workers = pools.get(tenant).into_iter().flat_map(|pool| pool.workers.values());
+        workers.any(|worker| worker.served_lately(version, now))
     }
 
     /// Whether a driver here waits for the call of this offer.

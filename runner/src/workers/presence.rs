@@ -7,6 +7,8 @@ use tokio::{sync::mpsc, time::Instant};
 
 /// A worker that is silent for this long is given up.
 pub const SILENCE: Duration = Duration::from_secs(10);
+/// How long its version of an agent stays current without it, so that a restart is no rollback.
+pub const MISSED_FOR: Duration = Duration::from_secs(30);
 /// One that has missed a few heartbeats is offered nothing.
 const QUIET: Duration = Duration::from_secs(3);
 /// How long a worker whose stream has closed has to open another.
@@ -129,6 +131,10 @@ impl Presence {
             && self.was_heard_within(SILENCE, now)
     }
 
+    pub fn served_lately(&self, version: &str, now: Instant) -> bool {
+        self.versions.iter().any(|it| it == version) && self.was_heard_within(MISSED_FOR, now)
+    }
+
     pub fn sign(&self, now: Instant) -> Sign {
         let patience = self.listening(now).map_or(Duration::ZERO, |stream| stream.patience);
         Sign { beats: self.beats, is_gone: self.is_gone(now), patience }
@@ -137,7 +143,7 @@ impl Presence {
     pub fn is_worth_keeping(&self, now: Instant) -> bool {
         self.calls > 0
             || self.stream.is_some()
-            || self.was_heard_within(SILENCE, now)
+            || self.was_heard_within(MISSED_FOR, now)
             || self.closed.is_some_and(|closed| now - closed < SILENCE)
     }
 

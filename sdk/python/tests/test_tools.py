@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import functools
 import json
 import sys
 from dataclasses import dataclass
@@ -68,6 +69,9 @@ def test_the_schema_comes_from_the_hints_and_the_docstring():
         (lambda: tool(aprovers=["ann"]), "aprovers"),
         (lambda: tool(approvers="ann"), "approvers"),
         (lambda: tool(ask=False, quorum=2), "nobody approves"),
+        (lambda: tool(deny=True), "CEL"),
+        (lambda: tool(expires_after="24h"), "number of seconds"),
+        (lambda: tool(functools.partial(print)), "no name"),
         (lambda: Agent("a", tools=[print]), "@tool"),
     ],
 )
@@ -113,6 +117,21 @@ def test_arguments_arrive_in_their_types_with_every_digit(scripted):
         {"id": order},
         1,
     )
+
+
+def test_a_decimal_is_a_number_with_its_scale_and_a_strict_model_takes_json():
+    class Terms(BaseModel, strict=True):
+        day: date
+        colour: Colour
+
+    @tool
+    def pay(amount: Annotated[Decimal, Field(gt=0)], terms: Terms, call: Annotated[Call, "ours"]):
+        return str(amount), terms.day
+
+    amount = json.loads(pay.declared.parameters_json)["properties"]["amount"]
+    assert amount == {"type": "number", "exclusiveMinimum": 0}
+    arguments = '{"amount": 19.90, "terms": {"day": "2027-01-02", "colour": "red"}}'
+    assert pay.invoke(arguments, Call()) == ("19.90", date(2027, 1, 2))
 
 
 def test_a_condition_decides_who_is_asked(scripted):

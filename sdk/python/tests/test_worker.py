@@ -146,3 +146,11 @@ def test_serve_ends_when_its_token_is_revoked(services):
         services.configure(WORKING, {"other": {"roles": ["caller"]}})
         with pytest.raises(FermataError, match="UNAUTHENTICATED"):
             fermata.serve()
+
+
+def test_a_host_keeps_standing_by_and_takes_its_agent_back_from_an_older_one(scripted, services):
+    older, newer = (Agent("shop", description=it) for it in ("old", "new"))
+    fermata = scripted(older, "Hello.")
+    with Fermata(fermata.url, agents=[newer]):
+        fermata.put_agent(older)
+        assert services.eventually(lambda: fermata.list_agents()[0].description == "new")

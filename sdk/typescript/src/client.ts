@@ -5,11 +5,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Agent } from "./agent.js";
 import { type Approval, bind, getApproval, watchApprovals } from "./approval.js";
 import { explain, FermataError, hasReason, type Log, warn } from "./errors.js";
+import { type Event, stored } from "./events.js";
 import { writeExactly } from "./json.js";
 import { Local, type LocalOptions } from "./local.js";
 import { Run, type Stoppable, watch } from "./run.js";
 import { drainOnSigterm, onStop } from "./signals.js";
-import { checkKeys, oneOf } from "./tool.js";
+import { checkKeys, oneOf, type Tool } from "./tool.js";
 import { type Init, requestId, Transport } from "./transport.js";
 import type * as wire from "./wire.js";
 import { Worker } from "./worker.js";
@@ -21,7 +22,7 @@ const IF_BUSY = {
   interrupt: "IF_BUSY_INTERRUPT",
 } as const;
 const MUTATIONS = ["StartRun", "Decide", "SubmitToolResult", "CancelRun", "RetryRun"];
-const TAKE_OVER_MS = 1000;
+const TAKE_OVER_MS = 5000;
 
 export interface Options {
   /** They are put at once, and their functions are served until the client closes. */
@@ -52,7 +53,7 @@ export interface StartOptions {
   context?: object;
   labels?: Record<string, string>;
   /** Narrows the run to these of the agent's tools. */
-  tools?: readonly string[];
+  tools?: readonly (Tool | string)[];
   clientTools?: Init<wire.ClientTool[]>;
   attachments?: Init<wire.Attachment[]>;
   history?: Init<wire.HistoryMessage[]>;
@@ -153,7 +154,7 @@ export class Fermata implements AsyncDisposable {
     }
     this.#worker = worker;
     this.#undoSignals = drainOnSigterm(() => this.#drain());
-    this.#versions.forEach((_, agent) => void this.#becomeCurrent(worker, agent).catch(() => {}));
+    this.#versions.forEach((_, agent) => void this.#standBy(worker, agent));
   }
 
   async #put(agent: Agent, keep_newer: boolean): Promise<string> {
@@ -163,12 +164,10 @@ export class Fermata implements AsyncDisposable {
   }
 
   /** After a rollback, this version takes over once the newer one's workers are gone. */
-  async #becomeCurrent(worker: Worker, agent: Agent): Promise<void> {
-    const [{ transport }, request] = [worker, { agent: agent.definition, keep_newer: true }];
-    do {
-      const reply = await transport.call("PutAgent", request, transport.backoff(Infinity));
-      if (reply.current_version === reply.version) return;
-    } while ((await worker.pause(TAKE_OVER_MS)) && !worker.isDraining && this.#versions.has(agent));
+  async #standBy(worker: Worker, agent: Agent): Promise<void> {
+    const [{ transport }, request] = [worker, { agent: agent.definition, take_over: true }];
+    do await transport.call("PutAgent", request, transport.backoff(Infinity)).catch(() => {});
+    while ((await worker.pause(TAKE_OVER_MS)) && !worker.isDraining && this.#versions.has(agent));
   }
 
   async #drain(): Promise<void> {
@@ -225,7 +224,8 @@ export class Fermata implements AsyncDisposable {
       options,
       "session ifBusy instructions context labels tools clientTools attachments history requestId",
     );
-    const { instructions, context, labels, tools, attachments, history } = options;
+    const { instructions, context, labels, attachments, history } = options;
+    const tools = options.tools?.map((it) => (typeof it === "string" ? it : it.name));
     if (tools?.length === 0) throw new TypeError("tools is a list of at least one name or glob");
     await this.open();
     const request = {
@@ -286,9 +286,10 @@ export class Fermata implements AsyncDisposable {
   async *events(
     session: string,
     options: Stoppable & { afterSeq?: string; follow?: boolean } = {},
-  ): AsyncGenerator<wire.Event> {
+  ): AsyncGenerator<Event> {
     const { afterSeq = "0", follow = false, signal } = options;
-    for await (const { event } of watch(this.#transport, session, afterSeq, follow, signal)) if (event) yield event;
+    for await (const { event } of watch(this.#transport, session, afterSeq, follow, signal))
+      if (event) yield stored(event);
   }
 
   getApproval(id: string): Promise<Approval> {

@@ -11,11 +11,26 @@ export function parseExactly(json: string): Record<string, unknown> {
   return parse(json, null, read) as Record<string, unknown>;
 }
 
+export function hasLongNumber(value: unknown): boolean {
+  if (typeof value === "bigint" || value instanceof LosslessNumber) return true;
+  return typeof value === "object" && value !== null && Object.values(value).some(hasLongNumber);
+}
+
 export function writeExactly(value: unknown): string {
-  return stringify(value) ?? "null";
+  return stringify(value, (_, item) => plain(item)) ?? "null";
+}
+
+/** JSON would write each of these as `{}`. */
+function plain(value: unknown): unknown {
+  if (value instanceof Map) return Object.fromEntries(value);
+  if (value instanceof Set) return [...value];
+  return value instanceof Error ? String(value) : value;
 }
 
 /** As protobuf writes a duration. */
 export function duration(milliseconds: number | undefined): string | undefined {
-  return milliseconds === undefined ? undefined : `${(milliseconds / 1000).toFixed(3)}s`;
+  if (milliseconds === undefined) return undefined;
+  if (!Number.isFinite(milliseconds))
+    throw new TypeError(`a time is a number of milliseconds, and not ${milliseconds}`);
+  return `${(milliseconds / 1000).toFixed(3)}s`;
 }

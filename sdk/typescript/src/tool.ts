@@ -3,7 +3,7 @@
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 
 import { warn } from "./errors.js";
-import { duration, parseExactly, writeExactly } from "./json.js";
+import { duration, hasLongNumber, parseExactly, writeExactly } from "./json.js";
 import type { Init } from "./transport.js";
 import type * as wire from "./wire.js";
 
@@ -96,6 +96,7 @@ export function tool<Input = Record<string, unknown>>(options: ToolOptions<Input
       const path = (issue: StandardSchemaV1.Issue) =>
         issue.path?.map((it) => String(typeof it === "object" ? it.key : it)).join(".");
       const issues = checked.issues.map((issue) => `${path(issue) || "the arguments"}: ${issue.message}`);
+      if (hasLongNumber(given)) issues.push("a number may have too many digits for this tool: use at most 15");
       return new Result({ text: `The call did not run. ${issues.join("; ")}`, isError: true });
     },
   };

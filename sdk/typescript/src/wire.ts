@@ -663,14 +663,16 @@ export interface Agent {
 
 export interface PutAgentRequest {
   agent?: AgentDefinition;
-  /** If this version is older than the current one, and a worker that was deployed with the current one is alive, leave that current. The old replicas of a rolling deploy then undo nothing. */
+  /** If this version is older than the current one, and a worker that was deployed with the current one was alive in the last 30 seconds, leave that current. The old replicas of a rolling deploy then undo nothing. */
   keep_newer: boolean;
+  /** For a program that hosts this version, to send every few seconds, so that a rollback takes effect. As `keep_newer`, but it stores no version anew, and replaces only one that was hosted in this way. */
+  take_over: boolean;
 }
 
 export interface PutAgentResponse {
   /** A digest of the definition. */
   version: string;
-  /** Differs from `version` only after `keep_newer`. */
+  /** Differs from `version` only after `keep_newer` or `take_over`. Empty if the agent is deleted. */
   current_version: string;
   /** What is valid, but probably a mistake. */
   warnings: string[];

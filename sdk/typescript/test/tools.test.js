@@ -62,7 +62,7 @@ test("a long number arrives with every digit, or the call does not run", async (
   await assert.rejects(approval.approve({ order }), /no option `order`/);
   await approval.approve({ arguments: { ...approval.arguments, order } });
 
-  assert.match((await started.result()).text, new RegExp(`"order":${order},.*\\n.*did not run. order:`));
+  assert.match((await started.result()).text, new RegExp(`"order":${order},.*\\n.*did not run. order:.*at most 15`));
   const [[given, { idempotencyKey, context }], ...others] = got;
   assert.deepEqual(
     [given, idempotencyKey, context, others],
@@ -78,6 +78,7 @@ test("whatever a function does gives one result", async (t) => {
     nothing: [() => {}, "OK", "Done."],
     throws: [() => null.x, "ERROR", "TypeError"],
     rejects: [() => Promise.reject("no"), "ERROR", "no"],
+    map: [() => new Map([["ids", new Set([1, new Error("no")])]]), "OK", '{"ids":[1,"Error: no"]}'],
     circle: [() => circle, "OK", "Circular"],
     surrogate: [() => "a\ud83db", "OK", "a\ufffdb"],
     huge: [() => "\x01é".repeat(4 << 20), "OK", "was cut.]"],

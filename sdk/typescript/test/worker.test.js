@@ -100,3 +100,15 @@ test("no more functions run than the limit, and a cancel reaches its function", 
   (await eventually(() => running[1])).end("second");
   assert.equal((await second.result()).text, "second");
 });
+
+test("a host keeps standing by, and takes its agent back from an older version that was hosted", async (t) => {
+  const [older, newer] = ["old", "new"].map((description) => new Agent("shop", { description }));
+  const fermata = await local(t, script("Hello."), { agents: [older] });
+  const canary = await new Fermata(fermata.url, { agents: [newer] }).open();
+  t.after(() => canary.close());
+  await fermata.putAgent(older);
+  await eventually(async () => (await fermata.listAgents())[0].description === "new");
+  await fermata.deleteAgent("shop");
+  const again = await canary.call("PutAgent", { agent: newer.definition, take_over: true });
+  assert.deepEqual([again.current_version, await fermata.listAgents()], ["", []]);
+});

@@ -402,7 +402,7 @@ async fn nothing_old_widens_a_narrowed_run_or_takes_a_stored_agents(engine: Engi
     let world = Mixed::prepare(engine, "max_steps = 1").await;
     world.start_old_store().await;
     let new = world.start_runner().await;
-    let put = pb::PutAgentRequest { agent: Some(remote(&[])), keep_newer: true };
+    let put = pb::PutAgentRequest { agent: Some(remote(&[])), keep_newer: true, take_over: false };
     refused(new.client().put_agent(put).await, Code::FailedPrecondition, "UPGRADE_NEEDED");
     refused(
         new.client().start_run(narrowed(&["refund"])).await,

@@ -1,5 +1,6 @@
 //! Fixed stories in simulated time. Each ends as a seeded history does, and meets the same checker.
 
+mod deploys;
 mod leases;
 mod outages;
 mod writes;

@@ -11,6 +11,7 @@ use crate::{
     agent::{Agent, directory::no_such_agent, stored},
     drive::Context,
     store::retry,
+    workers::{HEARD_OF_ALL, MISSED_FOR},
 };
 
 /// How long a listing waits for the store, before it gives the configured agents alone.
@@ -50,8 +51,13 @@ impl Directory {
             return Err(Reason::InvalidAgent.because(format!("a rule's {key} {why}")));
         }
         let version = built.agent.config_digest.clone();
+        // A runner that has just linked does not know how long ago a version's workers left.
+        let unsure_for = if request.take_over { MISSED_FOR } else { HEARD_OF_ALL };
+        let is_kept = |version: &String| {
+            self.0.workers.served_lately(tenant, version) || self.0.roster.linked_for() < unsure_for
+        };
         let save = async || {
-            let record = if request.keep_newer {
+            let record = if request.keep_newer || request.take_over {
                 self.0.agents.record(tenant, &agent.name).await?
             } else {
                 None
@@ -61,9 +67,8 @@ impl Directory {
                 tenant: tenant.clone(),
                 agent: Some(agent.clone()),
                 version: version.clone(),
-                keep_versions: kept
-                    .filter(|version| self.0.may_be_served(tenant, version))
-                    .collect(),
+                keep_versions: kept.filter(is_kept).collect(),
+                take_over: request.take_over,
             };
             self.0.store.save_agent(request).await
         };

@@ -12,10 +12,12 @@ from typing_extensions import Self, Unpack
 from . import _json, wire
 from ._agent import Agent
 from ._errors import FermataError
+from ._events import Event, stored
 from ._host import Host, Hosting, drain_on_sigterm, put, until_signalled
 from ._local import Local, Models, PathLike
 from ._message import Method, Request, Response
 from ._run import AsyncApproval, AsyncRun, get_approval, new_request_id, watch
+from ._tool import Tool
 from ._transport import Settings, Transport
 
 IF_BUSY: dict[str, wire.IfBusy] = {
@@ -193,7 +195,7 @@ class AsyncFermata:
         instructions: str = "",
         context: Mapping[str, Any] | None = None,
         labels: Mapping[str, str] | None = None,
-        tools: Sequence[str] | None = None,
+        tools: Sequence[Tool[..., Any] | str] | None = None,
         client_tools: Sequence[wire.ClientTool] = (),
         attachments: Sequence[wire.Attachment] = (),
         history: Sequence[wire.HistoryMessage] = (),
@@ -220,7 +222,7 @@ class AsyncFermata:
             instructions=instructions,
             context_json="" if context is None else _json.dumps(context),
             labels=dict(labels or {}),
-            tools=list(tools or []),
+            tools=[it.name if isinstance(it, Tool) else it for it in tools or []],
             client_tools=list(client_tools),
             attachments=list(attachments),
             history=list(history),
@@ -285,12 +287,12 @@ class AsyncFermata:
 
     async def events(
         self, session: str, *, after_seq: int = 0, follow: bool = False
-    ) -> AsyncGenerator[wire.Event, None]:
+    ) -> AsyncGenerator[Event[None], None]:
         """The stored events of all the session's runs and, with `follow`, each new one."""
         async with aclosing(watch(await self._open(), session, after_seq, follow)) as items:
             async for item in items:
                 if isinstance(item, wire.Event):
-                    yield item
+                    yield stored(item)
 
     async def get_approval(self, approval_id: str) -> AsyncApproval:
         return await get_approval(await self._open(), approval_id)

@@ -18,7 +18,7 @@ from ._loop import LoopThread
 from ._transport import Backoff, Settings, Transport, log
 from ._worker import Worker
 
-TAKE_OVER_SECONDS = 1.0
+TAKE_OVER_SECONDS = 5.0
 
 
 @dataclass
@@ -53,24 +53,21 @@ class Host:
 
     async def start(self) -> None:
         try:
-            await asyncio.wrap_future(self._thread.submit(self.worker.start(self._become_current)))
+            await asyncio.wrap_future(self._thread.submit(self.worker.start(self._stand_by)))
         except BaseException:
             await asyncio.to_thread(self._close)
             raise
         self._is_running = True
         atexit.register(self.stop)
 
-    async def _become_current(self, transport: Transport) -> None:
+    async def _stand_by(self, transport: Transport) -> None:
         """After a rollback, this version takes over once the newer one's workers are gone."""
-        waiting = list(self._hosting.agents)
-        while waiting := [agent for agent in waiting if agent.name in self._versions]:
-            for agent in list(waiting):
-                request = wire.PutAgentRequest(agent=agent.definition(), keep_newer=True)
-                with suppress(FermataError):
-                    reply = await transport.call(wire.PUT_AGENT, request, Backoff(math.inf))
-                    if reply.current_version != reply.version:
-                        continue
-                waiting.remove(agent)
+        while True:
+            for agent in self._hosting.agents:
+                if agent.name in self._versions:
+                    request = wire.PutAgentRequest(agent=agent.definition(), take_over=True)
+                    with suppress(FermataError):
+                        await transport.call(wire.PUT_AGENT, request, Backoff(math.inf))
             await asyncio.sleep(TAKE_OVER_SECONDS)
 
     def stop(self) -> None:

@@ -14,16 +14,28 @@ def loads(text: str) -> Any:  # noqa: ANN401
     return json.loads(text, parse_float=_fraction)
 
 
+class _Written(float):
+    """Pydantic makes a Decimal from a float's text, so 19.90 keeps its zero."""
+
+    digits: str
+
+    def __str__(self) -> str:
+        return self.digits
+
+
 def _fraction(digits: str) -> float | Decimal:
-    exact, near = Decimal(digits), float(digits)
-    return near if Decimal(repr(near)) == exact else exact
+    near = _Written(digits)
+    near.digits = digits
+    if repr(near) == digits:
+        return float(near)
+    return near if Decimal(repr(near)) == Decimal(digits) else Decimal(digits)
 
 
 def dumps(value: object) -> str:
     """A Decimal is written as a number, where Pydantic would quote it."""
     if isinstance(value, BaseModel):
         return dumps(value.model_dump(by_alias=True))
-    if isinstance(value, Decimal) and value.is_finite():
+    if isinstance(value, _Written) or (isinstance(value, Decimal) and value.is_finite()):
         return str(value)
     if isinstance(value, Mapping):
         members = (f"{dumps(str(key))}:{dumps(item)}" for key, item in value.items())

@@ -20,6 +20,8 @@ Duration = Annotated[
 
 def span(time: timedelta | float | None) -> timedelta | None:
     """A number counts as seconds."""
+    if not isinstance(time, timedelta | float | int | None):
+        raise TypeError(f"a time is a timedelta or a number of seconds, and not {time!r}")
     return time if time is None or isinstance(time, timedelta) else timedelta(seconds=time)
 
 

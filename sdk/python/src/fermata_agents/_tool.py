@@ -12,6 +12,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 import docstring_parser
 from pydantic import ConfigDict, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import DecimalSchema
 from typing_extensions import Unpack
 
 from . import _json, wire
@@ -53,11 +54,15 @@ class Result:
     is_error: bool = False
 
 
-class _Untitled(GenerateJsonSchema):
-    """A title would only repeat the name to the model."""
-
+class _ForModels(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
+        """A title would only repeat the name."""
         return False
+
+    def decimal_schema(self, schema: DecimalSchema) -> dict[str, Any]:
+        """Pydantic would take a string too, which a condition on the number cannot judge."""
+        either = super().decimal_schema(schema)
+        return next((it for it in either.get("anyOf", []) if it["type"] == "number"), either)
 
 
 class Tool(Generic[P, R]):
@@ -69,7 +74,9 @@ class Tool(Generic[P, R]):
         functools.update_wrapper(self, function)
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
-        self.name = declared.name or function.__name__
+        self.name = declared.name or getattr(function, "__name__", "")
+        if not self.name:
+            raise TypeError(f"{function!r} has no name: give tool() one as `name`")
         self.rules = [rule.model_copy(update={"tool": self.name}) for rule in rules]
         docs = docstring_parser.parse(inspect.getdoc(function) or "")
         self._parameters = _parameters_of(function)
@@ -84,7 +91,7 @@ class Tool(Generic[P, R]):
             )
             fields[f"f{number}"] = (typing.Annotated[kind, described], default)
         self._model = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-        schema = self._model.model_json_schema(schema_generator=_Untitled)
+        schema = self._model.model_json_schema(schema_generator=_ForModels)
         del schema["title"]
         self.declared = declared.model_copy(
             update={
@@ -99,7 +106,8 @@ class Tool(Generic[P, R]):
 
     def invoke(self, arguments_json: str, call: Call) -> R:
         """Calls the function with a model's arguments, converted to its types."""
-        values = self._model.model_validate(_json.loads(arguments_json))
+        # Even a strict model must take a date or an enum as JSON writes it.
+        values = self._model.model_validate(_json.loads(arguments_json), strict=False)
         given = {name: getattr(values, f"f{number}") for number, name in enumerate(self._names)}
         function: Callable[..., R] = self.function
         return function(**{name: given.get(name, call) for name in self._parameters})
@@ -121,7 +129,8 @@ def _parameters_of(function: Callable[..., object]) -> dict[str, tuple[Any, Any]
         if it.name == "self" and it.annotation is it.empty:
             raise TypeError(f"{name} needs its object: write tool(an_object.{name})")
         kind = Any if it.annotation is it.empty else it.annotation
-        kind = Call if kind == Call | None else kind
+        bare = typing.get_args(kind)[0] if typing.get_origin(kind) is typing.Annotated else kind
+        kind = Call if bare in (Call, Call | None) else kind
         parameters[it.name] = (kind, ... if it.default is it.empty else it.default)
     return parameters
 
@@ -176,6 +185,8 @@ def _rules(options: Options) -> list[wire.Rule]:
     ask, deny = options.get("ask", True), options.get("deny")
     if not isinstance(ask, bool | str) or ask == "":
         raise TypeError('ask is True, False, or a CEL condition such as "args.amount > 100"')
+    if not isinstance(deny, str | None):
+        raise TypeError('deny is a CEL condition, such as "args.amount > 5000" or "true"')
     asking = wire.Rule(
         action="ACTION_ASK",
         approvers=options.get("approvers", []),  # type: ignore[arg-type]

@@ -669,14 +669,16 @@ class Agent(Message):
 class PutAgentRequest(Message):
     agent: AgentDefinition | None = None
     keep_newer: bool = False
-    """If this version is older than the current one, and a worker that was deployed with the current one is alive, leave that current. The old replicas of a rolling deploy then undo nothing."""
+    """If this version is older than the current one, and a worker that was deployed with the current one was alive in the last 30 seconds, leave that current. The old replicas of a rolling deploy then undo nothing."""
+    take_over: bool = False
+    """For a program that hosts this version, to send every few seconds, so that a rollback takes effect. As `keep_newer`, but it stores no version anew, and replaces only one that was hosted in this way."""
 
 
 class PutAgentResponse(Message):
     version: str = ""
     """A digest of the definition."""
     current_version: str = ""
-    """Differs from `version` only after `keep_newer`."""
+    """Differs from `version` only after `keep_newer` or `take_over`. Empty if the agent is deleted."""
     warnings: list[str] = Field(default_factory=list)
     """What is valid, but probably a mistake."""
 
