@@ -6,7 +6,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { Agent, tool } from "fermata-agents";
+import { Agent, Fermata, tool } from "fermata-agents";
 import { call, script } from "fermata-agents/testing";
 
 import { eventually, folder, local, program } from "./support.js";

@@ -72,6 +72,11 @@ impl Mixed {
             setup = setup.database_url(&cluster.url());
         }
         let world = setup.prepare().await;
+        // The first release refuses an auth file with roles that it does not know.
+        if let Ok(tokens) = std::fs::read_to_string(world.path("auth.toml")) {
+            let known = tokens.replace(r#", "deployer", "worker""#, "");
+            std::fs::write(world.path("auth.toml"), known).unwrap();
+        }
         world.tools.reply("refund", 200, "paid");
         Self { world, _database: database }
     }

@@ -55,13 +55,16 @@ fn hosts_are_recognised_by_whole_labels() {
 
 #[test]
 fn the_manuals_snippets_are_valid() {
+    #[derive(serde::Deserialize)]
+    struct File {
+        models: std::collections::BTreeMap<String, ModelConfig>,
+    }
     let manual = include_str!("../../../../../docs/models.md");
     let snippets: Vec<_> = manual.split("```toml\n").skip(1).collect();
     assert!(!snippets.is_empty());
     for snippet in snippets {
-        let file: toml::Table = snippet.split("```").next().unwrap().parse().unwrap();
-        for (name, table) in file["models"].as_table().unwrap() {
-            let config: ModelConfig = table.clone().try_into().unwrap();
+        let file: File = toml::from_str(snippet.split("```").next().unwrap()).unwrap();
+        for (name, config) in file.models {
             assert_eq!(config.build(".".as_ref(), &|_| Some(KEY.into())).err(), None, "{name}");
         }
     }
