@@ -1,9 +1,11 @@
 //! Values that several commands read from their flags.
 
-use std::io::Read;
+use std::{io::Read, path::Path};
 
 use anyhow::{Context, ensure};
-use fermata_common::limits;
+use fermata_common::{Host, SystemHost, Time, limits, parse_duration};
+use fermata_proto as pb;
+use fermata_runner::agent::attachment;
 use serde_json::value::RawValue;
 
 #[derive(clap::Args)]
@@ -34,13 +36,60 @@ pub fn json_object(text: &str) -> anyhow::Result<String> {
     Ok(value.get().to_owned())
 }
 
+/// A file for the model. Its bytes say whether it is an image or a PDF, and any other is taken for text.
+pub fn attachment(path: &str) -> anyhow::Result<pb::Attachment> {
+    let data = std::fs::File::open(path).map_err(Into::into).and_then(read_bytes);
+    let data = data.map_err(|error| anyhow::anyhow!("cannot read it: {error}"))?;
+    let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+    let media_type = attachment::media_type(&data).unwrap_or("text/plain");
+    let name =
+        if media_type.starts_with("image/") { "" } else { &name }.replace(char::is_control, " ");
+    Ok(pb::Attachment {
+        media_type: media_type.into(),
+        source: Some(pb::attachment::Source::Data(data)),
+        name,
+    })
+}
+
+/// US dollars, as millionths of one.
+pub fn dollars(text: &str) -> anyhow::Result<u64> {
+    let dollars =
+        text.trim_start_matches('$').parse().ok().filter(|it: &f64| (1e-6..=1e9).contains(it));
+    Ok((dollars.context("write a number of US dollars above zero, such as 2.50")? * 1e6).round()
+        as u64)
+}
+
+/// A time, or how long ago.
+pub fn past(text: &str) -> anyhow::Result<pb::Timestamp> {
+    let now = SystemHost.now().millis();
+    time(text, |millis| now.saturating_sub(millis))
+}
+
+/// A time, or how long from now.
+pub fn future(text: &str) -> anyhow::Result<pb::Timestamp> {
+    let now = SystemHost.now().millis();
+    time(text, |millis| now.saturating_add(millis))
+}
+
+fn time(text: &str, from_now: impl Fn(u64) -> u64) -> anyhow::Result<pb::Timestamp> {
+    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse::<jiff::Timestamp>());
+    let millis = time.map(|time| time.as_millisecond().max(0) as u64).ok();
+    let span = || Some(from_now(parse_duration(text).ok()?.as_millis().try_into().ok()?));
+    let example = "write a date in UTC such as 2027-01-31, a time such as 2027-01-31T09:00:00+01:00, or a duration such as 7d";
+    Ok(Time::from_millis(millis.or_else(span).context(example)?).into())
+}
+
 /// Reads UTF-8 text that fits one request.
 pub fn read_text(source: impl Read) -> anyhow::Result<String> {
+    let text = String::from_utf8(read_bytes(source)?).context("it is not UTF-8 text")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn read_bytes(source: impl Read) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(limits::REQUEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= limits::REQUEST_BYTES, "it is over {} bytes", limits::REQUEST_BYTES);
-    let text = String::from_utf8(bytes).context("it is not UTF-8 text")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -53,7 +53,18 @@ fn help_shows_no_secret() {
 fn a_clients_variable_means_one_thing_to_every_command() {
     // Described in other words by each command, and the same thing to all.
     let shared = ["FERMATA_STORE", "FERMATA_TENANT"];
-    let clients = ["run", "approvals", "sessions", "stats", "backup", "restore", "demo"];
+    let clients = [
+        "run",
+        "approvals",
+        "sessions",
+        "agents",
+        "schedules",
+        "usage",
+        "stats",
+        "backup",
+        "restore",
+        "demo",
+    ];
     let is_client = |path: &str| path.split(' ').nth(1).is_some_and(|name| clients.contains(&name));
     let (of_clients, others): (Vec<_>, Vec<_>) =
         flags().into_iter().partition(|(path, ..)| is_client(path));

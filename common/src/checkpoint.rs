@@ -55,7 +55,7 @@ impl Draft {
 
     pub fn close_approval(&mut self, approval: &pb::Approval, state: pb::ApprovalState) {
         let approval = Some(pb::Approval { state: state.into(), ..approval.clone() });
-        self.record(Kind::ApprovalDecided(pb::ApprovalDecided { approval }));
+        self.record(Kind::ApprovalDecided(pb::ApprovalDecided { approval, ..Default::default() }));
     }
 
     pub fn finish_call(
@@ -65,8 +65,8 @@ impl Draft {
         text: impl Into<String>,
     ) {
         let (call_id, tool, text) = (call.call_id.clone(), call.tool.clone(), text.into());
-        let (outcome, attachments) = (outcome.into(), Vec::new());
-        let finished = pb::ToolCallFinished { call_id, tool, outcome, text, attachments };
+        let outcome = outcome.into();
+        let finished = pb::ToolCallFinished { call_id, tool, outcome, text, ..Default::default() };
         self.record(Kind::ToolCallFinished(finished));
     }
 

@@ -63,6 +63,14 @@ pub trait StoreApi: Send + Sync + 'static {
         Ok(pb::FindAgentsResponse::default())
     }
 
+    async fn find_usage(&self, _: pb::FindUsageRequest) -> Result<pb::FindUsageResponse> {
+        Err(crate::Error::store_too_old())
+    }
+
+    async fn fire_schedule(&self, _: pb::FireScheduleRequest) -> Result<pb::FireScheduleResponse> {
+        Err(crate::Error::store_too_old())
+    }
+
     /// The link fell silent or keeps failing. A client with several stores moves to the next.
     fn fail_over(&self) {}
 

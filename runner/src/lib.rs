@@ -12,6 +12,7 @@ mod drive;
 mod fleet;
 mod http_client;
 mod live;
+mod schedules;
 mod store;
 mod webhook;
 mod workers;

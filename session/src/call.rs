@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fermata_proto::Outcome;
+use fermata_proto::{Activity, Outcome};
 
 use crate::{
-    ids::{ApprovalId, CallId},
+    ids::{ApprovalId, CallId, SessionId},
     time::Time,
 };
 
@@ -70,6 +70,13 @@ pub enum Wait {
     Client {
         approval: Option<ApprovalId>,
     },
+    /// It ends when it expires.
+    Timer,
+    /// A sub-agent runs it, in this session. The store keeps `activity` up to date.
+    Child {
+        session: SessionId,
+        activity: Activity,
+    },
 }
 
 /// Whether the tool may have got the call, with the number of its latest attempt.
@@ -109,7 +116,8 @@ impl OpenCall {
     /// Its latest approval, in whatever state.
     pub fn approval(&self) -> Option<&ApprovalId> {
         match &self.phase {
-            CallPhase::Proposed => None,
+            CallPhase::Proposed
+            | CallPhase::Waiting { on: Wait::Timer | Wait::Child { .. }, .. } => None,
             CallPhase::Waiting { on: Wait::Approval(id), .. } | CallPhase::Decided(id) => Some(id),
             CallPhase::Waiting { on: Wait::Client { approval }, .. }
             | CallPhase::Sent { approval }
@@ -133,6 +141,24 @@ impl OpenCall {
 
     pub fn is_waiting(&self) -> bool {
         matches!(self.phase, CallPhase::Waiting { .. })
+    }
+
+    /// The session of the sub-agent that runs it.
+    pub fn child(&self) -> Option<&SessionId> {
+        match &self.phase {
+            CallPhase::Waiting { on: Wait::Child { session, .. }, .. } => Some(session),
+            _ => None,
+        }
+    }
+
+    /// For a call of a paused run. `None` if it only waits for another call.
+    pub(crate) fn activity(&self) -> Option<Activity> {
+        match &self.phase {
+            CallPhase::Waiting { on: Wait::Timer, .. } => Some(Activity::Sleeping),
+            CallPhase::Waiting { on: Wait::Child { activity, .. }, .. } => Some(*activity),
+            CallPhase::Waiting { .. } => Some(Activity::Waiting),
+            _ => self.queued_for().map(|_| Activity::Working),
+        }
     }
 
     pub fn worker_stage(&self) -> Option<&WorkerStage> {

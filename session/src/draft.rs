@@ -1,9 +1,11 @@
 //! A commit in the making: new events, and the session as they leave it.
 
+use std::collections::BTreeMap;
+
 use fermata_proto::{self as pb, ApprovalState, Outcome, RunStatus, StopReason, event::Kind};
 
 use crate::{
-    call::OpenCall,
+    call::{CallPhase, OpenCall, Wait},
     error::Result,
     failure::{Cause, RunFailure},
     fold::Session,
@@ -21,8 +23,18 @@ pub struct Draft {
     pub key: SessionKey,
     pub session: Session,
     pub events: Vec<pb::Event>,
+    /// The sub-agents that the events start, by their sessions' ids.
+    pub children: BTreeMap<String, pb::MessageInput>,
     pub now: Time,
     actor: String,
+}
+
+/// What a run's last turn came to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Answer {
+    pub text: String,
+    pub stop_reason: StopReason,
+    pub output_json: String,
 }
 
 /// How a run ends.
@@ -59,7 +71,8 @@ impl Draft {
     pub fn new(key: &SessionKey, stored: impl Into<Session>, actor: &str, now: Time) -> Self {
         let mut session = stored.into();
         session.state.revision = session.state.revision.saturating_add(1);
-        Self { key: key.clone(), session, events: Vec::new(), now, actor: actor.to_owned() }
+        let (events, children) = Default::default();
+        Self { key: key.clone(), session, events, children, now, actor: actor.to_owned() }
     }
 
     pub fn state(&self) -> &State {
@@ -94,7 +107,8 @@ impl Draft {
     }
 
     pub fn update_approval(&mut self, approval: pb::Approval) -> Result<()> {
-        self.record(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) }))
+        let decided = pb::ApprovalDecided { approval: Some(approval), ..Default::default() };
+        self.record(Kind::ApprovalDecided(decided))
     }
 
     /// Settles an approval that nobody answered.
@@ -112,13 +126,19 @@ impl Draft {
             tool: call.tool.clone(),
             outcome: outcome.into(),
             text,
-            attachments: Vec::new(),
+            ..Default::default()
         }))
     }
 
     /// Ends a call that will not be sent (again): as `outcome` if it never was, and else as unknown.
     pub fn drop_call(&mut self, call: &OpenCall, outcome: Outcome, why: &str) -> Result<()> {
-        let (outcome, text) = call.sends.dropped(outcome, why);
+        let (outcome, text) = match call.phase {
+            // Nothing is in doubt about a sleep.
+            CallPhase::Waiting { on: Wait::Timer, .. } => {
+                (Outcome::Ok, format!("The sleep ended early: {why}"))
+            }
+            _ => call.sends.dropped(outcome, why),
+        };
         self.finish_call(call, outcome, text)
     }
 
@@ -141,15 +161,13 @@ impl Draft {
     }
 
     /// Ends the current run, whose calls must all have ended. `answer` is its last turn.
-    pub fn finish_run(
-        &mut self,
-        ending: Ending,
-        answer: Option<(String, StopReason)>,
-    ) -> Result<()> {
-        let (run, (text, stop_reason)) = (self.run()?, answer.unwrap_or_default());
+    pub fn finish_run(&mut self, ending: Ending, answer: Option<Answer>) -> Result<()> {
+        let (run, Answer { text, stop_reason, output_json }) =
+            (self.run()?, answer.unwrap_or_default());
         self.record(Kind::RunFinished(pb::RunFinished {
             text,
             stop_reason: stop_reason.into(),
+            output_json: if ending == Ending::Completed { output_json } else { String::new() },
             steps: run.step,
             usage: Some(run.usage.unwrap_or_default()),
             ..ending.event()

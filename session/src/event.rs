@@ -24,11 +24,14 @@ pub enum Kind<'a> {
     /// A message for the current run.
     Steered(&'a pb::MessageReceived),
     HistoryImported(&'a pb::HistoryImported),
+    HistorySummarized(&'a pb::HistorySummarized),
     ModelResponded(&'a pb::ModelResponded),
     ApprovalRequested(&'a pb::Approval),
     /// It is still pending, after one vote of a quorum or a restore.
     ApprovalChanged(&'a pb::Approval),
     ApprovalSettled(&'a pb::Approval),
+    /// A copy of what a descendant's log says of one of its approvals.
+    Relayed,
     CallStarted(&'a pb::ToolCallStarted),
     CallFinished(&'a pb::ToolCallFinished),
     CancelRequested,
@@ -49,7 +52,13 @@ impl<'a> TryFrom<&'a pb::Event> for Event<'a> {
                 (_, None) => return Err(lacks("run")),
             },
             Stored::HistoryImported(history) => Kind::HistoryImported(history),
+            Stored::HistorySummarized(summary) => Kind::HistorySummarized(summary),
             Stored::ModelResponded(turn) => Kind::ModelResponded(turn),
+            Stored::ApprovalRequested(_) | Stored::ApprovalDecided(_)
+                if relayed_in(event).is_some() =>
+            {
+                Kind::Relayed
+            }
             Stored::ApprovalRequested(_) => Kind::ApprovalRequested(approval()?),
             Stored::ApprovalDecided(_) => match approval()? {
                 pending if pending.state() == ApprovalState::Pending => {
@@ -66,11 +75,29 @@ impl<'a> TryFrom<&'a pb::Event> for Event<'a> {
     }
 }
 
-/// The approval that an event is about.
+/// The session's own approval that an event is about.
 pub fn approval_in(event: &pb::Event) -> Option<&pb::Approval> {
+    approval_and_call(event).filter(|(_, via)| via.is_empty()).map(|(approval, _)| approval)
+}
+
+/// The descendant's approval that an event is about.
+pub fn relayed_in(event: &pb::Event) -> Option<&pb::Approval> {
+    approval_and_call(event).filter(|(_, via)| !via.is_empty()).map(|(approval, _)| approval)
+}
+
+fn approval_and_call(event: &pb::Event) -> Option<(&pb::Approval, &str)> {
     match event.kind.as_ref()? {
-        Stored::ApprovalRequested(requested) => requested.approval.as_ref(),
-        Stored::ApprovalDecided(decided) => decided.approval.as_ref(),
+        Stored::ApprovalRequested(it) => Some((it.approval.as_ref()?, &it.via_call_id)),
+        Stored::ApprovalDecided(it) => Some((it.approval.as_ref()?, &it.via_call_id)),
+        _ => None,
+    }
+}
+
+/// The model that an event's text came from, and what that used.
+pub fn model_call_in(kind: &Stored) -> Option<(&str, &pb::Usage)> {
+    match kind {
+        Stored::ModelResponded(turn) => Some((&turn.model, turn.usage.as_ref()?)),
+        Stored::HistorySummarized(summary) => Some((&summary.model, summary.usage.as_ref()?)),
         _ => None,
     }
 }

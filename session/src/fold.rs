@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use fermata_proto::{self as pb, IfBusy};
+use fermata_proto::{self as pb, Activity, IfBusy};
 
 use crate::{
     approval,
     call::{CallPhase, OpenCall, Sends, Wait, WorkerStage},
     error::Result,
     event::{Event, Kind, calls_in},
-    ids::{ApprovalId, CallId, RunId, Seq},
+    ids::{ApprovalId, CallId, RunId, Seq, SessionId},
     log_index::{CallRecord, LogIndex},
-    state::{EndedRun, QueuedRun, Run, State, Status, add_usage},
+    state::{EndedRun, QueuedRun, Retry, Run, State, Status, add_usage},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -27,7 +27,8 @@ impl Session {
         let Self { state, index } = self;
         state.seq = event.seq;
         match event.kind {
-            Kind::HistoryImported(_) => {}
+            Kind::HistoryImported(_) | Kind::Relayed => {}
+            Kind::HistorySummarized(summary) => spend(state, summary.usage)?,
             Kind::Queued(message, start) => self.enqueue(event, message, start)?,
             Kind::RunStarted(start) => self.start_run(event, start)?,
             Kind::Steered(_) => {
@@ -46,6 +47,7 @@ impl Session {
             Kind::ApprovalSettled(approval) => self.settle_approval(event.seq, approval)?,
             Kind::CallStarted(started) => self.start_call(started)?,
             Kind::CallFinished(finished) => {
+                spend(state, finished.usage)?;
                 let run = woken(state)?;
                 let id = run.call_mut(&finished.call_id)?.id.clone();
                 run.calls.retain(|call| call.id != id);
@@ -100,17 +102,18 @@ impl Session {
         self.state.agent.clone_from(&start.agent);
         self.state.agent_version =
             (!start.agent_version.is_empty()).then(|| (*start.agent_version).into());
-        self.state.run = Some(Run::new(RunId::new(event.run_id)?, event.seq));
+        self.state.parent = start.parent.clone().map(Into::into);
+        let retry =
+            start.not_before.map(|time| Retry { next_at: Some(time.into()), ..Retry::default() });
+        self.state.run = Some(Run { retry, ..Run::new(RunId::new(event.run_id)?, event.seq) });
         let (text, attachments) = Default::default();
         self.index.start = Some(pb::RunStarted { text, attachments, ..start.clone() }.into());
         Ok(())
     }
 
     fn add_turn(&mut self, seq: Seq, turn: &pb::ModelResponded) -> Result<()> {
-        let usage = turn.usage.unwrap_or_default();
-        add_usage(&mut self.state.usage, &usage);
+        spend(&mut self.state, Some(turn.usage.unwrap_or_default()))?;
         let run = woken(&mut self.state)?;
-        add_usage(&mut run.usage, &usage);
         (run.step, run.responded, run.retry) = (turn.step, Some(seq), None);
         run.unread_steering.take_if(|steering| *steering <= Seq(turn.prompt_seq));
         run.needs_model = run.unread_steering.is_some() || !turn.asked_again.is_empty();
@@ -152,6 +155,14 @@ impl Session {
                 let expires = started.expires_at.map(Into::into);
                 CallPhase::Waiting { on: Wait::Client { approval }, expires }
             }
+            _ if let Some(time) = started.wakes_at => {
+                CallPhase::Waiting { on: Wait::Timer, expires: Some(time.into()) }
+            }
+            _ if !started.child_session_id.is_empty() => {
+                let (session, activity) =
+                    (SessionId::new(&started.child_session_id)?, Activity::Working);
+                CallPhase::Waiting { on: Wait::Child { session, activity }, expires: None }
+            }
             Some(offer) if !started.worker_id.is_empty() => {
                 CallPhase::ForWorker { stage: WorkerStage::Claimed(offer), approval }
             }
@@ -175,4 +186,12 @@ fn woken(state: &mut State) -> Result<&mut Run> {
     let run = state.current_run_mut()?;
     run.set_paused(false);
     Ok(run)
+}
+
+fn spend(state: &mut State, usage: Option<pb::Usage>) -> Result<()> {
+    if let Some(usage) = usage {
+        add_usage(&mut state.current_run_mut()?.usage, &usage);
+        add_usage(&mut state.usage, &usage);
+    }
+    Ok(())
 }

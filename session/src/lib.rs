@@ -21,10 +21,12 @@ pub mod plan;
 pub mod restore;
 mod state;
 mod time;
+pub mod tree;
 mod wire;
 
+pub use budget::{dollars, narrowed};
 pub use call::{CallPhase, Offer, OpenCall, Sends, Wait, WorkerStage};
-pub use draft::{Draft, Ending, SYSTEM_ACTOR};
+pub use draft::{Answer, Draft, Ending, SYSTEM_ACTOR};
 pub use error::{Error, ErrorKind, Result};
 pub use failure::{Cause, RunFailure};
 pub use fold::Session;

@@ -58,8 +58,15 @@ pub const CALLS_PER_TURN: usize = 128;
 pub const ARGUMENTS_BYTES: usize = MIB;
 /// One result's text. A tool's output is cut to this; a client's is refused.
 pub const RESULT_BYTES: usize = MIB;
-/// One result's images, together.
+/// One result's images and PDFs, together.
 pub const RESULT_ATTACHMENT_BYTES: usize = 2 * MIB;
+
+/// A run's sub-agents that work at once. Its further calls of them wait their turn.
+pub const CHILDREN_AT_ONCE: usize = 8;
+/// The most that `max_depth` may be. With the above, it bounds what one cancel writes.
+pub const TREE_DEPTH: u32 = 4;
+/// The questions that a tool may ask during one call.
+pub const QUESTIONS_PER_CALL: u32 = 10;
 
 /// The reason given with a decision.
 pub const REASON_BYTES: usize = 16 * KIB;

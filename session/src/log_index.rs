@@ -29,6 +29,10 @@ pub struct CallRecord {
     pub arguments_json: String,
     /// Its latest approval, and the latest event about that.
     pub approval: Option<(pb::Approval, Seq)>,
+    /// The approval that let it start, once its tool has asked a question.
+    pub(crate) before_question: Option<pb::Approval>,
+    /// How many questions it has asked. Each answer leads to a start that is no repeat.
+    pub(crate) questions: u32,
     /// Starts in the log. After a restore, the checkpoint also counts one that only may have been.
     pub starts: u32,
     /// The approval of the latest start.
@@ -38,6 +42,16 @@ pub struct CallRecord {
 impl CallRecord {
     pub fn approval(&self) -> Option<&pb::Approval> {
         self.approval.as_ref().map(|(approval, _)| approval)
+    }
+
+    /// Its latest approval, if that is a question.
+    pub fn question(&self) -> Option<&pb::Approval> {
+        self.approval().filter(|approval| approval.question.is_some())
+    }
+
+    /// Its latest approval that is not a question.
+    pub(crate) fn consent(&self) -> Option<&pb::Approval> {
+        self.approval().filter(|it| it.question.is_none()).or(self.before_question.as_ref())
     }
 }
 
@@ -79,6 +93,12 @@ impl LogIndex {
 
     pub(crate) fn note_approval(&mut self, approval: &pb::Approval, seq: Seq) {
         if let Some(record) = self.calls.get_mut(approval.call_id.as_str()).map(Arc::make_mut) {
+            if approval.question.is_some()
+                && record.approval().is_none_or(|it| it.id != approval.id)
+            {
+                record.before_question = record.consent().cloned();
+                record.questions = record.questions.saturating_add(1);
+            }
             record.arguments_json.clone_from(&approval.arguments_json);
             record.approval = Some((approval.clone(), seq));
         }

@@ -4,19 +4,24 @@
 use fermata_proto::{self as pb, ApprovalState, Outcome, SessionState};
 
 use crate::{
-    call::Sends,
+    call::{CallPhase, OpenCall, Sends, Wait},
     draft::{Draft, Ending},
     error::Result,
     event::approval_in,
-    state::Status,
+    state::{Run, Status},
+    time::Time,
 };
 
-const WHY: &str = "the session was restored from a backup.";
+pub(crate) const WHY: &str = "the session was restored from a backup.";
 
 /// Holds or ends the run of a session that is not idle, and leaves in `pending` the approvals that
 /// still are. Gives whether it was in progress, and now waits for a retry.
 pub fn revive(draft: &mut Draft, pending: &mut Vec<pb::Approval>) -> Result<bool> {
-    let was_waiting = draft.state().summary() == SessionState::Waiting;
+    if draft.state().run.as_ref().is_some_and(|run| is_asleep(run, draft.now)) {
+        return Ok(false);
+    }
+    let was_waiting = draft.state().summary() == SessionState::Waiting
+        || draft.state().children().next().is_some();
     for queued in &mut draft.session.state.queue {
         // An interrupt among them must not cancel the one before it.
         (queued.restored, queued.interrupts) = (true, false);
@@ -44,6 +49,15 @@ pub fn revive(draft: &mut Draft, pending: &mut Vec<pb::Approval>) -> Result<bool
     }
     draft.run_mut()?.status = Status::Restored { paused: true };
     Ok(false)
+}
+
+/// Whether it waits only for a time that has yet to come, so that the original has not gone on by itself.
+fn is_asleep(run: &Run, now: Time) -> bool {
+    let sleeps = |call: &OpenCall| matches!(call.phase, CallPhase::Waiting { on: Wait::Timer, expires } if expires > Some(now));
+    let has_not_begun =
+        run.retry.as_ref().is_some_and(|it| it.spent == 0 && it.next_at > Some(now));
+    (run.status == Status::Paused && run.calls.iter().all(sleeps))
+        || (run.status == Status::Active && run.step == 0 && has_not_begun)
 }
 
 /// Lets a restored run go on, if the input in `draft` moves it. A queued message does not, nor does

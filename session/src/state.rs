@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fermata_proto::{self as pb, SessionState};
+use fermata_proto::{self as pb, Activity, SessionState};
 
 use crate::{
     call::OpenCall,
     error::{Error, Result},
     failure::RunFailure,
-    ids::{ApprovalId, Level, RunId, Seq},
+    ids::{ApprovalId, Level, RunId, Seq, SessionId},
     time::Time,
 };
 
@@ -32,6 +32,8 @@ pub struct State {
     pub level: Level,
     /// Where a runner may start to read the log.
     pub bookmark: Option<Arc<pb::Bookmark>>,
+    /// Set for a sub-agent's session.
+    pub parent: Option<Arc<pb::Parent>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +55,8 @@ pub struct Run {
     pub responded: Option<Seq>,
     /// It is past its budget, and reads its steering one last time. Later messages are queued.
     pub overtime: bool,
+    /// How many of its agent's models it has given up, for their fallbacks.
+    pub fallbacks: u32,
     /// Only runners of level 0 use this.
     pub window_chars: u64,
 }
@@ -60,7 +64,7 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Active,
-    /// Nothing can happen until someone answers, or something expires.
+    /// Nothing can happen until someone answers, a sub-agent ends, or a time comes.
     Paused,
     Cancelling,
     /// It came from a backup, and nobody has answered, steered or cancelled it since.
@@ -69,7 +73,7 @@ pub enum Status {
     },
 }
 
-/// How the run's next step has fared so far.
+/// How the run's next step has fared so far. A first step that may not come yet has only `next_at`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Retry {
     /// Attempts that failed, or were lost with a runner.
@@ -124,12 +128,20 @@ impl State {
         self.calls().iter().find(|call| call.queued_for().is_some())
     }
 
+    /// The calls that sub-agents run, each with its session.
+    pub fn children(&self) -> impl Iterator<Item = (&OpenCall, &SessionId)> {
+        self.calls().iter().filter_map(|call| Some((call, call.child()?)))
+    }
+
+    /// The sessions above a sub-agent's, from the root down.
+    pub fn ancestors(&self) -> &[pb::Ancestor] {
+        self.parent.as_ref().map_or(&[], |parent| &parent.ancestors)
+    }
+
     /// As callers see it.
     pub fn summary(&self) -> SessionState {
         match &self.run {
-            Some(run) if run.is_paused() && self.awaited_worker().is_none() => {
-                SessionState::Waiting
-            }
+            Some(run) if run.activity() == Activity::Waiting => SessionState::Waiting,
             None if self.queue.is_empty() => SessionState::Idle,
             _ => SessionState::Running,
         }
@@ -138,7 +150,7 @@ impl State {
     /// When a runner is next needed, if no input comes first. The default time means at once.
     pub fn due(&self) -> Option<Time> {
         let Some(run) = &self.run else { return self.queue.first().map(|_| Time::default()) };
-        if run.is_paused() {
+        if run.is_paused() || (run.is_cancelling() && self.children().next().is_some()) {
             return run.next_expiry();
         }
         let retry = run.next_retry().filter(|_| !run.is_cancelling()).unwrap_or_default();
@@ -165,12 +177,24 @@ impl Run {
             unread_steering: None,
             responded: None,
             overtime: false,
+            fallbacks: 0,
             window_chars: 0,
         }
     }
 
     pub fn is_paused(&self) -> bool {
         matches!(self.status, Status::Paused | Status::Restored { paused: true })
+    }
+
+    pub fn activity(&self) -> Activity {
+        let any = |activity| self.calls.iter().any(|call| call.activity() == Some(activity));
+        if !self.is_paused() || any(Activity::Working) {
+            Activity::Working
+        } else if any(Activity::Sleeping) && !any(Activity::Waiting) {
+            Activity::Sleeping
+        } else {
+            Activity::Waiting
+        }
     }
 
     pub fn is_cancelling(&self) -> bool {
@@ -223,4 +247,5 @@ pub fn add_usage(total: &mut Option<pb::Usage>, more: &pb::Usage) {
     total.cache_write_tokens = total.cache_write_tokens.saturating_add(more.cache_write_tokens);
     total.reasoning_tokens = total.reasoning_tokens.saturating_add(more.reasoning_tokens);
     total.estimated_tokens = total.estimated_tokens.saturating_add(more.estimated_tokens);
+    total.cost_micros = total.cost_micros.saturating_add(more.cost_micros);
 }

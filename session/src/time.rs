@@ -20,6 +20,12 @@ impl Time {
         self.0
     }
 
+    /// In UTC, to the second.
+    pub fn rfc3339(self) -> String {
+        let time = std::time::UNIX_EPOCH + Duration::from_millis(self.0);
+        humantime::format_rfc3339_seconds(time).to_string()
+    }
+
     /// Zero if `earlier` is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

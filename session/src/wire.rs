@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
-use fermata_proto::{self as pb, CallState, IfBusy};
+use fermata_proto::{self as pb, Activity, CallState, IfBusy};
 
 use crate::{
     call::{CallPhase, Offer, OpenCall, Sends, Wait, WorkerStage},
     error::{Error, ErrorKind, Result},
     failure::{Cause, RunFailure},
-    ids::{ApprovalId, CallId, Epoch, Lease, Level, RunId, Seq, SessionKey},
+    ids::{ApprovalId, CallId, Epoch, Lease, Level, RunId, Seq, SessionId, SessionKey},
     state::{EndedRun, QueuedRun, Retry, Run, State, Status},
     time::{duration_from_proto, duration_to_proto},
 };
@@ -39,6 +39,7 @@ fn read_state(stored: pb::Checkpoint) -> Read<State> {
         remembered_rules: stored.remembered_rules,
         level: Level(stored.level),
         bookmark: stored.bookmark.map(Into::into),
+        parent: stored.parent.map(Into::into),
         last_run: stored.last_run.map(read_ended).transpose()?,
     })
 }
@@ -73,6 +74,7 @@ fn read_run(run: pb::RunCheckpoint) -> Read<Run> {
         unread_steering: seq(run.unread_steering_seq),
         responded: seq(run.responded_seq),
         overtime: run.overtime,
+        fallbacks: run.fallbacks,
         window_chars: run.window_chars,
     })
 }
@@ -98,13 +100,23 @@ fn read_call(call: pb::OpenCall) -> Read<OpenCall> {
         (CallState::AwaitingClient, approval, _) => {
             CallPhase::Waiting { on: Wait::Client { approval }, expires }
         }
+        (CallState::Sleeping, None, Some(_)) => CallPhase::Waiting { on: Wait::Timer, expires },
+        (CallState::AwaitingChild, None, _) => {
+            let session = SessionId::new(&call.child_session_id)?;
+            let activity = call.child_activity.try_into()?;
+            CallPhase::Waiting { on: Wait::Child { session, activity }, expires }
+        }
         (CallState::Decided, Some(id), None) => CallPhase::Decided(id),
         (CallState::Started, approval, None) => CallPhase::Sent { approval },
         _ => return Err(unfit().into()),
     };
     let sends = Sends::from(&call);
     let is_out = matches!(call.state(), CallState::Started | CallState::AwaitingClient);
-    if (is_out && !matches!(sends, Sends::MayHaveRun(_))) || (call.unsent && call.attempt == 0) {
+    let has_child = !call.child_session_id.is_empty() || call.child_activity != 0;
+    if (is_out && !matches!(sends, Sends::MayHaveRun(_)))
+        || (call.unsent && call.attempt == 0)
+        || has_child != (call.state() == CallState::AwaitingChild)
+    {
         return Err(unfit().into());
     }
     Ok(OpenCall { id: CallId::new(&call.call_id)?, tool: call.tool, phase, sends })
@@ -154,6 +166,7 @@ impl From<&State> for pb::Checkpoint {
         Self {
             level: state.level.0,
             bookmark: state.bookmark.as_deref().cloned(),
+            parent: state.parent.as_deref().cloned(),
             seq: state.seq.0,
             revision: state.revision,
             agent: state.agent.clone(),
@@ -197,6 +210,7 @@ impl From<&Run> for pb::RunCheckpoint {
             window_chars: run.window_chars,
             restored: matches!(run.status, Status::Restored { .. }),
             overtime: run.overtime,
+            fallbacks: run.fallbacks,
         }
     }
 }
@@ -207,6 +221,8 @@ impl From<&OpenCall> for pb::OpenCall {
             CallPhase::Proposed => CallState::Proposed,
             CallPhase::Waiting { on: Wait::Approval(_), .. } => CallState::AwaitingApproval,
             CallPhase::Waiting { on: Wait::Client { .. }, .. } => CallState::AwaitingClient,
+            CallPhase::Waiting { on: Wait::Timer, .. } => CallState::Sleeping,
+            CallPhase::Waiting { on: Wait::Child { .. }, .. } => CallState::AwaitingChild,
             CallPhase::Decided(_) => CallState::Decided,
             CallPhase::Sent { .. } => CallState::Started,
             CallPhase::ForWorker { .. } if call.is_claimed() => CallState::Started,
@@ -222,6 +238,12 @@ impl From<&OpenCall> for pb::OpenCall {
             unsent: call.is_unreached(),
             worker_tool: call.queued_for().unwrap_or_default().to_owned(),
             offer: call.offer().map(|offer| offer.as_ref().into()),
+            child_session_id: call.child().map(|id| id.to_string()).unwrap_or_default(),
+            child_activity: call
+                .child()
+                .and(call.activity())
+                .unwrap_or(Activity::Unspecified)
+                .into(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! One file a command, each with its `Args` and a `run`.
 
+mod agents;
 mod approvals;
 mod backup;
 mod check;
@@ -11,11 +12,13 @@ mod init;
 mod restore;
 mod run;
 mod runner;
+mod schedules;
 mod server;
 mod sessions;
 mod stats;
 mod store;
 mod token;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -39,8 +42,14 @@ pub enum Command {
     Run(run::Args),
     /// List, read and answer approvals.
     Approvals(approvals::Args),
-    /// List, read, cancel, retry and delete sessions.
+    /// List, read, cancel, retry, fork and delete sessions.
     Sessions(sessions::Args),
+    /// List the agents that you can run.
+    Agents(agents::Args),
+    /// List schedules, with what they have done.
+    Schedules(schedules::Args),
+    /// Show tokens and cost, by agent and model.
+    Usage(usage::Args),
     /// Count what the store holds.
     Stats(stats::Args),
     /// Write a backup of a running store.
@@ -66,6 +75,9 @@ impl Command {
             Self::Run(args) => run::run(args).await,
             Self::Approvals(args) => approvals::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
+            Self::Agents(args) => agents::run(args).await,
+            Self::Schedules(args) => schedules::run(args).await,
+            Self::Usage(args) => usage::run(args).await,
             Self::Stats(args) => stats::run(args).await,
             Self::Backup(args) => backup::run(args).await,
             Self::Restore(args) => restore::run(args).await,

@@ -7,8 +7,14 @@ use super::{Look, Table, Tone, arguments, escape, words};
 
 /// All that a person needs to decide. The arguments are never cut, and come last, next to the prompt.
 pub fn question(look: Look, approval: &pb::Approval) -> String {
-    let heading = format!("? Approval needed: {}", approval.tool);
-    look.line(Tone::Warning, &heading) + &particulars(look, approval)
+    look.line(Tone::Warning, &heading(approval)) + &particulars(look, approval)
+}
+
+pub(super) fn heading(approval: &pb::Approval) -> String {
+    match approval.question {
+        Some(_) => format!("? Question from {} ({})", approval.agent, approval.tool),
+        None => format!("? Approval needed: {}", approval.tool),
+    }
 }
 
 /// An approval in any state, with its history.
@@ -32,6 +38,18 @@ pub fn record(look: Look, approval: &pb::Approval) -> String {
 
 pub(super) fn particulars(look: Look, approval: &pb::Approval) -> String {
     let mut out = look.field("approval", &approval.id);
+    if !approval.ancestor_session_ids.is_empty() {
+        out += &look
+            .field("sub-agent", &format!("{}, in session {}", approval.agent, approval.session_id));
+    }
+    if let Some(question) = &approval.question {
+        out += &look.field("must fit", &arguments::compact(&question.answer_schema_json));
+        out += &look.quote(Tone::Strong, &question.text);
+        let options = question.options.iter().zip(1..);
+        return options.fold(out, |out, (option, number)| {
+            out + &look.line(Tone::Plain, &format!("  {number}. {option}"))
+        });
+    }
     out += &look.field("revision", &approval.revision.to_string());
     out += &look.field("rule", &approval.rule);
     out += &look.field("approvers", &approval.approvers.join(", "));
@@ -92,6 +110,8 @@ pub fn change(look: Look, approval: &pb::Approval) -> String {
 fn decision(look: Look, approval: &pb::Approval, decision: &pb::Decision) -> String {
     let edited = !decision.arguments_json.is_empty();
     let (tone, mark, verb) = match decision.verdict() {
+        Verdict::Respond if approval.question.is_some() => (Tone::Good, '✓', "answered"),
+        Verdict::Deny if approval.question.is_some() => (Tone::Bad, '✗', "declined"),
         Verdict::Approve if edited => (Tone::Good, '✓', "edited and approved"),
         Verdict::Approve => (Tone::Good, '✓', "approved"),
         Verdict::Respond => (Tone::Accent, '✓', "answered, without running,"),
@@ -119,7 +139,11 @@ fn decision(look: Look, approval: &pb::Approval, decision: &pb::Decision) -> Str
 /// The commands that answer exactly the revision shown. `flags` point them at the same runner.
 pub fn commands(look: Look, approval: &pb::Approval, flags: &str) -> String {
     let (id, revision) = (escape::shell(&approval.id), approval.revision);
-    look.command(&format!("fermata approvals approve {id} --revision {revision}{flags}"))
+    let yes = match approval.question {
+        Some(_) => format!("respond {id} 'YOUR ANSWER'"),
+        None => format!("approve {id} --revision {revision}"),
+    };
+    look.command(&format!("fermata approvals {yes}{flags}"))
         + &look.command(&format!("fermata approvals deny {id}{flags}"))
 }
 
@@ -137,7 +161,13 @@ pub fn table(look: Look, approvals: &[pb::Approval], now: Time) -> String {
             &approval.session_id,
             &approval.agent,
             &format!("{}{repeat}{doubt}", approval.tool),
-            &words::start_of(&arguments::compact(&approval.arguments_json), 200),
+            &words::start_of(
+                &approval.question.as_ref().map_or_else(
+                    || arguments::compact(&approval.arguments_json),
+                    |it| it.text.clone(),
+                ),
+                200,
+            ),
         ]);
     }
     let doubted = approvals.iter().filter(|approval| !approval.doubt.is_empty());

@@ -35,6 +35,14 @@ fn describe(kind: Option<&Kind>) -> (&'static str, String) {
         Some(Kind::HistoryImported(history)) => {
             ("history_imported", words::count(history.messages.len() as u64, "message"))
         }
+        Some(Kind::HistorySummarized(summary)) => (
+            "history_summarized",
+            words::list([
+                words::count(summary.messages, "message"),
+                summary.failure.clone(),
+                summary.text.clone(),
+            ]),
+        ),
         Some(Kind::ModelResponded(turn)) => {
             let parts = turn.parts.iter().filter_map(|part| match part.kind.as_ref()? {
                 pb::part::Kind::Text(text) => Some(text.clone()),
@@ -44,7 +52,12 @@ fn describe(kind: Option<&Kind>) -> (&'static str, String) {
             // The marks come first, since the end of a row is cut.
             let asked_again = (!turn.asked_again.is_empty()).then(|| "[asked again]".to_owned());
             let cures = turn.cures.iter().map(|cure| format!("[{}]", words::name(cure.kind())));
-            let all: Vec<_> = asked_again.into_iter().chain(cures).chain(parts).collect();
+            let all: Vec<_> = [format!("[step {}]", turn.step)]
+                .into_iter()
+                .chain(asked_again)
+                .chain(cures)
+                .chain(parts)
+                .collect();
             ("model_responded", all.join(" "))
         }
         Some(Kind::ApprovalRequested(asked)) => ("approval_requested", approval(&asked.approval)),

@@ -30,6 +30,7 @@ pub fn summary(look: Look, session: &pb::Session) -> String {
         ("state", words::name(session.state())),
         ("agent", session.agent.clone()),
         ("tenant", session.tenant.clone()),
+        ("parent", session.parent_session_id.clone()),
         ("labels", labels(session)),
         ("created", words::time(session.created_at)),
         ("updated", words::time(session.updated_at)),
@@ -39,10 +40,39 @@ pub fn summary(look: Look, session: &pb::Session) -> String {
         ("open calls", open_calls(session)),
         ("queue", words::list(queue)),
         ("last error", session.last_error.as_ref().map(words::error).unwrap_or_default()),
-        ("next retry", words::time(session.next_retry_at)),
+        (
+            if session.last_error.is_some() { "next retry" } else { "starts" },
+            words::time(session.next_retry_at),
+        ),
     ];
     let fields: String = fields.iter().map(|(name, value)| look.field(name, value)).collect();
     look.line(Tone::Strong, &format!("Session {}", session.id)) + &fields
+}
+
+/// Where a fork came from, and what the original has done since.
+pub fn fork(look: Look, fork: &pb::Fork) -> String {
+    let origin = format!(
+        "Forked from session {} after step {} of run {}.",
+        fork.session_id, fork.after_step, fork.run_id
+    );
+    let mut out = look.line(Tone::Plain, &origin);
+    if !fork.later_calls.is_empty() {
+        out += &look.line(
+            Tone::Warning,
+            "! The original sent these calls after that point. Their effects stand:",
+        );
+    }
+    for call in &fork.later_calls {
+        let arguments = words::start_of(&call.arguments, 200);
+        out += &look.line(
+            Tone::Plain,
+            &format!("  {} {arguments}: {}", call.tool, words::name(call.outcome())),
+        );
+    }
+    if fork.more_calls > 0 {
+        out += &look.line(Tone::Plain, &format!("  and {} more", fork.more_calls));
+    }
+    out
 }
 
 fn labels(session: &pb::Session) -> String {
@@ -50,7 +80,13 @@ fn labels(session: &pb::Session) -> String {
 }
 
 fn open_calls(session: &pb::Session) -> String {
-    let describe = |call: &pb::OpenCall| format!("{} {}", call.tool, words::name(call.state()));
+    let describe = |call: &pb::OpenCall| match call.state() {
+        pb::CallState::Sleeping => format!("{} until {}", call.tool, words::time(call.expires_at)),
+        pb::CallState::AwaitingChild => {
+            format!("{} in session {}", call.tool, call.child_session_id)
+        }
+        state => format!("{} {}", call.tool, words::name(state)),
+    };
     words::list(session.open_calls.iter().map(describe))
 }
 

@@ -1,7 +1,6 @@
 //! Times, counts and enum values in words.
 
 use std::fmt::Debug;
-use std::time::{Duration, UNIX_EPOCH};
 
 use fermata_common::Time;
 use fermata_proto as pb;
@@ -20,9 +19,7 @@ pub fn name(value: impl Debug) -> String {
 
 /// In UTC, to the second. Empty if there is no time.
 pub fn time(time: Option<pb::Timestamp>) -> String {
-    let Some(time) = time else { return String::new() };
-    let time = UNIX_EPOCH + Duration::from_millis(Time::from(time).millis());
-    humantime::format_rfc3339_seconds(time).to_string()
+    time.map(|time| Time::from(time).rfc3339()).unwrap_or_default()
 }
 
 /// How long ago, in its largest unit.
@@ -45,12 +42,14 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
 
 /// Empty if nothing was counted or estimated.
 pub fn usage(usage: Option<pb::Usage>) -> String {
-    let pb::Usage { input_tokens, output_tokens, estimated_tokens, .. } = usage.unwrap_or_default();
+    let pb::Usage { input_tokens, output_tokens, estimated_tokens, cost_micros, .. } =
+        usage.unwrap_or_default();
     let counted = (input_tokens > 0 || output_tokens > 0)
         .then(|| format!("{input_tokens} tokens in, {output_tokens} out"));
     let estimated =
         (estimated_tokens > 0).then(|| format!("about {estimated_tokens} tokens (estimated)"));
-    list(counted.into_iter().chain(estimated))
+    let cost = (cost_micros > 0).then(|| fermata_session::dollars(cost_micros));
+    list(counted.into_iter().chain(estimated).chain(cost))
 }
 
 /// Why a run's text is no whole answer.

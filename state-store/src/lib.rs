@@ -11,6 +11,8 @@ mod fleet;
 mod hints;
 mod outbox;
 mod records;
+mod schedules;
 mod sessions;
+mod usage;
 
 pub use api::{Store, grpc};

@@ -15,7 +15,8 @@ fn png(content: &str) -> Vec<u8> {
 
 fn with_image(request: pb::StartRunRequest, content: &str) -> pb::StartRunRequest {
     let source = Some(pb::attachment::Source::Data(png(content)));
-    let attachments = vec![pb::Attachment { media_type: "image/png".into(), source }];
+    let attachments =
+        vec![pb::Attachment { media_type: "image/png".into(), source, ..Default::default() }];
     pb::StartRunRequest { attachments, ..request }
 }
 

@@ -38,8 +38,14 @@ fn approved_refund() -> Vec<Kind> {
             step: 1,
             ..Default::default()
         }),
-        Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(asked) }),
-        Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approved) }),
+        Kind::ApprovalRequested(pb::ApprovalRequested {
+            approval: Some(asked),
+            ..Default::default()
+        }),
+        Kind::ApprovalDecided(pb::ApprovalDecided {
+            approval: Some(approved),
+            ..Default::default()
+        }),
         Kind::ToolCallStarted(pb::ToolCallStarted {
             call_id: call_id(),
             tool: tool(),

@@ -12,6 +12,7 @@ mod busy;
 mod chaos;
 mod cli;
 mod clients;
+mod compose;
 mod continuation;
 mod crashes;
 mod cures;

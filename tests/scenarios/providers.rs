@@ -290,6 +290,7 @@ async fn an_image_reaches_each_api() {
     let image = pb::Attachment {
         media_type: "image/png".into(),
         source: Some(pb::attachment::Source::Data(b"pixels".to_vec())),
+        ..Default::default()
     };
     for api in Api::ALL {
         let world = World::with([says("A cat.")]).api(api).start().await;

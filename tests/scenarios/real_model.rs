@@ -10,8 +10,7 @@ use crate::support::*;
 /// A small local server answers one request at a time.
 static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-async fn answers_from_an_approved_call_after_both_services_are_killed(api: &str) {
-    let _turn = ONE_AT_A_TIME.lock().await;
+async fn weather_world(api: &str) -> World {
     let url = env::var("FERMATA_TEST_MODEL_URL").expect("FERMATA_TEST_MODEL_URL is not set");
     let url =
         if api == "anthropic" { url.trim_end_matches('/').trim_end_matches("/v1") } else { &url };
@@ -32,7 +31,12 @@ async fn answers_from_an_approved_call_after_both_services_are_killed(api: &str)
     }
     let world = setup.start().await;
     world.tools.reply("get_weather", 200, "18 degrees and sunny");
+    world
+}
 
+async fn answers_from_an_approved_call_after_both_services_are_killed(api: &str) {
+    let _turn = ONE_AT_A_TIME.lock().await;
+    let world = weather_world(api).await;
     let run = world.send("What is the weather in Paris?").await;
     let approval = run.next_approval().await;
     assert_contains(&approval.arguments_json, "Paris");
@@ -42,7 +46,7 @@ async fn answers_from_an_approved_call_after_both_services_are_killed(api: &str)
     approval.approve().await;
     let finished = run.wait().await.finished;
 
-    println!("API {api}, model {model}");
+    println!("API {api}");
     for event in run.events().await {
         println!("{:>2} {}", event.seq, describe(event.kind.unwrap()));
         if event.seq == pause {
@@ -67,10 +71,10 @@ fn describe(kind: Kind) -> String {
             });
             format!("model_responded: {}", parts.collect::<Vec<_>>().join(", "))
         }
-        Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(asked) }) => {
+        Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(asked), .. }) => {
             format!("approval_requested: {} {}", asked.tool, asked.arguments_json)
         }
-        Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(decided) }) => {
+        Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(decided), .. }) => {
             format!("approval_decided: {:?}", decided.state())
         }
         Kind::ToolCallStarted(call) => {
@@ -109,4 +113,29 @@ async fn a_real_model_survives_a_kill_over_anthropic_messages() {
 #[ignore = "needs a model at FERMATA_TEST_MODEL_URL"]
 async fn a_real_model_survives_a_kill_over_responses() {
     answers_from_an_approved_call_after_both_services_are_killed("openai-responses").await;
+}
+
+#[tokio::test]
+#[ignore = "needs a model at FERMATA_TEST_MODEL_URL"]
+async fn a_real_model_gives_typed_output_over_each_api() {
+    let _turn = ONE_AT_A_TIME.lock().await;
+    let schema = r#"{"type":"object","properties":{"city":{"type":"string"}},"required":["city"]}"#;
+    for api in ["openai", "anthropic", "openai-responses"] {
+        let world = weather_world(api).await;
+        world.reload("agents.ops.default_action = 'allow'").await;
+        let request = pb::StartRunRequest {
+            output_schema_json: schema.into(),
+            ..message("What is the weather in Paris?")
+        };
+        let run = world.start_run(request).await;
+        let finished = run.finished().await;
+        println!("API {api}");
+        run.events()
+            .await
+            .into_iter()
+            .for_each(|event| println!("{:>2} {}", event.seq, describe(event.kind.unwrap())));
+        let output: serde_json::Value = serde_json::from_str(&finished.output_json).unwrap();
+        assert!(output["city"].is_string(), "{output}");
+        world.check_history().await;
+    }
 }

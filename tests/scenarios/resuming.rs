@@ -109,7 +109,8 @@ async fn a_queued_message_and_a_count_of_denials_outlast_the_window() {
 async fn messages_with_large_images_make_prompts_that_a_provider_takes() {
     let world = World::start(script(|_| says("I see."))).await;
     let source = Some(pb::attachment::Source::Data(vec![7; 3_000_000]));
-    let attachments = vec![pb::Attachment { media_type: "image/png".into(), source }];
+    let attachments =
+        vec![pb::Attachment { media_type: "image/png".into(), source, ..Default::default() }];
     for _ in 0..7 {
         let request = pb::StartRunRequest {
             session_id: "album".into(),

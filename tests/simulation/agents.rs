@@ -11,6 +11,7 @@ use fermata_runner::{
     LiveConfig,
     agent::Agent,
     config::Config,
+    model::Model,
     tools::{Call, Executor, Output, Runs, Tool, ToolSource, Toolset},
 };
 
@@ -33,7 +34,7 @@ static CONFIGURED: LazyLock<LiveConfig> = LazyLock::new(|| {
 pub fn policy() -> Policy {
     let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
     Policy {
-        unasked: names(&["lookup", "sync", "confirm", "pick", "read_result"]),
+        unasked: names(&["lookup", "sync", "confirm", "pick", "read_result", "delegate"]),
         repeatable: names(&["sync"]),
     }
 }
@@ -49,6 +50,9 @@ pub fn result_of(call_id: &str) -> String {
 
 pub async fn config(process: &Arc<Process>) -> LiveConfig {
     let mut config = CONFIGURED.clone();
+    if !process.sim.faults().ticks {
+        config.schedules.clear();
+    }
     for (model, _) in config.api_agents.models.values_mut() {
         *model = Arc::new(StrictModel { process: process.clone(), is_wordy: false });
     }
@@ -62,8 +66,15 @@ pub async fn config(process: &Arc<Process>) -> LiveConfig {
             tool
         });
         let tools = Arc::new(Toolset::new(tools.collect()));
+        let is_wordy = name == "wordy" || name == "diarist";
+        let model: Arc<dyn Model> = Arc::new(StrictModel { process: process.clone(), is_wordy });
         let agent = Agent {
-            model: Arc::new(StrictModel { process: process.clone(), is_wordy: name == "wordy" }),
+            fallback: agent
+                .fallback
+                .iter()
+                .map(|(_, retry_for)| (model.clone(), *retry_for))
+                .collect(),
+            model,
             tools: Arc::new(Source { tools, process: process.clone() }),
             ..Agent::clone(agent)
         };

@@ -35,6 +35,7 @@ const MUST_OCCUR: &str = "approvals by a quorum, approvals denied, approvals edi
     cures remembered, tools out of reach, turns asked again, agents put, configs reloaded, \
     calls run by workers, calls stopped on workers, claims that came too late, worker crashes, \
     worker freezes, graceful stops of workers, workers given up, \
+    sub-agents, approvals of sub-agents, questions answered, sleeps, runs put off, ticks, summaries, \
     results read back, sessions with a bookmark, watchers that connect, write conflicts, writes that fail, writes that land and fail";
 
 #[derive(Default)]

@@ -8,10 +8,11 @@ use fermata_proto::{self as pb, ApprovalState, IfBusy, Outcome, RunStatus, event
 
 use crate::{
     agents::{MAX_STEPS, SMALL_AMOUNT, policy, result_of},
+    compose,
     model::{SAW_A_GAP, marks},
     promises,
     sim::{Promise, Sim},
-    witness::{Session, Witness},
+    witness::{Session, Witness, approval_in},
 };
 
 /// What the faults of a history excuse.
@@ -28,6 +29,7 @@ pub fn check(sim: &Sim, losses: Losses) {
     for violation in promises::violations(&logs, &witness.ledger, &policy()) {
         sim.broke(promise_behind(&violation), violation);
     }
+    compose::check_history(sim, &witness);
     for session in witness.sessions.values() {
         check_consent(sim, &witness, session);
         check_calls(sim, &witness, session, losses);
@@ -85,7 +87,7 @@ fn check_calls(sim: &Sim, witness: &Witness, session: &Session, losses: Losses) 
                 cancelled = matches!(kind, Kind::CancelRequested(_));
                 false
             }
-            Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) }) => {
+            Kind::ApprovalRequested(_) if let Some(approval) = approval_in(kind) => {
                 let attempt = starts.get(&approval.call_id).map_or(0, |(attempt, _)| *attempt);
                 let once = asked.insert((&approval.call_id, attempt));
                 let how = format_args!("{approval:?} was asked again, or hides an earlier attempt");
@@ -127,6 +129,10 @@ fn check_runs(sim: &Sim, session: &Session) {
             }
             Kind::MessageReceived(message) if message.if_busy() == IfBusy::Steer => steered += 1,
             Kind::CancelRequested(_) => cancelled = true,
+            Kind::HistorySummarized(pb::HistorySummarized { usage, .. })
+            | Kind::ToolCallFinished(pb::ToolCallFinished { usage, .. }) => {
+                (used, total) = (used + tokens(*usage), total + tokens(*usage));
+            }
             Kind::ModelResponded(turn) => {
                 (steps, used, total) =
                     (steps + 1, used + tokens(turn.usage), total + tokens(turn.usage));
@@ -245,6 +251,7 @@ fn exercised(kind: &Kind) -> Option<&'static str> {
             IfBusy::Interrupt => "messages that interrupt",
             _ => "messages queued",
         },
+        Kind::HistorySummarized(_) => "summaries",
         Kind::ModelResponded(turn) if !turn.asked_again.is_empty() => "turns asked again",
         Kind::ModelResponded(turn) if turn.cures.iter().any(|cure| cure.reason.is_empty()) => {
             "cures remembered"
@@ -256,7 +263,7 @@ fn exercised(kind: &Kind) -> Option<&'static str> {
         Kind::ApprovalRequested(requested) => {
             requested.approval.as_ref()?.may_have_run.then_some("unknown outcomes asked about")?
         }
-        Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) }) => {
+        Kind::ApprovalDecided(_) if let Some(approval) = approval_in(kind) => {
             match approval.state() {
                 ApprovalState::Approved if approval.revision > 1 => "approvals edited",
                 ApprovalState::Approved if approval.quorum > 1 => "approvals by a quorum",

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use fermata_common::{DEFAULT_TENANT, Principal, Reason, Result};
+use fermata_common::{DEFAULT_TENANT, Principal, Reason, Result, Time};
 use fermata_proto::{self as pb, IfBusy, Verdict, event::Kind};
 use fermata_runner::Runner;
 use tokio::time::timeout;
 
 use crate::{
     agents::{arguments, result_of},
+    process::START_MILLIS,
     sim::Promise,
     witness::{Consent, Session},
     world::World,
@@ -17,6 +18,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "the usual one is the large one")]
 pub enum Request {
     Start(pb::StartRunRequest),
     Cancel(pb::CancelRunRequest),
@@ -198,6 +200,11 @@ impl World {
                 request.client_tools =
                     vec![pb::ClientTool { name: "pick".into(), ..Default::default() }];
             }
+            if agent == "lead" && if_busy != IfBusy::Steer && sim.chance(0.2) {
+                request.not_before = Some(
+                    (Time::from_millis(START_MILLIS) + sim.elapsed() + sim.millis(0..=3000)).into(),
+                );
+            }
             Request::Start(request)
         };
         sim.pause(0..=300).await;
@@ -236,8 +243,13 @@ impl World {
     pub fn react(&self, event: &pb::Event) {
         let sim = &self.sim;
         let people = || ["ann", "bob", "cy"].into_iter().take(sim.pick(&[0, 1, 1, 2, 3]));
+        let mut session_id = &event.session_id;
         let requests: Vec<_> = match &event.kind {
-            Some(Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) })) => {
+            Some(Kind::ApprovalRequested(pb::ApprovalRequested {
+                approval: Some(approval),
+                ..
+            })) => {
+                session_id = &approval.session_id;
                 people().map(|person| self.any_vote(approval, person)).collect()
             }
             Some(Kind::ToolCallStarted(started)) if started.client => {
@@ -247,7 +259,7 @@ impl World {
         };
         let longest = sim.pick(&[0, 10, 400]);
         for request in requests {
-            let (world, session_id) = (self.clone(), event.session_id.clone());
+            let (world, session_id) = (self.clone(), session_id.clone());
             self.clients.spawn(async move {
                 world.sim.pause(0..=longest).await;
                 world.send_somehow(&session_id, request).await;
@@ -277,7 +289,14 @@ impl World {
         self.sign(approval, person, vote)
     }
 
-    fn sign(&self, seen: &pb::Approval, person: &str, vote: pb::DecideRequest) -> Request {
+    fn sign(&self, seen: &pb::Approval, person: &str, mut vote: pb::DecideRequest) -> Request {
+        if seen.question.is_some() && vote.verdict() == Verdict::Approve {
+            vote = pb::DecideRequest {
+                verdict: Verdict::Respond.into(),
+                result: format!("{person} says this"),
+                ..Default::default()
+            };
+        }
         if vote.verdict() == Verdict::Approve {
             let edited = !vote.arguments_json.is_empty();
             self.sim.witness.lock().consents.push(Consent {

@@ -105,13 +105,14 @@ impl Engine for Disk {
 
     async fn write(&self, write: Write) -> Result<Written, EngineError> {
         let sim = &self.process.sim;
-        let change = witness::Change::of(&write);
+        let changes = witness::Change::of(&write);
+        let change = changes.first();
         if change.is_some() {
             sim.pause(1..=3).await;
         }
         self.reach(true).await?;
         let blow = self.next_blow(change.is_some());
-        let holder = change.as_ref().map(|change| sim.witness.lock().holder_around(change));
+        let holder = changes.iter().map(|it| sim.witness.lock().holder_around(it)).max();
         let holder = holder.unwrap_or_default();
         if let Some((Moment::Before, blow)) = blow {
             self.strike(Moment::Before, blow, &holder).await?;
@@ -121,10 +122,10 @@ impl Engine for Disk {
             sim.fold(record.as_ref().map(|record| (record.stamp, record.value.last_chunk::<4>())));
         }
         let written = self.engine.write(write).await?;
-        match (written, change) {
-            (Written::Synced, Some(change)) => sim.witness.lock().stored(sim, change),
-            (Written::Synced, None) => {}
-            (Written::Conflict, _) => sim.note("write conflicts", &self.process.name),
+        match written {
+            Written::Synced if changes.is_empty() => {}
+            Written::Synced => sim.witness.lock().stored(sim, changes),
+            Written::Conflict => sim.note("write conflicts", &self.process.name),
         }
         if let Some((Moment::After, blow)) = blow {
             self.strike(Moment::After, blow, &holder).await?;

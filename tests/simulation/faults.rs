@@ -25,6 +25,8 @@ pub struct Faults {
     pub hint_loss: f64,
     /// A store of a lower feature level is on the database.
     pub older_store: bool,
+    /// Runners have the schedule.
+    pub ticks: bool,
     pub model_failure: f64,
     /// Until when, and the `Retry-After` meanwhile.
     pub model_outage: Option<(Instant, Option<Duration>)>,
@@ -48,6 +50,7 @@ impl Default for Faults {
             hint_gap: 0.0,
             hint_loss: 0.0,
             older_store: false,
+            ticks: false,
             model_failure: 0.0,
             model_outage: None,
             tool_timeout: 0.0,

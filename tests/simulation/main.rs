@@ -4,6 +4,7 @@ mod agents;
 mod campaign;
 mod checker;
 mod clients;
+mod compose;
 mod disk;
 mod faults;
 mod model;

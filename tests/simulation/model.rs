@@ -51,6 +51,17 @@ impl Model for StrictModel {
     async fn respond(&self, prompt: &Prompt, on_delta: OnDelta<'_>) -> Result<Turn, ModelError> {
         self.process.unless_dead().await;
         let (sim, faults) = (&self.process.sim, self.process.sim.faults());
+        if prompt.system.starts_with("You summarise") {
+            sim.pause(5..=60).await;
+            let text = if sim.chance(faults.model_failure) { "" } else { "Things happened." };
+            let parts =
+                vec![pb::Part { kind: Some(Kind::Text(text.into())), ..Default::default() }];
+            return Ok(Turn {
+                parts,
+                usage: pb::Usage { input_tokens: 7, ..Default::default() },
+                ..Default::default()
+            });
+        }
         let said = check(sim, prompt);
         let first = said.first().copied().unwrap_or_default();
         sim.witness.lock().model_calls.push(sim.elapsed());
@@ -99,6 +110,9 @@ impl Model for StrictModel {
                 tools.map(|tool| call(tool, arguments(SMALL_AMOUNT, 0))).collect()
             }
             None if has_gap && sim.chance(0.3) => vec![call("read_result", "{}".into())],
+            None if prompt.tools.iter().any(|it| it.alias == "ask_user") && sim.chance(0.35) => {
+                compose(sim)
+            }
             None => improvise(sim, first, faults.appetite),
         };
         let parts = [Kind::Text(text)].into_iter().chain(calls);
@@ -116,6 +130,16 @@ impl Model for StrictModel {
 
 fn call(tool: &str, raw_arguments: String) -> Kind {
     Kind::ToolCall(pb::ToolCall { tool: tool.to_owned(), raw_arguments, ..Default::default() })
+}
+
+fn compose(sim: &Sim) -> Vec<Kind> {
+    let any = |_| match sim.within(0..=5) {
+        0 => call("ask_user", r#"{"question":"Which?","options":["this","that"]}"#.into()),
+        1 => call("sleep", format!(r#"{{"seconds":{}}}"#, sim.pick(&[0.0, 0.3, 2.5]))),
+        2 => call("pay", arguments(SMALL_AMOUNT, sim.within(0..=u64::MAX))),
+        _ => call("delegate", r#"{"task":"<task>"}"#.into()),
+    };
+    (0..sim.within(1..=2)).map(any).collect()
 }
 
 fn improvise(sim: &Sim, replay: &str, appetite: f64) -> Vec<Kind> {

@@ -286,6 +286,17 @@ impl StoreApi for Network {
         self.call(request, |store, request| store.find_agents(request)).await
     }
 
+    async fn find_usage(&self, request: pb::FindUsageRequest) -> Result<pb::FindUsageResponse> {
+        self.call(request, |store, request| store.find_usage(request)).await
+    }
+
+    async fn fire_schedule(
+        &self,
+        request: pb::FireScheduleRequest,
+    ) -> Result<pb::FireScheduleResponse> {
+        self.call(request, |store, request| store.fire_schedule(request)).await
+    }
+
     async fn link(
         &self,
         requests: BoxStream<'static, pb::LinkRequest>,

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::sim::{Promise, Sim};
 
 /// Some day in 2027.
-const START_MILLIS: u64 = 1_800_000_000_000;
+pub const START_MILLIS: u64 = 1_800_000_000_000;
 /// A process that is polled this often within one instant spins, and would stop the clock for good.
 const POLLS_PER_INSTANT: u32 = 20_000;
 

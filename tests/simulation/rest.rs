@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use fermata_common::{DEFAULT_TENANT, StoreApi};
 use fermata_proto::{self as pb, CallState};
+use fermata_session::event::model_call_in;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
@@ -26,7 +28,10 @@ impl World {
             }
             let answers = self.answers();
             if answers.is_empty() {
-                if timeout(DEADLINE, self.read_back()).await.is_err() {
+                if timeout(DEADLINE, async { futures::join!(self.read_back(), self.check_usage()) })
+                    .await
+                    .is_err()
+                {
                     self.sim.broke(Promise::AcknowledgedIsDurable, "the logs cannot be read");
                 }
                 return;
@@ -65,6 +70,7 @@ impl World {
             };
             let awaited = |call: &pb::OpenCall| {
                 matches!(call.state(), CallState::AwaitingApproval | CallState::AwaitingClient)
+                    || call.child_activity() == pb::Activity::Waiting
             };
             let rests = run
                 .as_ref()
@@ -100,6 +106,39 @@ impl World {
             answers.extend(handed_out.map(|call| (id.clone(), tool_result(id, &call.call_id))));
         }
         answers
+    }
+
+    /// Each model call counts once in the tenant's usage, however the stores raced and died adding it up.
+    async fn check_usage(&self) {
+        let tokens = || {
+            let witness = self.sim.witness.lock();
+            let calls = witness
+                .sessions
+                .values()
+                .flat_map(|session| session.kinds().filter_map(model_call_in));
+            calls
+                .filter(|(model, _)| !model.is_empty())
+                .map(|(_, usage)| usage.input_tokens)
+                .sum::<u64>()
+        };
+        let period = Some(pb::GetUsageRequest { since: Some(Default::default()), until: None });
+        let request = pb::FindUsageRequest { tenant: DEFAULT_TENANT.into(), period };
+        loop {
+            let before = tokens();
+            if let Some(store) = self.stores.any(&self.sim)
+                && let Some(Ok(usage)) =
+                    store.process.run(store.service.find_usage(request.clone())).await
+            {
+                let counted = usage.found.unwrap().usage.unwrap().input_tokens;
+                let how = format_args!("{counted} tokens are counted, of {before}");
+                return self.sim.require(
+                    (before..=tokens()).contains(&counted),
+                    Promise::UsageAddsUp,
+                    how,
+                );
+            }
+            sleep(LOOK_EVERY).await;
+        }
     }
 
     async fn read_back(&self) {

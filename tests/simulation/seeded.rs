@@ -36,7 +36,8 @@ pub fn play(seed: u64, verbose: bool) -> Findings {
             squeeze: sim.pick(&[Nothing, Nothing, Nothing, Descriptors, Memory, Tenant(1)]),
             skew_millis: sim.pick(&[0, 0, 700]),
         };
-        let faults = weather.faults(&sim);
+        let mut faults = weather.faults(&sim);
+        faults.ticks = !faults.older_store && sim.chance(0.2);
         sim.say(format_args!("{weather:?}, {layout:?}, {faults:?}"));
         *sim.faults.lock() = faults.clone();
         let world = World::start(&sim, layout);
@@ -52,6 +53,9 @@ pub fn play(seed: u64, verbose: bool) -> Findings {
         let outage = sim.faults().outage;
         *sim.faults.lock() = Faults { outage, ..Faults::default() };
         world.views.lock().hold_on = true;
+        if faults.ticks {
+            world.runners.live().into_iter().for_each(|node| world.reload_runner(node));
+        }
         if faults.mishap > 0.0 {
             sleep(LATEST).await;
         }
@@ -66,6 +70,9 @@ pub fn play(seed: u64, verbose: bool) -> Findings {
 async fn begin(world: World, has_workers: bool) {
     let sim = &world.sim;
     let mut agents: &[_] = &["native", "wordy", "reissue"];
+    if !sim.faults().older_store && sim.chance(0.5) {
+        agents = &["lead", "lead", "diarist"];
+    }
     if has_workers {
         let version = world.deploy("first").await;
         (0..sim.within(1..=2))

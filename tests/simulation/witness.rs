@@ -7,6 +7,7 @@ use fermata_state_store::engine::{Record, Write};
 use prost::Message;
 
 use crate::{
+    compose,
     promises::Execution,
     sim::{Promise, Sim},
     workers,
@@ -18,6 +19,8 @@ const HEAD_BYTES: usize = 2048;
 /// The fields of a session's stored head that the promises speak of.
 #[derive(Clone, PartialEq, Message)]
 pub struct Head {
+    #[prost(string, tag = "2")]
+    incarnation: String,
     #[prost(message, required, tag = "3")]
     pub checkpoint: pb::Checkpoint,
     #[prost(uint64, tag = "7")]
@@ -38,19 +41,30 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn of(write: &Write) -> Option<Self> {
+    /// One for each session, since a write may also change a parent and its sub-agents.
+    pub fn of(write: &Write) -> Vec<Self> {
         let of_kind = |kind| write.changes.iter().filter(move |(key, _)| key[0] == kind);
-        let (key, head) = of_kind(b'H').next()?;
-        let session_id = String::from_utf8_lossy(key.split(|byte| *byte == 0).nth(1)?).into_owned();
-        let events = of_kind(b'E').filter_map(|(_, record)| record.as_ref());
-        Some(Self {
-            head: head.as_ref().map(decode),
-            head_bytes: head.as_ref().map_or(0, |head| head.value.len()),
-            events: events
-                .map(|record| pb::Event { session_id: session_id.clone(), ..decode(record) })
-                .collect(),
-            session_id,
-        })
+        let second_field = |key: &[u8]| {
+            String::from_utf8_lossy(key.split(|byte| *byte == 0).nth(1).unwrap()).into_owned()
+        };
+        let change = |(key, record): &(Vec<u8>, Option<Record>)| {
+            let (session_id, head) = (second_field(key), record.as_ref().map(decode::<Head>));
+            let is_own = |key: &[u8]| {
+                head.as_ref().is_some_and(|head| head.incarnation == second_field(key))
+            };
+            let events = of_kind(b'E')
+                .filter(|(key, _)| is_own(key))
+                .filter_map(|(_, record)| record.as_ref());
+            Self {
+                head_bytes: record.as_ref().map_or(0, |head| head.value.len()),
+                events: events
+                    .map(|record| pb::Event { session_id: session_id.clone(), ..decode(record) })
+                    .collect(),
+                session_id,
+                head,
+            }
+        };
+        of_kind(b'H').map(change).collect()
     }
 }
 
@@ -88,10 +102,11 @@ impl Session {
     }
 }
 
+/// Unless it is a descendant's.
 pub fn approval_in(kind: &Kind) -> Option<&pb::Approval> {
     match kind {
-        Kind::ApprovalRequested(requested) => requested.approval.as_ref(),
-        Kind::ApprovalDecided(decided) => decided.approval.as_ref(),
+        Kind::ApprovalRequested(it) if it.via_call_id.is_empty() => it.approval.as_ref(),
+        Kind::ApprovalDecided(it) if it.via_call_id.is_empty() => it.approval.as_ref(),
         _ => None,
     }
 }
@@ -130,7 +145,21 @@ impl Witness {
         before.filter(|holder| !holder.is_empty()).or(after).unwrap_or_default().to_owned()
     }
 
-    pub fn stored(&mut self, sim: &Sim, change: Change) {
+    pub fn stored(&mut self, sim: &Sim, changes: Vec<Change>) {
+        let mut events = changes.iter().flat_map(|change| &change.events);
+        if let Some(event) =
+            events.find(|event| !["fermata", workers::ACTOR].contains(&&*event.actor))
+        {
+            let writes = self.writes_by_actor.entry(event.actor.clone()).or_default();
+            *writes += 1;
+            let how = format_args!("{} took effect again", event.actor);
+            sim.require(*writes == 1, Promise::OneEffectPerRequest, how);
+        }
+        changes.into_iter().for_each(|change| self.apply(sim, change));
+        compose::check_moment(sim, self);
+    }
+
+    fn apply(&mut self, sim: &Sim, change: Change) {
         let Change { session_id: id, head, head_bytes, events } = change;
         sim.require(head_bytes < HEAD_BYTES, Promise::LinearCost, "a checkpoint grew large");
         let session = self.sessions.entry(id.clone()).or_default();
@@ -146,14 +175,6 @@ impl Witness {
         }
         session.head = head;
 
-        if let Some(event) =
-            events.iter().find(|event| !["fermata", workers::ACTOR].contains(&&*event.actor))
-        {
-            let writes = self.writes_by_actor.entry(event.actor.clone()).or_default();
-            *writes += 1;
-            let how = format_args!("{} took effect again", event.actor);
-            sim.require(*writes == 1, Promise::OneEffectPerRequest, how);
-        }
         for event in events {
             sim.say(format_args!("    {id} #{} {} {:?}", event.seq, event.actor, event.kind));
             if event.seq != session.log.len() as u64 + 1 {

@@ -177,15 +177,17 @@ impl World {
                 notify: false,
             };
             let (capacity, store) = (layout.squeeze.capacity(), Arc::new(network.clone()));
-            let runner = Runner::start_with(
-                config_within(&process, &capacity).await,
-                capacity.clone(),
-                settings,
-                store,
-                process.clone(),
-            );
+            let config = config_within(&process, &capacity).await;
+            let passing_tasks = config.schedules.len();
+            let runner =
+                Runner::start_with(config, capacity.clone(), settings, store, process.clone());
             self.sim.say(format_args!("{} is {:?}", process.name, process.runner_id()));
-            let service = Served { runner, network, capacity, standing_tasks: process.tasks() };
+            let service = Served {
+                runner,
+                network,
+                capacity,
+                standing_tasks: process.tasks() - passing_tasks,
+            };
             self.runners.0.lock()[slot] = Some(Node { process: process.clone(), service });
             process.died().await;
             self.sim.pause(self.sim.faults().restart_millis).await;

@@ -96,6 +96,8 @@ struct Call {
     approval: Option<String>,
     /// That approval has been used for a start.
     approval_spent: bool,
+    /// What its tool has asked since its latest start.
+    question: Option<String>,
     /// The arguments of each attempt.
     starts: Vec<String>,
     finished: bool,
@@ -120,6 +122,16 @@ impl Session {
             Kind::CancelRequested(_) => {
                 self.cancelled = true;
                 Ok(())
+            }
+            Kind::HistorySummarized(_) => Ok(()),
+            Kind::ApprovalRequested(pb::ApprovalRequested { via_call_id, .. })
+            | Kind::ApprovalDecided(pb::ApprovalDecided { via_call_id, .. })
+                if !via_call_id.is_empty() =>
+            {
+                require(
+                    open_call(&mut self.calls, via_call_id)?.starts.len() == 1,
+                    "an approval of no sub-agent",
+                )
             }
             Kind::ModelResponded(turn) => self.take_turn(turn),
             Kind::ApprovalRequested(asked) => {
@@ -162,6 +174,13 @@ impl Session {
 
     fn ask(&mut self, approval: &pb::Approval) -> Checked {
         let call = open_call(&mut self.calls, &approval.call_id)?;
+        if approval.question.is_some() && !call.starts.is_empty() {
+            call.question = Some(approval.id.clone());
+            return require(
+                self.approvals.insert(approval.id.clone(), approval.clone()).is_none(),
+                "an approval id is repeated",
+            );
+        }
         let earlier =
             call.approval.replace(approval.id.clone()).and_then(|id| self.approvals.get(&id));
         call.approval_spent = false;
@@ -208,7 +227,9 @@ impl Session {
     fn start(&mut self, started: &pb::ToolCallStarted, policy: &Policy) -> Checked {
         let call = open_call(&mut self.calls, &started.call_id)?;
         call.starts.push(started.arguments_json.clone());
-        let spent = std::mem::replace(&mut call.approval_spent, true);
+        let asked = call.question.take().map(|id| self.approvals[&id].state());
+        let is_answered = matches!(asked, Some(ApprovalState::Responded | ApprovalState::Denied));
+        let spent = std::mem::replace(&mut call.approval_spent, true) && !is_answered;
         require(!self.cancelled, "a call started after a cancel")?;
         require(call.runnable, "a broken call was started")?;
         require(started.attempt as usize == call.starts.len(), "an attempt was miscounted")?;
@@ -224,7 +245,9 @@ impl Session {
                 )
             }
             None => {
-                let free = listed(&policy.unasked, &call.tool) || call.tool == "read_result";
+                let free = listed(&policy.unasked, &call.tool)
+                    || call.tool == "read_result"
+                    || started.wakes_at.is_some();
                 require(
                     free || self.remembered.contains(&started.rule),
                     "a gated call started unasked",

@@ -3,12 +3,19 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fermata_proto as pb;
+use fermata_session::Run;
 
-use crate::agent::{history::HistoryMode, model::Model, rules::Rules, tools::ToolSource};
+use crate::agent::{
+    history::HistoryMode,
+    model::{Model, require_price},
+    rules::Rules,
+    tools::ToolSource,
+};
 
 /// What an agent has if it sets nothing else.
 pub(crate) const MAX_STEPS: u32 = 100;
 pub(crate) const RESULT_MAX_CHARS: usize = 4000;
+pub(crate) const MAX_DEPTH: u32 = 3;
 pub(crate) const STEPS_LIMIT: u32 = 1_000_000;
 pub(crate) const DESCRIPTION_BYTES: usize = 4096;
 
@@ -35,11 +42,57 @@ pub struct Agent {
     pub tool_patterns: Vec<String>,
     pub tools: Arc<dyn ToolSource>,
     pub rules: Arc<Rules>,
+    /// The models that take the place of `model`, in order, each with its `retry_for`.
+    pub fallback: Vec<(Arc<dyn Model>, Duration)>,
+    /// Empty: its answer is free text.
+    pub output_schema_json: String,
+    pub compaction: Compaction,
+    /// How many levels of sub-agents may be below one of its runs.
+    pub max_depth: u32,
+}
+
+/// What becomes of the messages that leave the window.
+#[derive(Clone)]
+pub enum Compaction {
+    Window,
+    /// By this model, or else by the one that answers.
+    Summary(Option<Arc<dyn Model>>),
 }
 
 impl Agent {
     pub fn serves(&self, tenant: &str) -> bool {
         self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(|allowed| allowed == tenant))
+    }
+
+    /// The model that the run has come to, with its `retry_for`.
+    pub(crate) fn model_for(&self, run: &Run) -> (&Arc<dyn Model>, Duration) {
+        let fallback = self.fallback.iter().take(run.fallbacks as usize).next_back();
+        fallback.map_or((&self.model, self.retry_for), |(model, retry_for)| (model, *retry_for))
+    }
+
+    /// Refuses an agent whose cost could not be counted against a cap.
+    pub(crate) fn require_prices(&self) -> Result<(), String> {
+        let writer = match &self.compaction {
+            Compaction::Summary(writer) => writer.as_ref(),
+            Compaction::Window => None,
+        };
+        let mut models =
+            [&self.model].into_iter().chain(self.fallback.iter().map(|it| &it.0)).chain(writer);
+        models.try_for_each(|model| require_price(model.as_ref()))
+    }
+
+    /// What a new run takes from it. `version` is empty unless it is a tenant's own.
+    pub(crate) fn start(&self, version: &str) -> pb::RunStarted {
+        pb::RunStarted {
+            agent: self.name.clone(),
+            agent_version: version.to_owned(),
+            model: self.model.name().to_owned(),
+            config_digest: self.config_digest.clone(),
+            instructions: self.instructions.clone(),
+            budget: Some(self.budget),
+            output_schema_json: self.output_schema_json.clone(),
+            ..Default::default()
+        }
     }
 }
 

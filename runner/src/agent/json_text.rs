@@ -13,8 +13,12 @@ use serde_json::Value;
 use toml::Spanned;
 
 /// Takes a table, or JSON in a string.
-pub(super) fn schema<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+pub(crate) fn schema<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     object(deserializer, "a JSON Schema")
+}
+
+pub(crate) fn context<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    object(deserializer, "an object")
 }
 
 pub(super) fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {

@@ -2,14 +2,15 @@
 
 pub(crate) mod alias;
 pub(crate) mod arguments;
+pub mod attachment;
 pub(crate) mod cure;
 pub(crate) mod definition;
 pub(crate) mod directory;
 pub(crate) mod history;
-mod image;
-mod json_text;
+pub(crate) mod json_text;
 pub mod model;
 pub(crate) mod model_loop;
+pub(crate) mod options;
 pub(crate) mod policy;
 pub mod prompt;
 pub(crate) mod recall;
@@ -19,6 +20,6 @@ pub(crate) mod stored;
 pub mod tools;
 pub(crate) mod values;
 
-pub use definition::{Agent, Agents, Resume};
+pub use definition::{Agent, Agents, Compaction, Resume};
 pub use history::HistoryMode;
 pub use stored::ApiAgents;

@@ -7,13 +7,17 @@ use fermata_proto as pb;
 use prost::Message;
 
 use super::{
-    Agent,
-    definition::{DESCRIPTION_BYTES, MAX_STEPS, RESULT_MAX_CHARS, STEPS_LIMIT},
+    Agent, Compaction,
+    definition::{DESCRIPTION_BYTES, MAX_DEPTH, MAX_STEPS, RESULT_MAX_CHARS, STEPS_LIMIT},
     model::Model,
+    options::Options,
     rules::{Action, RuleConfig, Rules},
-    tools::{Catalog, Tool, matcher, worker},
+    tools::{Catalog, Tool, matcher, special, worker},
     values::{check_name, span_from_proto},
 };
+
+/// Of one definition. Each is looked up for every run.
+const SUB_AGENTS: usize = 32;
 
 /// The `[api_agents]` table, built. By default it permits nothing.
 #[derive(Clone, Default)]
@@ -32,6 +36,7 @@ pub struct Built {
     pub agent: Arc<Agent>,
     /// Its rules, without those of `[api_agents]`.
     pub own_rules: Rules,
+    /// Its tools that are not from the config.
     pub worker_tools: Vec<String>,
     pub warnings: Vec<String>,
     /// Roughly the memory that it takes.
@@ -47,11 +52,18 @@ impl ApiAgents {
     pub(crate) fn build(&self, definition: &pb::AgentDefinition) -> Result<Built, String> {
         check_sizes(definition).map_err(|error| error.message)?;
         check_name(&definition.name).map_err(|why| format!("name: {why}"))?;
-        let (model, retry_for) = self.models.get(&definition.model).cloned().ok_or_else(|| {
-            let permitted = listed(self.models.keys());
-            format!("the model {:?} is not configured, or [api_agents] does not permit it; it permits: {permitted}", definition.model)
-        })?;
-        let (own, schema_bytes) = worker::build(definition)?;
+        let (model, retry_for) = self.model(&definition.model)?;
+        let (mut own, schema_bytes) = worker::build(definition)?;
+        own.extend(
+            special::builtins(&definition.builtins).map_err(|why| format!("builtins: {why}"))?,
+        );
+        for pb::SubAgent { name, description, agent, parameters_json } in &definition.sub_agents {
+            let tool = check_name(agent)
+                .and_then(|()| special::sub_agent(name, description, parameters_json, agent, true));
+            own.push(
+                tool.map_err(|why| format!("the sub-agent {:?}: {why}", limits::clip(name, 100)))?,
+            );
+        }
         let patterns = self.permitted(&definition.tools)?;
         let (own_rules, warnings) = rules_of(definition, &own, &patterns)?;
         let rules = self.rules.iter().fold(own_rules.clone(), |own, it| own.beside(it, Vec::new()));
@@ -72,10 +84,31 @@ impl ApiAgents {
             tools: self.catalog.source_with(&patterns, own)?,
             tool_patterns: [&worker_tools[..], &patterns].concat(),
             rules: Arc::new(rules),
+            fallback: Vec::new(),
+            output_schema_json: String::new(),
+            compaction: Compaction::Window,
+            max_depth: MAX_DEPTH,
         };
+        let options = Options {
+            fallback: &definition.fallback,
+            output_schema_json: &definition.output_schema_json,
+            compaction: &definition.compaction,
+            compaction_model: &definition.compaction_model,
+            max_depth: Some(definition.max_depth).filter(|depth| *depth > 0),
+        };
+        let agent = options
+            .apply(agent, |name| self.model(name))
+            .map_err(|(key, why)| format!("{key}: {why}"))?;
         // Compiled schemas and conditions are many times their text.
         let bytes = 16 * definition.encoded_len() + schema_bytes;
         Ok(Built { agent: Arc::new(agent), own_rules, worker_tools, warnings, bytes })
+    }
+
+    fn model(&self, name: &str) -> Result<(Arc<dyn Model>, Duration), String> {
+        self.models.get(name).cloned().ok_or_else(|| {
+            let permitted = listed(self.models.keys());
+            format!("the model {name:?} is not configured, or [api_agents] does not permit it; it permits: {permitted}")
+        })
     }
 
     /// Globs that choose what `asked` does, as far as that is permitted.
@@ -116,6 +149,7 @@ fn check_sizes(definition: &pb::AgentDefinition) -> fermata_common::Result<()> {
     limits::check_size("the agent", definition.encoded_len(), limits::AGENT_BYTES)?;
     limits::check_size("description", definition.description.len(), DESCRIPTION_BYTES)?;
     limits::check_size("instructions", definition.instructions.len(), limits::INSTRUCTIONS_BYTES)?;
+    limits::check_count("sub_agents", definition.sub_agents.len(), SUB_AGENTS)?;
     limits::check_count("rules", definition.rules.len(), limits::AGENT_RULES)
 }
 

@@ -59,6 +59,23 @@ fn duration<'de, D: Deserializer<'de>>(
     }
 }
 
+/// A cap on cost, written in dollars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Money {
+    pub micros: u64,
+}
+
+impl<'de> Deserialize<'de> for Money {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let dollars =
+            f64::deserialize(deserializer).ok().filter(|dollars| (1e-6..=1e9).contains(dollars));
+        let example = "must be a number of US dollars from 0.000001 to a billion, such as 2.50; leave it out for no cap";
+        Ok(Self {
+            micros: (dollars.ok_or_else(|| de::Error::custom(example))? * 1e6).round() as u64,
+        })
+    }
+}
+
 /// For the name of an agent, a rule, a tenant or a person.
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
     if name.is_empty() || name.len() > limits::ID_BYTES {

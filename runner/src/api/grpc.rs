@@ -93,6 +93,9 @@ service! {
     unary {
         start_run(StartRunRequest, trace) -> StartRunResponse;
         retry_run(RetryRunRequest, trace) -> RetryRunResponse;
+        fork_session(ForkSessionRequest, trace) -> ForkSessionResponse;
+        get_usage(GetUsageRequest) -> GetUsageResponse;
+        list_schedules(ListSchedulesRequest) -> ListSchedulesResponse;
         cancel_run(CancelRunRequest) -> CancelRunResponse;
         decide(DecideRequest) -> DecideResponse;
         submit_tool_result(SubmitToolResultRequest) -> SubmitToolResultResponse;

@@ -10,13 +10,14 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::DropGuard;
 
-use super::requests::{Answers, Converse, Directory, Reads, Runs, Submitter, Work};
+use super::requests::{Accounts, Answers, Converse, Directory, Reads, Runs, Submitter, Work};
 use crate::{
     agent::{Agents, ApiAgents, directory},
     capacity::Capacity,
     drive::{CallRoom, Context, Roster, metrics::Metrics},
     fleet::{Link, keep_claiming},
     live::{ApprovalNews, Backlog, Live, Relay, Streams, Topics},
+    schedules::Schedule,
     store::{Reader, Saver},
     webhook::{Webhook, WebhookConfig, WebhookEvents},
     workers::Workers,
@@ -45,6 +46,9 @@ pub struct LiveConfig {
     pub api_agents: ApiAgents,
     /// As `Capacity::tenant_runs`.
     pub tenant_runs: BTreeMap<String, u32>,
+    /// The most that a month may cost, in millionths of a dollar, by tenant or "*". Zero: no cap.
+    pub tenant_costs: BTreeMap<String, u64>,
+    pub schedules: Vec<Schedule>,
     pub webhook: Option<WebhookConfig>,
     pub webhook_events: WebhookEvents,
 }
@@ -58,6 +62,7 @@ pub struct Runner {
     reads: Arc<Reads>,
     directory: Directory,
     work: Arc<Work>,
+    accounts: Arc<Accounts>,
     /// Dropping the guard stops it.
     webhook: Arc<Mutex<Option<(WebhookConfig, DropGuard)>>>,
 }
@@ -117,6 +122,7 @@ impl Runner {
             metrics: Arc::new(Metrics::new()),
             lease_ttl: settings.lease_ttl,
             webhook_events: Mutex::default(),
+            tenant_costs: Mutex::default(),
         });
 
         let (submitter, store) = (Submitter::new(drivers.clone(), &capacity), reader);
@@ -144,6 +150,7 @@ impl Runner {
             reads,
             directory,
             work,
+            accounts: Accounts::new(drivers.clone()).into(),
             webhook: Arc::default(),
         };
 
@@ -161,6 +168,8 @@ impl Runner {
         agents.replace(config.agents, config.api_agents);
         roster.set_tenant_runs(config.tenant_runs);
         *webhook_events.lock() = config.webhook_events;
+        *self.drivers.tenant_costs.lock() = config.tenant_costs;
+        self.accounts.keep_schedules(config.schedules);
         match config.webhook {
             Some(webhook) => self.start_webhook(webhook),
             None => *self.webhook.lock() = None,
@@ -236,6 +245,9 @@ macro_rules! requests {
 requests! {
     runs.start_run(StartRunRequest, traceparent) -> pb::StartRunResponse;
     runs.retry_run(RetryRunRequest, traceparent) -> pb::RetryRunResponse;
+    runs.fork_session(ForkSessionRequest, traceparent) -> pb::ForkSessionResponse;
+    accounts.get_usage(GetUsageRequest) -> pb::GetUsageResponse;
+    accounts.list_schedules(ListSchedulesRequest) -> pb::ListSchedulesResponse;
     runs.cancel_run(CancelRunRequest) -> pb::CancelRunResponse;
     answers.decide(DecideRequest) -> pb::DecideResponse;
     answers.submit_tool_result(SubmitToolResultRequest) -> pb::SubmitToolResultResponse;

@@ -7,13 +7,14 @@ use fermata_proto as pb;
 use serde::Deserialize;
 
 use super::{Env, Mistake, Span, Tables, listed::CheckedSource, reach::Reach};
-use crate::agent::values::check_name;
+use crate::agent::values::{Money, check_name};
 use crate::agent::{
-    Agent, HistoryMode, Resume,
-    definition::{DESCRIPTION_BYTES, MAX_STEPS, RESULT_MAX_CHARS, STEPS_LIMIT},
+    Agent, Agents, Compaction, HistoryMode, Resume,
+    definition::{DESCRIPTION_BYTES, MAX_DEPTH, MAX_STEPS, RESULT_MAX_CHARS, STEPS_LIMIT},
     model::Model,
+    options::Options,
     rules::{Action, RuleConfig, Rules},
-    tools::Catalog,
+    tools::{Catalog, special},
 };
 
 const HISTORY_VARIABLE: &str = "FERMATA_HISTORY_MAX_CHARS";
@@ -46,6 +47,18 @@ pub(super) struct AgentConfig {
     result_max_chars: Option<u64>,
     #[serde(default)]
     pub rules: Vec<RuleConfig>,
+    #[serde(default)]
+    pub fallback: Vec<String>,
+    #[serde(default, deserialize_with = "crate::agent::json_text::schema")]
+    output_schema: String,
+    #[serde(default)]
+    pub builtins: Vec<String>,
+    #[serde(default)]
+    compaction: String,
+    #[serde(default)]
+    compaction_model: String,
+    max_cost: Option<Money>,
+    max_depth: Option<u32>,
 }
 
 /// What agents are made from.
@@ -81,19 +94,27 @@ impl AgentConfig {
                 "a scripted model finds its place only in native history",
             ));
         }
-        let tools =
-            parts.catalog.source(&self.tools).map_err(|why| Mistake::at(&["tools"], why))?;
+        parts.catalog.source(&self.tools).map_err(|why| Mistake::at(&["tools"], why))?;
+        let tools = special::builtins(&self.builtins)
+            .and_then(|own| parts.catalog.source_with(&self.tools, own));
+        let tools = tools.map_err(|why| Mistake::at(&["builtins"], why))?;
         let rules = Rules::new(name, &self.rules, self.default_action)
             .map_err(|mistake| Mistake::from(mistake).within(&["rules"]))?;
         let reach = Reach::new(&self.tools, parts.tables);
         for (index, rule) in self.rules.iter().enumerate() {
-            (reach.check(&rule.tool))
+            if self.builtins.contains(&rule.tool) {
+                return Err(Mistake::at(
+                    &["rules", &index.to_string(), "tool"],
+                    "no rule is asked about a built-in tool; leave this one out",
+                ));
+            }
+            (reach.with_descendants(parts.tables).check(&rule.tool))
                 .map_err(|why| Mistake::at(&["rules", &index.to_string(), "tool"], why))?;
         }
         let rules = Arc::new(rules);
         let tools = CheckedSource::wrap(tools, name, &rules, &self.rules, &reach);
         let history_max_chars = history_max_chars(self.history_max_chars, parts.env)?;
-        Ok(Agent {
+        let agent = Agent {
             name: name.into(),
             description: self.description.clone(),
             instructions: self.instructions.clone(),
@@ -105,6 +126,7 @@ impl AgentConfig {
                 max_total_tokens: bounded("max_total_tokens", self.max_total_tokens, TOKENS)?
                     .unwrap_or(0),
                 max_working_time: self.max_working_time.map(|span| duration_to_proto(span.0)),
+                max_cost_micros: self.max_cost.map_or(0, |cost| cost.micros),
             },
             history: self.history,
             resume: self.resume,
@@ -113,10 +135,24 @@ impl AgentConfig {
                 .map_or(RESULT_MAX_CHARS, |chars| chars as usize),
             retry_for,
             model,
-            tool_patterns: self.tools.clone(),
+            tool_patterns: [&self.tools[..], &self.builtins].concat(),
             tools,
             rules,
-        })
+            fallback: Vec::new(),
+            output_schema_json: String::new(),
+            compaction: Compaction::Window,
+            max_depth: MAX_DEPTH,
+        };
+        let options = Options {
+            fallback: &self.fallback,
+            output_schema_json: &self.output_schema,
+            compaction: &self.compaction,
+            compaction_model: &self.compaction_model,
+            max_depth: self.max_depth,
+        };
+        options
+            .apply(agent, |name| parts.model(name))
+            .map_err(|(key, why)| Mistake::at(&[key], why))
     }
 
     fn check(&self) -> Result<(), Mistake> {
@@ -155,6 +191,31 @@ impl AgentConfig {
         used.sort_all_objects();
         fermata_common::digest(used.to_string().as_bytes())
     }
+}
+
+pub(super) fn named<'a>(agents: &'a Agents, name: &str) -> Result<&'a Arc<Agent>, String> {
+    agents.get(name).ok_or_else(|| {
+        let known: Vec<&str> = agents.keys().map(String::as_str).collect();
+        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        format!("no [agents.{name}] table; the file has: {known}")
+    })
+}
+
+/// Refuses a sub-agent that is missing, and a cap that could not count some sub-agent's cost.
+pub(super) fn check_sub_agents(tables: &Tables, agents: &Agents) -> Result<(), Mistake> {
+    for (name, agent) in
+        tables.tools.iter().filter_map(|(name, tool)| Some((name, tool.agent.as_ref()?)))
+    {
+        named(agents, agent).map_err(|why| Mistake::at(&["tools", name, "agent"], why))?;
+    }
+    for (name, config) in tables.agents.iter().filter(|(_, config)| config.max_cost.is_some()) {
+        for below in Reach::new(&config.tools, tables).descendants(tables) {
+            agents[below]
+                .require_prices()
+                .map_err(|why| Mistake::at(&["agents", name, "max_cost"], why))?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn history_max_chars(given: Option<u64>, env: Env) -> Result<u64, Mistake> {

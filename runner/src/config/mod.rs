@@ -4,6 +4,7 @@ mod agent;
 mod api_agents;
 mod listed;
 mod reach;
+mod schedules;
 mod summary;
 mod tenants;
 #[cfg(test)]
@@ -21,11 +22,11 @@ use crate::agent::{
     model::ModelConfig,
     tools::{Catalog, McpConfig, ToolConfig},
 };
-use crate::api::LiveConfig;
 pub use crate::{
     agent::values::Span,
     webhook::{WebhookConfig, WebhookEvents},
 };
+use crate::{api::LiveConfig, schedules::Schedule};
 
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -37,6 +38,8 @@ pub struct Config {
     pub webhook_events: WebhookEvents,
     /// For `Capacity::tenant_runs`.
     pub tenant_runs: BTreeMap<String, u32>,
+    tenant_costs: BTreeMap<String, u64>,
+    schedules: Vec<Schedule>,
     summary: String,
     /// Points at the first rule that has to tell people apart.
     needs_auth: Option<FileError>,
@@ -54,6 +57,7 @@ struct Tables {
     api_agents: api_agents::Table,
     webhook: Option<webhook::Table>,
     tenants: BTreeMap<String, tenants::Table>,
+    schedules: BTreeMap<String, schedules::Table>,
 }
 
 /// What is wrong, and at which key.
@@ -140,6 +144,8 @@ impl Config {
             agents: self.agents.clone(),
             api_agents: self.api_agents.clone(),
             tenant_runs: self.tenant_runs.clone(),
+            tenant_costs: self.tenant_costs.clone(),
+            schedules: self.schedules.clone(),
             webhook: self.webhook.clone(),
             webhook_events: self.webhook_events,
         }
@@ -186,13 +192,20 @@ impl Tables {
             let agent = agent.build(name, &parts).map_err(|m| m.within(&["agents", name]))?;
             agents.insert(name.clone(), Arc::new(agent));
         }
+        agent::check_sub_agents(self, &agents)?;
+        let schedules = self.schedules.iter().map(|(name, table)| {
+            table.build(name, &agents).map_err(|it| it.within(&["schedules", name]))
+        });
+        let schedules = schedules.collect::<Result<Vec<_>, _>>()?;
         let webhook = self.webhook.as_ref().map(|webhook| webhook.build(env)).transpose();
         let webhook = webhook.map_err(|mistake| mistake.within(&["webhook"]))?;
         let webhook_events = self.webhook.as_ref().map(webhook::Table::events).unwrap_or_default();
         let api_agents = self.api_agents.build(&parts).map_err(|it| it.within(&["api_agents"]))?;
-        let summary = summary::write(self, &agents, &api_agents);
+        let summary = summary::write(self, &agents, &api_agents, &schedules);
         let (tenant_runs, warnings) = (tenants::max_runs(&self.tenants)?, Vec::new());
         Ok(Config {
+            tenant_costs: tenants::max_costs(&self.tenants, &agents, &api_agents)?,
+            schedules,
             agents,
             api_agents,
             catalog,

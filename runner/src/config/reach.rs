@@ -3,6 +3,8 @@
 //! MCP servers and callers name their tools later. For those, a rule is refused only if it is
 //! certain to match nothing.
 
+use std::collections::BTreeSet;
+
 use globset::{Glob, GlobMatcher};
 
 use super::Tables;
@@ -10,6 +12,7 @@ use super::Tables;
 const CLIENT_PREFIX: &str = "client.";
 const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
 
+#[derive(Clone)]
 pub(super) struct Reach<'a> {
     tools: Vec<&'a str>,
     /// Each MCP server with each of the agent's globs that may pick tools from it.
@@ -32,6 +35,32 @@ impl<'a> Reach<'a> {
             patterns.iter().filter(picks).map(move |pattern| (server.as_str(), pattern.clone()))
         });
         Self { tools: tools.collect(), servers: servers.collect() }
+    }
+
+    /// The agents that its sub-agents, and theirs, are.
+    pub fn descendants(&self, tables: &'a Tables) -> BTreeSet<&'a str> {
+        let (mut found, mut tools) = (BTreeSet::new(), self.tools.clone());
+        while let Some(tool) = tools.pop() {
+            let below = tables.tools[tool]
+                .agent
+                .as_ref()
+                .and_then(|name| tables.agents.get_key_value(name));
+            if let Some((_, agent)) = below.filter(|(name, _)| found.insert(name.as_str())) {
+                tools.extend(Self::new(&agent.tools, tables).tools);
+            }
+        }
+        found
+    }
+
+    /// With their tools, which its rules judge too.
+    pub fn with_descendants(&self, tables: &'a Tables) -> Self {
+        let mut all = self.clone();
+        for name in self.descendants(tables) {
+            let Self { tools, servers } = Self::new(&tables.agents[name].tools, tables);
+            all.tools.extend(tools.into_iter().filter(|tool| !self.tools.contains(tool)));
+            all.servers.extend(servers);
+        }
+        all
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &'a str> {

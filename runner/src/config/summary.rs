@@ -1,12 +1,21 @@
 //! What `fermata check` shows of a valid config.
 
-use fermata_common::duration_from_proto;
+use fermata_common::{Host, SystemHost, duration_from_proto};
+use fermata_session::dollars;
 use humantime::format_duration;
 
 use super::{Tables, agent::AgentConfig, reach::Reach};
-use crate::agent::{Agent, Agents, ApiAgents, rules::RuleConfig, stored::covers};
+use crate::{
+    agent::{Agent, Agents, ApiAgents, rules::RuleConfig, stored::covers},
+    schedules::Schedule,
+};
 
-pub(super) fn write(tables: &Tables, agents: &Agents, api: &ApiAgents) -> String {
+pub(super) fn write(
+    tables: &Tables,
+    agents: &Agents,
+    api: &ApiAgents,
+    schedules: &[Schedule],
+) -> String {
     let mut lines = Vec::new();
     for (config, agent) in tables.agents.values().zip(agents.values()) {
         lines.push(format!("agent {}", agent.name));
@@ -35,7 +44,19 @@ pub(super) fn write(tables: &Tables, agents: &Agents, api: &ApiAgents) -> String
     for (name, tenant) in &tables.tenants {
         let limit =
             tenant.max_runs.map_or("any number of".into(), |runs| format!("at most {runs}"));
-        lines.push(format!("tenant {name}: {limit} runs at once on a runner"));
+        let cap =
+            tenant.max_cost_per_month.map(|cap| format!(", and {} a month", dollars(cap.micros)));
+        lines.push(format!(
+            "tenant {name}: {limit} runs at once on a runner{}",
+            cap.unwrap_or_default()
+        ));
+    }
+    for Schedule { name, timing, start, .. } in schedules {
+        let next = timing.next(SystemHost.now()).map(|time| time.rfc3339()).unwrap_or_default();
+        lines.push(format!(
+            "schedule {name}: runs {} at {} ({}), next at {next}",
+            start.agent, timing.cron, timing.time_zone
+        ));
     }
     if let Some(webhook) = &tables.webhook {
         lines.push(format!("a webhook announces {}", webhook.subjects()));
@@ -44,16 +65,22 @@ pub(super) fn write(tables: &Tables, agents: &Agents, api: &ApiAgents) -> String
 }
 
 fn rows(config: &AgentConfig, agent: &Agent, tables: &Tables) -> Vec<(&'static str, String)> {
-    let tools = Reach::new(&config.tools, tables).names().join(", ");
+    let reach = Reach::new(&config.tools, tables);
+    let tools =
+        [reach.names(), config.builtins.iter().map(String::as_str).collect()].concat().join(", ");
+    let fallback: String = config.fallback.iter().map(|name| format!(", or else {name}")).collect();
     let mut budget = format!("{} steps", agent.budget.max_steps);
     if agent.budget.max_total_tokens > 0 {
         budget += &format!(", {} tokens", agent.budget.max_total_tokens);
+    }
+    if agent.budget.max_cost_micros > 0 {
+        budget += &format!(", {}", dollars(agent.budget.max_cost_micros));
     }
     if let Some(time) = agent.budget.max_working_time {
         budget += &format!(", {} of work", format_duration(duration_from_proto(time)));
     }
     let mut rows = vec![
-        ("model", format!("{} ({})", config.model, agent.model.name())),
+        ("model", format!("{} ({}){fallback}", config.model, agent.model.name())),
         ("tools", if tools.is_empty() { "none".into() } else { tools }),
         ("budget", budget),
     ];

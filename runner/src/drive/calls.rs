@@ -48,7 +48,9 @@ impl Places {
         let source = match route {
             Route::Server => &room.connections,
             Route::Command => &room.commands,
-            Route::Client { .. } | Route::Worker { .. } => return true,
+            Route::Client { .. } | Route::Worker { .. } | Route::Pause | Route::Child => {
+                return true;
+            }
         };
         let mut held = self.0.lock();
         let spare = held.spare.take_if(|spare| Arc::ptr_eq(spare.semaphore(), source));

@@ -1,6 +1,6 @@
 //! What all of a runner's drivers share.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fermata_common::{Host, Result, StoreApi, Tasks};
 use fermata_session::plan::Entropy;
@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::{CallRoom, Roster, metrics::Metrics};
 use crate::{
     agent::{Agent, directory::Directory},
+    capacity::ANY_TENANT,
     live::Live,
     store::Saver,
     webhook::WebhookEvents,
@@ -29,6 +30,8 @@ pub struct Context {
     pub metrics: Arc<Metrics>,
     pub lease_ttl: Duration,
     pub webhook_events: Mutex<WebhookEvents>,
+    /// As `LiveConfig::tenant_costs`.
+    pub tenant_costs: Mutex<BTreeMap<String, u64>>,
 }
 
 impl Context {
@@ -48,6 +51,12 @@ impl Context {
         self.agents
             .for_run(tenant, name, self.may_be_served(tenant, version).then_some(version))
             .await
+    }
+
+    /// The most that a tenant's month may cost, or zero.
+    pub fn monthly_cap(&self, tenant: &str) -> u64 {
+        let caps = self.tenant_costs.lock();
+        caps.get(tenant).or_else(|| caps.get(ANY_TENANT)).copied().unwrap_or(0)
     }
 
     /// Call after a write that may have left a notice other than of a new approval.

@@ -220,7 +220,9 @@ impl Driver {
         let agent = self.agent.agent.as_deref();
         let (tools, worked) = (work.tools.as_deref(), self.worked_until.elapsed());
         let current_tools = tools.filter(|_| !work.tools_are_stale);
-        let policy = agent.map(|agent| AgentPolicy { agent, tools: current_tools, recall });
+        let sub_agents = &work.sub_agents;
+        let policy =
+            agent.map(|agent| AgentPolicy { agent, tools: current_tools, sub_agents, recall });
         let (in_flight, shown_text) = (work.model_call.as_ref(), &|| self.topic.shown_text());
         let situation = Situation {
             key: &self.log.lease.session,
@@ -251,8 +253,8 @@ impl Driver {
             }
         }
         let now = self.now();
-        let Self { log, session, observer, work, .. } = self;
-        let mut performer = Performer { log, session, agent, observer, work, now };
+        let Self { context, log, session, observer, work, .. } = self;
+        let mut performer = Performer { context, log, session, agent, observer, work, now };
         match effect {
             Effect::LoadTools(names) => performer.load_tools(names),
             Effect::Propose => performer.call_model(&mut self.recall, &self.topic),

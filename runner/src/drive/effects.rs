@@ -8,16 +8,18 @@ use fermata_session::{CallId, Offer, Session, plan::Fact};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
+    Context,
     log::Log,
     observer::Observer,
-    spans,
+    relatives, spans, spending,
     work::{Done, Work},
 };
 use crate::{
     agent::{
-        Agent, HistoryMode, cure,
+        Agent, Compaction, HistoryMode, cure,
         history::Reading,
-        model_loop::ModelCall,
+        model::Model,
+        model_loop::{ModelCall, ModelOutcome, summarize},
         recall::Recall,
         tools::{Call, IfUnknown, Output, Runs},
     },
@@ -28,6 +30,7 @@ use crate::{
 const FIRST_RESEND_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Performer<'a> {
+    pub context: &'a Arc<Context>,
     pub log: &'a Log,
     pub session: &'a Session,
     pub agent: &'a Agent,
@@ -40,11 +43,16 @@ impl Performer<'_> {
     pub fn load_tools(&mut self, names: Vec<String>) -> Result<()> {
         let (source, start) = (self.agent.tools.clone(), self.session.index.start()?.clone());
         let (all, began) = (names.is_empty(), self.now);
+        let (context, tenant) = (self.context.clone(), self.log.lease.session.tenant.clone());
         self.work.in_flight.loading_tools = true;
         self.work.start(async move {
             let tools = if all { source.available().await } else { source.for_calls(&names).await };
             match tools.and_then(|tools| tools.of_run(&start)) {
-                Ok(tools) => Done::Tools { tools, all },
+                Ok(tools) => Done::Tools {
+                    sub_agents: relatives::sub_agents(&context, &tenant, &tools).await,
+                    tools,
+                    all,
+                },
                 Err(why) => Done::Fact(Fact::ToolsFailed { tools: names, why, began }),
             }
         });
@@ -71,24 +79,55 @@ impl Performer<'_> {
     pub fn call_model(&mut self, recall: &mut Recall, topic: &Arc<Topic>) -> Result<()> {
         let Recall { memory, transcript, .. } = recall;
         let (agent, state) = (self.agent, &self.session.state);
-        let (run, model, topic) = (state.current_run()?, agent.model.clone(), topic.clone());
+        let run = state.current_run()?;
+        let (model, topic) = (agent.model_for(run).0.clone(), topic.clone());
         let tools = self.work.tools.iter().flat_map(|tools| tools.specs()).collect();
         let cures = memory.cures(agent, run);
         // Only a cold replay logs.
-        let is_replay = cure::window(agent, &cures).mode == HistoryMode::Text;
+        let window = cure::window(agent, &cures);
+        let is_replay = window.mode == HistoryMode::Text;
         let log_context = is_replay.then(|| self.observer.log_context().entered());
         let call = ModelCall::new(agent, run, transcript, tools, cures, state.seq, self.now);
         drop(log_context);
 
+        if let Some(job) = transcript.summary_due(window, call.dropped) {
+            let writer = match &agent.compaction {
+                Compaction::Summary(Some(writer)) => writer.clone(),
+                _ => model,
+            };
+            let (tenant, now) = (self.log.lease.session.tenant.clone(), self.now);
+            return self.propose(writer.clone(), async move {
+                ModelOutcome::Summary(summarize(job, writer.as_ref(), &tenant, now).await)
+            });
+        }
         topic.begin_turn(&run.id, &call);
         let tenant = self.log.lease.session.tenant.clone();
         let probe = self.observer.model_call(model.as_ref(), &call);
-        (self.work.in_flight.proposal, self.work.model_call) = (true, Some(call.clone()));
-        self.work.start(async move {
+        self.work.model_call = Some(call.clone());
+        self.propose(model.clone(), async move {
             let on_delta = |channel, text: &str| topic.add_delta(channel, text);
             let answer = model.respond_for(&tenant, &call.prompt, &on_delta);
             let answer = probe.watch(answer, spans::record_answer).await;
-            Done::Fact(Fact::Proposed((call, answer)))
+            ModelOutcome::Turn(call, answer)
+        })
+    }
+
+    /// Makes a `call` of this model, unless a cap on cost forbids it.
+    fn propose(
+        &mut self,
+        model: Arc<dyn Model>,
+        call: impl Future<Output = ModelOutcome> + Send + 'static,
+    ) -> Result<()> {
+        let (context, tenant) = (self.context.clone(), self.log.lease.session.tenant.clone());
+        let has_cap = self.session.index.start()?.budget.is_some_and(|it| it.max_cost_micros > 0);
+        self.work.in_flight.proposal = true;
+        self.work.start(async move {
+            Done::Fact(Fact::Proposed(
+                match spending::check(&context, &tenant, model.as_ref(), has_cap).await {
+                    Ok(()) => call.await,
+                    Err(failure) => ModelOutcome::Withheld(failure),
+                },
+            ))
         });
         Ok(())
     }
@@ -148,11 +187,19 @@ impl Performer<'_> {
         let Runs::Here(executor) = tool.runs.clone() else { return Ok(()) };
         let call = self.call(&id, arguments_json)?;
         let probe = self.observer.tool_call(&tool.name, &call, attempt);
+        let asked = self.session.index.call(&id)?.clone();
         let is_repeatable = tool.if_unknown == IfUnknown::Retry;
         self.work.in_flight.calls.insert(id.clone());
         self.work.start(async move {
-            let output = probe.watch(executor.execute(&call), spans::record_output).await;
+            let record = |span: &_, ended: &Result<_, _>| {
+                ended.iter().for_each(|it| spans::record_output(span, it))
+            };
+            let ended = probe.watch(executor.execute_or_ask(&call, asked.question()), record).await;
             drop(place);
+            let output = match ended {
+                Ok(output) => output,
+                Err(question) => return Done::Fact(Fact::CallAsked { call: id, question }),
+            };
             let still_unknown = match output {
                 Output::Known { .. } => false,
                 Output::NotSent { .. } => attempt > 1,

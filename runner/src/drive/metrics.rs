@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_proto::{self as pb, ApprovalKind, CureKind, Outcome, RunStatus, event::Kind};
+use fermata_session::event::model_call_in;
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
@@ -50,6 +51,8 @@ struct Families {
     runs: Counters,
     steps: Counters,
     tokens: Counters,
+    cost: Counters,
+    fallbacks: Counters,
     tool_calls: Counters,
     unknown_outcomes: Counters,
     model_retries: Counters,
@@ -63,6 +66,8 @@ pub(crate) struct AgentMetrics {
     runs: [(RunStatus, Counter); 4],
     steps: Counter,
     tokens: [Counter; 6],
+    cost: Counter,
+    pub fallbacks: Counter,
     tool_calls: [(Outcome, Counter); 7],
     unknown_outcomes: Counter,
     cures: [(CureKind, Counter); cure::KINDS.len()],
@@ -81,6 +86,8 @@ impl Metrics {
             runs: Counters::default(),
             steps: Counters::default(),
             tokens: Counters::default(),
+            cost: Counters::default(),
+            fallbacks: Counters::default(),
             tool_calls: Counters::default(),
             unknown_outcomes: Counters::default(),
             model_retries: Counters::default(),
@@ -116,6 +123,8 @@ impl Families {
             runs: STATUSES.map(|(status, name)| (status, with(&self.runs, "status", name))),
             steps: self.steps.get_or_create_owned(&plain),
             tokens: TOKEN_KINDS.map(|kind| with(&self.tokens, "kind", kind)),
+            cost: self.cost.get_or_create_owned(&plain),
+            fallbacks: self.fallbacks.get_or_create_owned(&plain),
             tool_calls: OUTCOMES
                 .map(|(outcome, name)| (outcome, with(&self.tool_calls, "outcome", name))),
             unknown_outcomes: self.unknown_outcomes.get_or_create_owned(&plain),
@@ -136,29 +145,22 @@ impl AgentMetrics {
                 self.steps.inc();
                 turn.cures.iter().for_each(|cure| increment(&self.cures, cure.kind()));
                 self.asked_again.inc_by(u64::from(!turn.asked_again.is_empty()));
-                let pb::Usage {
-                    input_tokens,
-                    output_tokens,
-                    cached_input_tokens,
-                    cache_write_tokens,
-                    reasoning_tokens,
-                    estimated_tokens,
-                } = turn.usage.unwrap_or_default();
-                let used = [
-                    input_tokens,
-                    output_tokens,
-                    cached_input_tokens,
-                    cache_write_tokens,
-                    reasoning_tokens,
-                    estimated_tokens,
-                ];
-                for (counter, tokens) in self.tokens.iter().zip(used) {
-                    counter.inc_by(tokens);
-                }
             }
             Kind::ToolCallFinished(finished) => increment(&self.tool_calls, finished.outcome()),
             Kind::RunFinished(finished) => increment(&self.runs, finished.status()),
             _ => {}
+        }
+        if let Some((_, usage)) = model_call_in(event) {
+            let used = [
+                usage.input_tokens,
+                usage.output_tokens,
+                usage.cached_input_tokens,
+                usage.cache_write_tokens,
+                usage.reasoning_tokens,
+                usage.estimated_tokens,
+            ];
+            self.tokens.iter().zip(used).for_each(|(counter, tokens)| _ = counter.inc_by(tokens));
+            self.cost.inc_by(usage.cost_micros);
         }
         if unknown_call(event).is_some() {
             self.unknown_outcomes.inc();
@@ -178,7 +180,7 @@ pub(crate) fn unknown_call(event: &Kind) -> Option<(&str, &str)> {
         Kind::ToolCallFinished(call) if call.outcome() == Outcome::Unknown => {
             Some((&call.call_id, &call.tool))
         }
-        Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) })
+        Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval), .. })
             if approval.kind() == ApprovalKind::UnknownOutcome =>
         {
             Some((&approval.call_id, &approval.tool))
@@ -212,7 +214,17 @@ impl Metrics {
         for (name, help, family) in [
             ("fermata_runs", "Runs that ended", &families.runs),
             ("fermata_steps", "Model turns", &families.steps),
-            ("fermata_tokens", "Tokens of those turns", &families.tokens),
+            ("fermata_tokens", "Tokens of those turns, and of summaries", &families.tokens),
+            (
+                "fermata_cost_micros",
+                "What those cost, in millionths of a US dollar",
+                &families.cost,
+            ),
+            (
+                "fermata_model_fallbacks",
+                "Times that a run gave up a model for its fallback",
+                &families.fallbacks,
+            ),
             (
                 "fermata_cures",
                 "Turns that needed a changed prompt, or were asked again",

@@ -8,12 +8,15 @@ mod effects;
 mod log;
 pub mod metrics;
 mod observer;
+mod relatives;
 mod roster;
 mod run_agent;
 mod spans;
+mod spending;
 mod work;
 
 pub use calls::CallRoom;
 pub use context::Context;
 pub use driver::drive;
+pub use relatives::bind_to_ancestors;
 pub use roster::{Limit, Roster};

@@ -78,7 +78,7 @@ impl Observer {
         self.agent = Some(self.metrics.of(&state.agent));
         let pb::SessionKey { tenant, session_id: session } = &self.session;
         let (run, agent) = (&self.run_id, &state.agent);
-        if current.step == 0 && current.retry.is_none() {
+        if current.step == 0 && current.retry.as_ref().is_none_or(|retry| retry.spent == 0) {
             tracing::info!(tenant, session, run, agent, "run started");
         } else {
             tracing::info!(tenant, session, run, agent, step = current.step, "run resumed");
@@ -102,6 +102,18 @@ impl Observer {
         if current.is_paused() {
             spans::record_status(&self.span, "paused", None);
             tracing::info!(tenant, session, run, open_calls = current.calls.len(), "run paused");
+        }
+        if before
+            .run
+            .as_ref()
+            .is_some_and(|it| it.id == current.id && it.fallbacks < current.fallbacks)
+        {
+            self.agent.as_ref().map(|agent| agent.fallbacks.inc());
+            let error = current
+                .retry
+                .as_ref()
+                .and_then(|it| Some(it.last_failure.as_ref()?.message.as_str()));
+            tracing::warn!(tenant, session, run, error, "the run goes on with a fallback model");
         }
         if let Some(Retry { spent, last_failure: Some(failure), next_at: Some(at), .. }) =
             &current.retry
@@ -200,6 +212,17 @@ impl Observer {
                 let stop_reason = turn.stop_reason().as_str_name();
                 tracing::warn!(tenant, session, run, stop_reason, "the model is asked again");
             }
+        }
+        if let Kind::HistorySummarized(pb::HistorySummarized { failure: error, .. }) = event
+            && !error.is_empty()
+        {
+            tracing::warn!(
+                tenant,
+                session,
+                run,
+                error,
+                "no summary could be written; older messages are only dropped"
+            );
         }
         if let Kind::RunFinished(finished) = event {
             let (status, error) =

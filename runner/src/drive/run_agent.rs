@@ -6,7 +6,7 @@ use fermata_common::{Reason, Result};
 use fermata_session::{CallPhase, RunId, SessionKey, State};
 use tokio::time::Instant;
 
-use super::Context;
+use super::{Context, relatives::bind_to_ancestors};
 use crate::{
     agent::{Agent, directory::Configured},
     store::retry,
@@ -42,28 +42,34 @@ impl RunAgent {
         let Some(run) = &state.run else { return Ok(Found::SameTools) };
         let configured = context.agents.configured();
         let is_decided = run.calls.iter().any(|call| matches!(call.phase, CallPhase::Decided(_)));
+        let is_configured = state.agent_version.is_none()
+            && state.ancestors().iter().all(|it| it.agent_version.is_empty());
         match &self.looked {
             Some((id, ..)) if *id != run.id => *self = Self::default(),
             Some((_, earlier, at))
                 if Arc::ptr_eq(earlier, &configured)
-                    && (state.agent_version.is_none()
-                        || (at.elapsed() < TRUSTED_FOR && !is_decided)) =>
+                    && (is_configured || (at.elapsed() < TRUSTED_FOR && !is_decided)) =>
             {
                 return Ok(Found::SameTools);
             }
             _ => {}
         }
-        let (found, mut problem) = match &state.agent_version {
-            None => (configured.agents.get(&state.agent).cloned(), None),
-            // Ending a run needs no agent.
-            Some(_) if run.is_cancelling() => return Ok(Found::SameTools),
-            Some(own) => {
-                let find = || context.stored_agent(&key.tenant, &state.agent, own);
-                retry::patiently(find)
-                    .await
-                    .map_or_else(|error| (None, Some(error)), |it| (Some(it), None))
-            }
+        // Ending a run needs no agent.
+        if run.is_cancelling() && !is_configured {
+            return Ok(Found::SameTools);
+        }
+        let find = async || {
+            let own = match &state.agent_version {
+                None => configured.agents.get(&state.agent).cloned(),
+                Some(version) => {
+                    Some(context.stored_agent(&key.tenant, &state.agent, version).await?)
+                }
+            };
+            let Some(own) = own else { return Ok(None) };
+            bind_to_ancestors(context, &key.tenant, state.ancestors(), own).await.map(Some)
         };
+        let (found, mut problem) =
+            retry::patiently(find).await.map_or_else(|error| (None, Some(error)), |it| (it, None));
         self.looked = Some((run.id.clone(), configured, Instant::now()));
         self.is_withdrawn = found.is_none() && self.agent.is_some();
         if let Some(error) = problem.take_if(|_| !self.is_withdrawn) {

@@ -12,6 +12,7 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered}
 
 use crate::agent::{
     model_loop::{ModelCall, ModelOutcome},
+    policy::SubAgents,
     tools::Toolset,
 };
 
@@ -22,7 +23,7 @@ type Fact = plan::Fact<ModelOutcome>;
 
 pub enum Done {
     Fact(Fact),
-    Tools { tools: Arc<Toolset>, all: bool },
+    Tools { tools: Arc<Toolset>, sub_agents: SubAgents, all: bool },
 }
 
 #[derive(Default)]
@@ -36,6 +37,7 @@ pub struct Work {
     pub model_call: Option<ModelCall>,
     /// The run's tools, once loaded.
     pub tools: Option<Arc<Toolset>>,
+    pub sub_agents: SubAgents,
     /// The agent has changed since. They still serve to read a turn, but no call is gated by them.
     pub tools_are_stale: bool,
 }
@@ -48,7 +50,7 @@ impl Work {
     /// At most how many calls the next plan holds against their schemas and rules.
     pub fn calls_to_check(&self, state: &State) -> usize {
         let parts = self.facts.iter().flat_map(|fact| match fact {
-            Fact::Proposed((_, Ok(turn))) => &turn.parts[..],
+            Fact::Proposed(ModelOutcome::Turn(_, Ok(turn))) => &turn.parts[..],
             _ => &[],
         });
         parts.filter(|part| matches!(part.kind, Some(part::Kind::ToolCall(_)))).count()
@@ -98,7 +100,8 @@ impl Work {
         {
             let fact = match done {
                 Done::Fact(fact) => fact,
-                Done::Tools { tools, all } => {
+                Done::Tools { tools, sub_agents, all } => {
+                    self.sub_agents = sub_agents;
                     (self.tools, self.tools_are_stale) = (Some(tools), false);
                     Fact::ToolsLoaded { all }
                 }
@@ -108,7 +111,9 @@ impl Work {
                     self.in_flight.loading_tools = false
                 }
                 Fact::Proposed(_) => (self.in_flight.proposal, self.model_call) = (false, None),
-                Fact::CallEnded { call, .. } => drop(self.in_flight.calls.remove(call)),
+                Fact::CallEnded { call, .. } | Fact::CallAsked { call, .. } => {
+                    _ = self.in_flight.calls.remove(call)
+                }
             }
             bytes += size_of_result(&fact);
             self.facts.push(fact);

@@ -144,7 +144,8 @@ async fn approval_if_any(store: &Reader, tenant: &str, id: &str) -> Result<Optio
 }
 
 fn passes(approval: &pb::Approval, filter: &pb::ListApprovalsRequest) -> bool {
-    (filter.session_id.is_empty() || approval.session_id == filter.session_id)
+    let mut sessions = approval.ancestor_session_ids.iter().chain([&approval.session_id]);
+    (filter.session_id.is_empty() || sessions.any(|id| *id == filter.session_id))
         && (filter.agent.is_empty() || approval.agent == filter.agent)
 }
 

@@ -229,6 +229,14 @@ impl Connection {
     }
 }
 
+/// For an RPC that the first release lacks.
+fn too_old(status: Status) -> Status {
+    match status.code() {
+        Code::Unimplemented => Error::store_too_old().into(),
+        _ => status,
+    }
+}
+
 #[async_trait]
 impl StoreApi for StoreClient {
     async fn save_checkpoint(&self, mut request: pb::SaveCheckpointRequest) -> Result<()> {
@@ -330,11 +338,19 @@ impl StoreApi for StoreClient {
     }
 
     async fn save_agent(&self, request: pb::SaveAgentRequest) -> Result<pb::SaveAgentResponse> {
-        let too_old = |status: Status| match status.code() {
-            Code::Unimplemented => Error::store_too_old().into(),
-            _ => status,
-        };
         self.unary(request, |mut c, r| async move { c.save_agent(r).await.map_err(too_old) }).await
+    }
+
+    async fn find_usage(&self, request: pb::FindUsageRequest) -> Result<pb::FindUsageResponse> {
+        self.unary(request, |mut c, r| async move { c.find_usage(r).await.map_err(too_old) }).await
+    }
+
+    async fn fire_schedule(
+        &self,
+        request: pb::FireScheduleRequest,
+    ) -> Result<pb::FireScheduleResponse> {
+        self.unary(request, |mut c, r| async move { c.fire_schedule(r).await.map_err(too_old) })
+            .await
     }
 
     async fn find_agents(&self, request: pb::FindAgentsRequest) -> Result<pb::FindAgentsResponse> {

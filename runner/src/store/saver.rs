@@ -64,6 +64,7 @@ impl Saver {
             let request = || pb::SaveCheckpointRequest {
                 checkpoint: Some(draft.state().into()),
                 events: draft.events.clone(),
+                children: draft.children.clone(),
                 level: needed.0,
                 ..commit.clone()
             };

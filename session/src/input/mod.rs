@@ -4,6 +4,8 @@
 mod vote;
 mod worker;
 
+use std::time::Duration;
+
 use fermata_proto::{self as pb, IfBusy, Outcome, RunStatus, SessionState, event::Kind};
 
 pub use self::{
@@ -15,8 +17,11 @@ use crate::{
     draft::{Draft, Ending},
     error::{Error, ErrorKind, Result},
     ids::{RunId, Seq},
-    limits,
+    limits, tree,
 };
+
+/// How long a cancelled run waits for its sub-agents to end, so that it can count what they used.
+const CHILDREN_END_WITHIN: Duration = Duration::from_secs(30);
 
 /// Gives the run that will read the message.
 pub fn message(
@@ -26,10 +31,12 @@ pub fn message(
     request_id: &str,
 ) -> Result<RunId> {
     let (id, start) = checked_run(&message.run_id, message.run.as_ref())?;
+    tree::require_root(draft.state(), "takes no message")?;
     if !message.history.is_empty() {
         if draft.state().seq > Seq(0) {
+            let what = if start.fork.is_some() { "a fork" } else { "history" };
             return Err(ErrorKind::SessionExists
-                .because("history can only start a new session, and this one exists"));
+                .because(format!("{what} can only start a new session, and this one exists")));
         }
         let messages = message.history.clone();
         draft.record_for(&id, Kind::HistoryImported(pb::HistoryImported { messages }))?;
@@ -81,6 +88,13 @@ pub fn check_steering(current: &pb::RunStarted, asked: &pb::RunStarted) -> Resul
     {
         return Err(ErrorKind::SessionBusy.because("the session is busy with a run of another agent, context_json or tools, which this message cannot steer; queue it"));
     }
+    if asked.not_before.is_some()
+        || !(asked.requested_budget.is_none() || asked.requested_budget == current.requested_budget)
+        || !(asked.output_schema_json.is_empty()
+            || asked.output_schema_json == current.output_schema_json)
+    {
+        return Err(ErrorKind::SessionBusy.because("the session is busy, and a message with not_before, or with another budget or output schema, cannot steer its run; queue it"));
+    }
     Ok(())
 }
 
@@ -104,6 +118,7 @@ pub fn cancel(
 }
 
 pub fn retry(draft: &mut Draft, retry: &pb::RetryInput) -> Result<RunId> {
+    tree::require_root(draft.state(), "cannot be retried")?;
     let summary = draft.state().summary();
     if summary != SessionState::Idle {
         return Err(busy(summary, "only a run that has ended can be retried"));
@@ -139,7 +154,7 @@ pub fn client_result(draft: &mut Draft, result: &pb::ToolCallFinished) -> Result
     if call.expires().is_some_and(|expiry| expiry <= draft.now) {
         return closed("it has timed out");
     }
-    let result = pb::ToolCallFinished { tool: call.tool.clone(), ..result.clone() };
+    let result = pb::ToolCallFinished { tool: call.tool.clone(), usage: None, ..result.clone() };
     draft.record(Kind::ToolCallFinished(result))?;
     Ok(draft.run()?.id.clone())
 }
@@ -155,6 +170,12 @@ fn cancel_current(draft: &mut Draft, pending: &[pb::Approval]) -> Result<()> {
     if draft.state().run.as_ref().is_some_and(|run| !run.is_cancelling()) {
         draft.record(Kind::CancelRequested(pb::CancelRequested {}))?;
         draft.withdraw(pending)?;
+        let deadline = draft.now + CHILDREN_END_WITHIN;
+        for call in &mut draft.run_mut()?.calls {
+            if let CallPhase::Waiting { on: Wait::Child { .. }, expires } = &mut call.phase {
+                *expires = Some(deadline);
+            }
+        }
     }
     Ok(())
 }

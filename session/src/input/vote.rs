@@ -24,6 +24,11 @@ pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result
     if verdict == Verdict::Unspecified {
         return Err(Error::missing("verdict"));
     }
+    let is_answer = verdict == Verdict::Respond && !decision.result.trim().is_empty();
+    if stored.question.is_some() && !is_answer && verdict != Verdict::Deny {
+        let message = "this is a question: answer it with RESPOND and a result that is not empty, or decline with DENY";
+        return Err(ErrorKind::Invalid.because(message));
+    }
     if !may_decide(&stored.approvers, &decision.by) {
         let message = format!(
             "{:?} is not among the approvers of the rule {:?}: {}",

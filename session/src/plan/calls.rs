@@ -19,7 +19,7 @@ enum Need {
     /// It was sent and got no reply, for this reason. Its tool's `if_unknown` says what follows.
     Recovery(String),
     Expiry,
-    /// A person gave this in place of a result.
+    /// This is its result, which a person or the clock gave.
     Response(String),
     /// It will not be sent, or not again.
     Drop(Outcome, String),
@@ -30,15 +30,35 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         let is_overdue = call.expires().is_some_and(|expiry| expiry <= self.at.now);
         Ok(match &call.phase {
             CallPhase::Proposed => Need::Gate,
+            CallPhase::Waiting { on: Wait::Timer, .. }
+                if !is_overdue && self.run()?.unread_steering.is_some() =>
+            {
+                Need::Drop(Outcome::Superseded, "the user sent a new message.".to_owned())
+            }
             CallPhase::Waiting { .. } if !is_overdue => Need::Nothing,
+            CallPhase::Waiting { on: Wait::Timer, .. } => {
+                Need::Response(format!("The sleep is over. It is now {}.", self.at.now.rfc3339()))
+            }
+            CallPhase::Waiting { on: Wait::Child { .. }, .. } => {
+                Need::Drop(Outcome::Unknown, "its sub-agent did not stop in time.".to_owned())
+            }
             CallPhase::Waiting { on: Wait::Approval(_), .. } => Need::Expiry,
             CallPhase::Waiting { on: Wait::Client { .. }, .. } => {
                 Need::Drop(Outcome::Unknown, "the caller did not answer in time.".to_owned())
             }
             CallPhase::Decided(_) => {
                 let approval = self.index().approval(&call.id)?;
+                let asker = approval.question.as_ref();
+                let is_for_tool = asker.is_some_and(|it| !it.tool_state_json.is_empty());
                 match (approval.state(), approval.decisions.last()) {
                     (ApprovalState::Approved, _) => Need::Gate,
+                    (ApprovalState::Responded | ApprovalState::Denied, _) if is_for_tool => {
+                        Need::Gate
+                    }
+                    (ApprovalState::Denied, Some(vote)) if asker.is_some() => {
+                        let why = format!("the user declined to answer. {}", vote.reason);
+                        Need::Drop(Outcome::Denied, why.trim_end().to_owned())
+                    }
                     (ApprovalState::Responded, Some(vote)) => Need::Response(vote.result.clone()),
                     (ApprovalState::Denied, Some(vote)) => {
                         Need::Drop(Outcome::Denied, denial(call, &vote.by, &vote.reason))

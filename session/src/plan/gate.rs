@@ -7,6 +7,7 @@ use crate::{
     approval::{Judgement, Terms},
     call::{CallPhase, OpenCall, Sends},
     error::Result,
+    limits,
     log_index::CallRecord,
 };
 
@@ -15,6 +16,8 @@ const MAX_ATTEMPTS: u32 = 5;
 /// After this many denials of one call, with no new message from the user, nobody is asked.
 const MAX_DENIALS: u32 = 3;
 
+/// Stands where a rule's name would.
+pub(super) const BUILT_IN: &str = "built-in";
 pub(super) const SUPERSEDED: &str = "the user sent a new message first.";
 pub(super) const DO_NOT_REPEAT: &str =
     "\nDo not repeat this call. Find another way, or tell the user.";
@@ -31,7 +34,16 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         if let Err(problem) = tool.check(&record.arguments_json) {
             return self.draft().drop_call(call, Outcome::Error, &problem);
         }
-        let approved = record.approval().filter(|it| it.state() == ApprovalState::Approved);
+        // Before the rules, so that nobody is asked about what cannot be.
+        let child = match tool.route() {
+            Route::Pause => return self.pause(tool, call, record),
+            Route::Child => match self.child_start(policy, tool, &call.id, record)? {
+                Ok(start) => Some(start),
+                Err(problem) => return self.draft().drop_call(call, Outcome::Error, &problem),
+            },
+            _ => None,
+        };
+        let approved = record.consent().filter(|it| it.state() == ApprovalState::Approved);
         let still_holds = approved.is_some_and(|approval| tool.is_target_of(approval));
         let rule = match (self.judge(tool, record)?, approved) {
             (Judgement::Deny { rule }, _) => {
@@ -50,7 +62,10 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             }
             (Judgement::Ask(terms), _) => return self.ask(tool, call, record, terms),
         };
-        if self.is_queued(policy, tool, call)? {
+        let children = self.planning.draft.state().children().count();
+        if self.is_queued(policy, tool, call)?
+            || (child.is_some() && children >= limits::CHILDREN_AT_ONCE)
+        {
             return Ok(());
         }
         // Before the start is stored, since a crash after that would make the outcome unknown.
@@ -58,7 +73,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             self.waits_for_room = true;
             return Ok(());
         }
-        self.start(tool, call, record, rule)
+        self.start(tool, call, record, rule, child)
     }
 
     /// For a call that was sent and got no reply.
@@ -72,7 +87,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     ) -> Result<()> {
         match (tool.if_unknown(), self.judge(tool, record)?) {
             (IfUnknown::Retry, Judgement::Allow { .. } | Judgement::Ask(_))
-                if call.sends.attempt() < MAX_ATTEMPTS =>
+                if call.sends.attempt() < MAX_ATTEMPTS + record.questions =>
             {
                 self.gate(policy, tool, call, record)
             }
@@ -119,7 +134,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         text: String,
     ) -> Result<()> {
         let record = self.index().call(&call.id)?;
-        let started = start_of(call, record, call.sends.attempt() + 1, "built-in".to_owned());
+        let started = start_of(call, record, call.sends.attempt() + 1, BUILT_IN.to_owned());
         self.draft().record(Kind::ToolCallStarted(started))?;
         self.draft().finish_call(call, outcome, text)
     }
@@ -154,11 +169,25 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             return self.draft().drop_call(call, Outcome::Denied, &why);
         }
         let kind = if may_have_run { ApprovalKind::UnknownOutcome } else { ApprovalKind::ToolCall };
+        let mut approval = pb::Approval { may_have_run, ..self.new_approval(call, kind, terms)? };
+        tool.describe(&mut approval, &self.index().start()?.context_json);
+        self.request_approval(approval)
+    }
+
+    pub(super) fn new_approval(
+        &self,
+        call: &OpenCall,
+        kind: ApprovalKind,
+        terms: Terms,
+    ) -> Result<pb::Approval> {
+        let (at, record) = (self.at, self.index().call(&call.id)?);
         let proposed = record.approval().map(|earlier| earlier.proposed_arguments_json.clone());
-        let mut approval = pb::Approval {
+        let ancestors = at.session.state.ancestors().iter();
+        Ok(pb::Approval {
             id: at.entropy.mint("apr"),
             tenant: at.key.tenant.to_string(),
             session_id: at.key.id.to_string(),
+            ancestor_session_ids: ancestors.map(|it| it.session_id.clone()).collect(),
             agent: at.session.state.agent.clone(),
             run_id: self.run()?.id.to_string(),
             call_id: call.id.to_string(),
@@ -168,19 +197,20 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             proposed_arguments_json: proposed.unwrap_or_default(),
             revision: 1,
             state: ApprovalState::Pending.into(),
-            may_have_run,
             requested_at: Some(at.now.into()),
             expires_at: terms.expires_after.map(|after| (at.now + after).into()),
             rule: terms.rule,
             rule_digest: terms.rule_digest,
             approvers: terms.approvers,
             quorum: terms.quorum,
-            rememberable: terms.rememberable && !may_have_run,
+            rememberable: terms.rememberable && kind == ApprovalKind::ToolCall,
             ..Default::default()
-        };
-        tool.describe(&mut approval, &self.index().start()?.context_json);
-        let approval = Some(approval);
-        self.draft().record(Kind::ApprovalRequested(pb::ApprovalRequested { approval }))
+        })
+    }
+
+    pub(super) fn request_approval(&mut self, approval: pb::Approval) -> Result<()> {
+        let requested = pb::ApprovalRequested { approval: Some(approval), ..Default::default() };
+        self.draft().record(Kind::ApprovalRequested(requested))
     }
 
     fn start(
@@ -189,9 +219,12 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         call: &OpenCall,
         record: &CallRecord,
         rule: String,
+        child: Option<pb::RunStarted>,
     ) -> Result<()> {
         // The log has one start for all the tries at a tool that cannot be reached.
-        let is_recorded = call.is_unreached() && record.started_under.as_ref() == call.approval();
+        let is_recorded = child.is_none()
+            && call.is_unreached()
+            && record.started_under.as_ref() == call.approval();
         let attempt = record.starts.saturating_add(u32::from(!is_recorded));
         let mut started = start_of(call, record, attempt, rule);
         match tool.route() {
@@ -201,6 +234,9 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             }
             Route::Worker { tool, timeout } => {
                 return self.offer(call, record, started.rule, tool, timeout);
+            }
+            Route::Child | Route::Pause => {
+                started.child_session_id.extend(child.map(|start| self.add_child(start)));
             }
             Route::Command | Route::Server => self.effects.push(Effect::CallTool {
                 call: call.id.clone(),
@@ -219,7 +255,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     }
 }
 
-fn start_of(
+pub(super) fn start_of(
     call: &OpenCall,
     record: &CallRecord,
     attempt: u32,
@@ -231,7 +267,7 @@ fn start_of(
         arguments_json: record.arguments_json.clone(),
         attempt,
         rule,
-        approval_id: call.approval().map(|id| id.to_string()).unwrap_or_default(),
+        approval_id: record.consent().map(|approval| approval.id.clone()).unwrap_or_default(),
         ..Default::default()
     }
 }

@@ -4,8 +4,10 @@
 //! `run.rs` has a run's life, and `calls.rs` a call's.
 
 mod calls;
+mod children;
 mod gate;
 mod outputs;
+mod pauses;
 mod planning;
 mod policy;
 mod proposer;
@@ -17,7 +19,7 @@ use std::collections::BTreeMap;
 
 pub use self::{
     planning::{Entropy, Outage, Planning},
-    policy::{IfUnknown, Loaded, Lookup, Policy, Route, Tool},
+    policy::{IfUnknown, Loaded, Lookup, Policy, Request, Route, Tool},
     proposer::{Next, Proposer, Taker},
     situation::{Effect, Fact, InFlight, Output, Pace, Place, Plan, Situation, Then, Workers},
 };

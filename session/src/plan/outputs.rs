@@ -23,6 +23,11 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                         self.record_output(&call, output)?;
                     }
                 }
+                Fact::CallAsked { call, question } => {
+                    if let Some(call) = self.run()?.call(call).cloned() {
+                        self.tool_asks(&call, question)?;
+                    }
+                }
             }
         }
         Ok(())
@@ -30,8 +35,9 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
 
     fn record_output(&mut self, call: &OpenCall, output: &Output) -> Result<()> {
         // There was an earlier attempt, here or in the store that a backup came from.
-        let is_repeat = call.sends.attempt() > 1
-            || self.index().call(&call.id)?.approval().is_some_and(|it| it.may_have_run);
+        let record = self.index().call(&call.id)?;
+        let is_repeat = call.sends.attempt() > 1 + record.questions
+            || record.approval().is_some_and(|it| it.may_have_run);
         let why_lost = match output {
             // A built-in call's start is not stored yet, and none may be after a cancel.
             _ if call.phase == CallPhase::Proposed && self.run()?.is_cancelling() => return Ok(()),
@@ -52,6 +58,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                     outcome: if *is_error { Outcome::Error } else { Outcome::Ok }.into(),
                     text: text.clone(),
                     attachments: attachments.clone(),
+                    usage: None,
                 }));
             }
             Output::NotSent { why } if !is_repeat => return self.not_sent(call, why),
@@ -95,7 +102,11 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
 
     fn wait_for_tools(&mut self, why: &str, began: Time) -> Result<()> {
         // Giving up would throw an approval away.
-        let approval_at_stake = self.run()?.calls.iter().any(|call| call.approval().is_some());
+        let approval_at_stake = self
+            .run()?
+            .calls
+            .iter()
+            .any(|call| call.approval().is_some() || call.child().is_some());
         let patience = self.at.policy.filter(|_| !approval_at_stake).map(C::retry_for);
         let failure = Cause::ToolsUnavailable.because(why);
         self.planning.retry_later(Outage { failure, began, retry_after: None, patience })

@@ -82,7 +82,9 @@ impl Planning<'_> {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.draft.events.iter().map(prost::Message::encoded_len).sum::<usize>() > FULL_COMMIT_BYTES
+        let events = self.draft.events.iter().map(prost::Message::encoded_len);
+        let children = self.draft.children.values().map(prost::Message::encoded_len);
+        events.chain(children).sum::<usize>() > FULL_COMMIT_BYTES
     }
 }
 

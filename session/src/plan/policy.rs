@@ -19,6 +19,9 @@ pub trait Policy {
 
     /// How long an outage may delay a step before the run fails.
     fn retry_for(&self) -> Duration;
+
+    /// How many levels of sub-agents a run may have below it, unless it is a sub-agent's itself.
+    fn max_depth(&self) -> u32;
 }
 
 /// How much is known of the run's tools.
@@ -59,6 +62,19 @@ pub trait Tool {
 
     /// Whether calls still go where they went when this was asked.
     fn is_target_of(&self, approval: &pb::Approval) -> bool;
+
+    /// For the routes on which the core itself waits: what the arguments ask for, or why that
+    /// cannot be. They have passed `check`.
+    fn request(&self, arguments_json: &str) -> Result<Request, String>;
+}
+
+/// What a call of a sub-agent, or of a built-in tool that waits, asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    Question(pb::Question),
+    Sleep(Duration),
+    /// With the sub-agent's own prompt and budget, and its task.
+    Child(Box<pb::RunStarted>),
 }
 
 /// Who carries a call out.
@@ -76,6 +92,10 @@ pub enum Route<'a> {
         tool: &'a str,
         timeout: Duration,
     },
+    /// The run waits for an answer or for a time. That has no effect outside, so no rule is asked.
+    Pause,
+    /// A sub-agent runs in a session of its own.
+    Child,
 }
 
 /// What to do about a call that was sent and got no reply.

@@ -1,11 +1,9 @@
 //! The seam between settling calls and whoever proposes them, such as the model loop.
 
-use fermata_proto::StopReason;
-
 use super::planning::Planning;
 use crate::{
     call::OpenCall,
-    draft::{Draft, Ending},
+    draft::{Answer, Draft, Ending},
     error::Result,
 };
 
@@ -28,8 +26,8 @@ pub trait Proposer {
     /// How often people have denied this very call since the user last spoke.
     fn times_denied(&self, tool: &str, arguments_json: &str) -> u32;
 
-    /// The text that the run ends with, and why that stopped.
-    fn answer(&self, draft: &Draft) -> (String, StopReason);
+    /// What the run ends with.
+    fn answer(&self, draft: &Draft) -> Answer;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

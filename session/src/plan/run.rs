@@ -5,7 +5,7 @@ use std::time::Duration;
 use fermata_proto::{self as pb, event::Kind};
 
 use super::{Effect, Fact, Loaded, Next, Pace, Planner, Policy, Proposer, Then};
-use crate::{draft::Ending, error::Result, state::Status};
+use crate::{draft::Ending, error::Result, failure::Cause, state::Status};
 
 /// A wait for a retry that is longer than this is spent in the store, without a lease.
 const LONGEST_HELD_WAIT: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ enum Phase {
     InFlight,
     /// These tools, or all, must be loaded first.
     NeedsTools(Vec<String>),
-    /// Its calls wait for people, for the caller, or for a worker with room.
+    /// Its calls wait for people, the caller, a time, a sub-agent, or a worker with room.
     Paused,
     NeedsProposal {
         overtime: bool,
@@ -46,6 +46,10 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         self.close_answered_calls()?;
         match self.advance()? {
             Phase::Storing => Ok(Then::Wait(Some(self.at.now))),
+            // The store has cancelled its sub-agents too, and the end of the last brings it back.
+            Phase::Cancelling if self.planning.draft.state().children().next().is_some() => {
+                Ok(Then::Release)
+            }
             Phase::Cancelling => {
                 self.at.proposer.cut_short(&mut self.planning.draft)?;
                 self.end_run(Ending::Cancelled)
@@ -117,7 +121,10 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             _ if is_busy || self.waits_for_room || !self.effects.is_empty() => Phase::InFlight,
             // Calls that wait for people are seen through first.
             Some(failure) if calls.is_empty() || !stalled.is_empty() => {
-                Phase::Done(Ending::Failed(failure))
+                Phase::Done(match failure.cause {
+                    Cause::TenantBudget | Cause::MaxCost => Ending::LimitReached(failure),
+                    _ => Ending::Failed(failure),
+                })
             }
             _ if !stalled.is_empty() => Phase::NeedsTools(stalled),
             _ if calls.iter().any(|call| call.offer().is_some()) => Phase::InFlight,

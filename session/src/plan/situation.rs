@@ -90,6 +90,11 @@ pub enum Fact<Outcome> {
         call: CallId,
         output: Output,
     },
+    /// The tool needs an answer, and then the call again.
+    CallAsked {
+        call: CallId,
+        question: pb::Question,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

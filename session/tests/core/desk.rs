@@ -50,6 +50,11 @@ pub enum Move {
         is_error: bool,
     },
     WorkerLost,
+    /// The first call in flight stops with a question.
+    ToolAsks,
+    /// These are about the first sub-agent.
+    ChildWaits,
+    ChildEnds,
 }
 
 pub const START: Move = Move::Say(IfBusy::Reject);
@@ -181,8 +186,13 @@ impl Desk {
             }
             Move::Cancel => drop(input::cancel(&mut draft, &pending, None, false)?),
             Move::Vote(by, verdict) => {
-                let decision =
-                    pb::Decision { by: by.into(), verdict: verdict.into(), ..Default::default() };
+                let result = if verdict == Verdict::Respond { "so" } else { "" }.into();
+                let decision = pb::Decision {
+                    by: by.into(),
+                    verdict: verdict.into(),
+                    result,
+                    ..Default::default()
+                };
                 let vote = pb::Vote { decision: Some(decision), ..Default::default() };
                 pending
                     .first()
@@ -220,6 +230,24 @@ impl Desk {
                 )?;
             }
             Move::WorkerLost => self.staff.lost.push(self.staff.offered.offer_id.clone()),
+            Move::ToolAsks => {
+                let question = pb::Question { tool_state_json: "{}".into(), ..Default::default() };
+                self.facts.extend(
+                    self.in_flight.calls.pop_first().map(|call| Fact::CallAsked { call, question }),
+                );
+            }
+            Move::ChildWaits | Move::ChildEnds => {
+                let waits = matches!(next, Move::ChildWaits);
+                let run = Run { status: Status::Paused, ..Run::new(RunId::new("r")?, Seq(1)) };
+                let child = State { run: waits.then_some(run), ..State::default() };
+                let end = pb::Event {
+                    kind: Some(Kind::RunFinished(Ending::Completed.event())),
+                    ..Default::default()
+                };
+                if let Some((_, id)) = self.session.state.children().next() {
+                    tree::report(&mut draft, id, &child, (!waits).then_some(end).as_slice())?;
+                }
+            }
             Move::Room(has_room) => self.has_room = has_room,
             Move::NoReply => self.end_call(Output::Unknown { why }),
             Move::Crash => (self.in_flight, self.pace) = Default::default(),
@@ -276,6 +304,7 @@ fn describe(event: &pb::Event) -> String {
         Kind::RunStarted(_) => "run".to_owned(),
         Kind::MessageReceived(message) => format!("{:?}", message.if_busy()),
         Kind::HistoryImported(_) => "history".to_owned(),
+        Kind::HistorySummarized(_) => "summary".to_owned(),
         Kind::ModelResponded(_) => "turn".to_owned(),
         Kind::ApprovalRequested(it) => format!("ask {:?}", it.approval.as_ref().unwrap().kind()),
         Kind::ApprovalDecided(it) => format!("{:?}", it.approval.as_ref().unwrap().state()),
@@ -333,6 +362,10 @@ impl Policy for Config {
     fn retry_for(&self) -> Duration {
         Duration::from_secs(5)
     }
+
+    fn max_depth(&self) -> u32 {
+        1
+    }
 }
 
 impl Tool for Named {
@@ -343,6 +376,8 @@ impl Tool for Named {
             }
             "client" => Route::Client { timeout: Some(Duration::from_secs(60)) },
             "gated_command" => Route::Command,
+            "ask_user" | "sleep" => Route::Pause,
+            "child" | "gated_child" => Route::Child,
             _ => Route::Server,
         }
     }
@@ -366,7 +401,7 @@ impl Tool for Named {
     fn judge(&self, _: &str, _: &str, _: &[String]) -> Judgement {
         let (rule, terms) = (self.name.clone(), Terms { quorum: 1, ..Terms::default() });
         match &*self.name {
-            "gated" | "gated_command" | "gated_remote" => Judgement::Ask(terms),
+            "gated" | "gated_child" | "gated_command" | "gated_remote" => Judgement::Ask(terms),
             "gated_by_two" => Judgement::Ask(Terms { quorum: 2, ..terms }),
             "gated_briefly" => {
                 Judgement::Ask(Terms { expires_after: Some(Duration::from_secs(60)), ..terms })
@@ -382,6 +417,14 @@ impl Tool for Named {
 
     fn is_target_of(&self, approval: &pb::Approval) -> bool {
         approval.target_digest == self.target
+    }
+
+    fn request(&self, _: &str) -> Result<Request, String> {
+        Ok(match &*self.name {
+            "ask_user" => Request::Question(Default::default()),
+            "sleep" => Request::Sleep(Duration::from_secs(60)),
+            _ => Request::Child(Default::default()),
+        })
     }
 }
 
@@ -428,7 +471,7 @@ impl Proposer for Script {
         0
     }
 
-    fn answer(&self, _: &Draft) -> (String, pb::StopReason) {
+    fn answer(&self, _: &Draft) -> Answer {
         Default::default()
     }
 }

@@ -236,3 +236,60 @@ fn a_restore_leaves_no_call_to_a_worker() {
         assert_eq!((end.outcome(), &draft.state().run), (fermata_proto::Outcome::Unknown, &None));
     }
 }
+
+#[test]
+fn a_question_takes_an_answer_and_a_tools_own_sends_the_call_again() {
+    const ASK: Move = Propose(&["ask_user"]);
+    const ANSWER: Move = Vote("ada", Respond);
+    const GATED: Move = Propose(&["gated"]);
+    check(&[
+        (&[ASK], "turn, ask Question, release Waiting"),
+        (&[ASK, Seconds(1 << 30)], "release Waiting"),
+        (&[ASK, ANSWER], "Responded, ask_user Ok, PROPOSE, wait"),
+        (&[ASK, Vote("ada", Deny)], "Denied, ask_user Denied, PROPOSE, wait"),
+        (&[ASK, Say(Steer)], "Steer, Withdrawn, ask_user Superseded, PROPOSE, wait"),
+        (&[GATED, APPROVE, ToolAsks], "ask Question, release Waiting"),
+        (&[GATED, APPROVE, ToolAsks, ANSWER], "Responded, start gated, SEND gated #2, wait"),
+        (
+            &[GATED, APPROVE, ToolAsks, Vote("ada", Deny)],
+            "Denied, start gated, SEND gated #2, wait",
+        ),
+        (&[GATED, APPROVE, ToolAsks, ANSWER, Crash], "gated Unknown, PROPOSE, wait"),
+        (
+            &[GATED, APPROVE, ToolAsks, Retarget, ANSWER],
+            "Responded, ask UnknownOutcome, release Waiting",
+        ),
+    ]);
+    assert!(Desk::after(&[START, ASK]).play(APPROVE).unwrap_err().message.contains("RESPOND"));
+}
+
+#[test]
+fn a_sleep_holds_no_lease_and_ends_by_the_clock_a_message_or_a_cancel() {
+    const SLEEP: Move = Propose(&["sleep"]);
+    check(&[
+        (&[SLEEP], "turn, start sleep, release Running"),
+        (&[SLEEP, Seconds(59)], "release Running"),
+        (&[SLEEP, Crash, Seconds(60)], "sleep Ok, PROPOSE, wait"),
+        (&[SLEEP, Say(Steer)], "Steer, sleep Ok, PROPOSE, wait"),
+        (&[SLEEP, Cancel], "cancel, sleep Ok, run Cancelled, release Idle"),
+        (&[Propose(&["sleep", "gated"])], "turn, start sleep, ask ToolCall, release Waiting"),
+    ]);
+}
+
+#[test]
+fn a_parent_waits_as_its_sub_agents_do_and_outlives_them() {
+    const CHILD: Move = Propose(&["child"]);
+    const TWO: Move = Propose(&["child", "child"]);
+    check(&[
+        (&[CHILD], "turn, start child, release Running"),
+        (&[CHILD, Crash], "release Running"),
+        (&[CHILD, ChildWaits], "release Waiting"),
+        (&[TWO, ChildWaits], "release Running"),
+        (&[CHILD, ChildEnds], "child Ok, PROPOSE, wait"),
+        (&[Propose(&["gated_child"]), APPROVE], "Approved, start gated_child, release Running"),
+        (&[Propose(&["child"; 9]), ChildEnds], "child Ok, start child, release Running"),
+        (&[TWO, Cancel, ChildEnds], "child Ok, release Running"),
+        (&[CHILD, Cancel, ChildEnds], "child Ok, run Cancelled, release Idle"),
+        (&[CHILD, Cancel, Seconds(30)], "child Unknown, run Cancelled, release Idle"),
+    ]);
+}

@@ -27,7 +27,7 @@ pub struct Respond {
     #[command(flatten)]
     answer: Answer,
 
-    /// What the model gets as the tool's result.
+    /// The answer, or what the model gets as the tool's result.
     result: String,
 }
 

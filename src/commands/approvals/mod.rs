@@ -26,9 +26,9 @@ enum Action {
     Show(Show),
     /// Let the call run, as asked or with other arguments.
     Approve(decide::Approve),
-    /// Refuse the call.
+    /// Refuse the call, or decline to answer a question.
     Deny(decide::Answer),
-    /// Give the model a result of your own. The tool does not run.
+    /// Answer a question, or give the model a result of your own in place of a call.
     Respond(decide::Respond),
 }
 

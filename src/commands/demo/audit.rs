@@ -56,7 +56,10 @@ mod tests {
         let approval = pb::Approval { arguments_json: "{}".into(), ..Default::default() };
         let (status, text) = (pb::RunStatus::Completed.into(), last_answer(approved));
         let kinds = [
-            Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) }),
+            Kind::ApprovalRequested(pb::ApprovalRequested {
+                approval: Some(approval),
+                ..Default::default()
+            }),
             Kind::RunFinished(pb::RunFinished { status, text, ..Default::default() }),
         ];
         let event = |(kind, seq)| pb::Event { seq, kind: Some(kind), ..Default::default() };

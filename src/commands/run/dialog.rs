@@ -36,6 +36,10 @@ impl Dialog {
 
     pub fn prompt(&self) -> String {
         match self.stage {
+            Stage::Choice if let Some(question) = &self.shown.question => {
+                let number = if question.options.is_empty() { "" } else { "a number, " };
+                format!("Your answer ({number}your own words, /decline or /later): ")
+            }
             Stage::Choice => format!(
                 "Approve revision {}? [y]es, [n]o, {}[r]espond, {}[l]ater: ",
                 self.shown.revision,
@@ -93,6 +97,24 @@ impl Dialog {
             ..Default::default()
         };
         let request = match (self.stage, line.to_lowercase().as_str()) {
+            (_, word) if let Some(question) = &self.shown.question => match word {
+                "" => return Reply::Ask(None),
+                "/later" => return Reply::Later,
+                "/decline" => decision(Verdict::Deny),
+                _ => {
+                    // An option that is itself a number goes before the one in that place.
+                    let place = line
+                        .parse::<usize>()
+                        .ok()
+                        .filter(|_| !question.options.iter().any(|it| it == line));
+                    let chosen =
+                        place.and_then(|place| question.options.get(place.checked_sub(1)?));
+                    pb::DecideRequest {
+                        result: chosen.map_or(line, String::as_str).into(),
+                        ..decision(Verdict::Respond)
+                    }
+                }
+            },
             (Stage::Choice, "y" | "yes") => decision(Verdict::Approve),
             (Stage::Choice, "a" | "always") if self.shown.rememberable => {
                 pb::DecideRequest { remember: true, ..decision(Verdict::Approve) }
@@ -152,6 +174,23 @@ mod tests {
         let mut dialog = Dialog::new(pb::Approval { may_have_run: true, ..Default::default() });
         assert!(!dialog.prompt().contains("[e]dit"));
         assert_eq!([dialog.hear("e"), dialog.hear("{}")], [Reply::Ask(None), Reply::Ask(None)]);
+    }
+
+    #[test]
+    fn a_question_takes_an_options_number_or_any_words() {
+        let question = Some(pb::Question {
+            options: vec!["Oslo".into(), "1".into(), "Rome".into()],
+            ..Default::default()
+        });
+        for (line, result) in
+            [("3", "Rome"), ("1", "1"), ("4", "4"), ("0", "0"), ("y", "y"), ("/decline", "")]
+        {
+            let mut dialog =
+                Dialog::new(pb::Approval { question: question.clone(), ..Default::default() });
+            let Reply::Decide(request) = dialog.hear(line) else { panic!("{line}") };
+            let verdict = if result.is_empty() { Verdict::Deny } else { Verdict::Respond };
+            assert_eq!((request.verdict(), &*request.result), (verdict, result));
+        }
     }
 
     #[test]

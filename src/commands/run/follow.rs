@@ -22,7 +22,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 pub struct Following<'a> {
     pub(super) runner: &'a Runner,
     pub(super) view: View,
-    /// Every message's settings.
+    /// Every message's settings. Its id, files and time are only the first one's.
     pub(super) template: pb::StartRunRequest,
     /// A message that has not been acknowledged, and may have landed.
     unconfirmed: Option<pb::StartRunRequest>,
@@ -78,8 +78,14 @@ impl<'a> Following<'a> {
             Some(text) => {
                 // Until the message is accepted, Ctrl-C must not cancel someone else's run.
                 self.progress.run_id.clear();
-                let (request_id, template) = (request_id(), self.template.clone());
-                self.unconfirmed = Some(pb::StartRunRequest { request_id, text, ..template });
+                let mut request = pb::StartRunRequest { text, ..self.template.clone() };
+                let pb::StartRunRequest { request_id: given, attachments, not_before, .. } =
+                    &mut self.template;
+                (*given, *attachments, *not_before) = Default::default();
+                if request.request_id.is_empty() {
+                    request.request_id = request_id();
+                }
+                self.unconfirmed = Some(request);
                 self.send().await?;
             }
             None if session.state() == pb::SessionState::Idle => return self.recall().await,
@@ -109,6 +115,7 @@ impl<'a> Following<'a> {
         let Some(request) = &self.unconfirmed else { return Ok(()) };
         let started = self.runner.write(async |mut it| it.start_run(request.clone()).await).await?;
         (self.template.session_id, self.progress.run_id) = (started.session_id, started.run_id);
+        self.progress.go_back_to(started.after_seq);
         self.unconfirmed = None;
         Ok(())
     }

@@ -47,6 +47,26 @@ pub struct Args {
     #[arg(long, env = "FERMATA_IF_BUSY", value_name = "POLICY", default_value = "reject")]
     if_busy: IfBusy,
 
+    /// An image, a PDF or a text file to send with the message. May be repeated.
+    #[arg(long, env = "FERMATA_ATTACH", value_name = "FILE", value_parser = input::attachment)]
+    attach: Vec<pb::Attachment>,
+
+    /// A JSON Schema that the answer must fit: JSON, @FILE or a file's path. The answer is then printed as JSON.
+    #[arg(long, env = "FERMATA_OUTPUT_SCHEMA", value_name = "JSON", value_parser = schema)]
+    output_schema: Option<String>,
+
+    /// The most that the run may cost, in US dollars, if that is less than the agent allows.
+    #[arg(long, env = "FERMATA_MAX_COST", value_name = "DOLLARS", value_parser = input::dollars)]
+    max_cost: Option<u64>,
+
+    /// Let the run wait until this time, or for this long, such as 2027-01-31T09:00:00Z or 2h.
+    #[arg(long, env = "FERMATA_NOT_BEFORE", value_name = "TIME", value_parser = input::future)]
+    not_before: Option<pb::Timestamp>,
+
+    /// Makes the command safe to repeat for a day: the same id picks up the same run.
+    #[arg(long, env = "FERMATA_REQUEST_ID", value_name = "ID")]
+    request_id: Option<String>,
+
     /// When to add standard input to the message.
     #[arg(long, env = "FERMATA_STDIN", value_name = "WHEN", default_value = "auto")]
     stdin: Stdin,
@@ -83,10 +103,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         context_json: args.context.unwrap_or_default(),
         labels: args.label.into_iter().collect(),
         if_busy: if_busy.into(),
+        request_id: args.request_id.unwrap_or_default(),
+        attachments: args.attach,
+        output_schema_json: args.output_schema.unwrap_or_default(),
+        budget: args
+            .max_cost
+            .map(|max_cost_micros| pb::Budget { max_cost_micros, ..Default::default() }),
+        not_before: args.not_before,
         ..Default::default()
     };
     let view = View::new(args.format.json);
     let text = piped::message(args.text, args.stdin).await?;
+    let text =
+        text.or_else(|| (!template.attachments.is_empty() && !view.can_ask()).then(String::new));
     if text.is_none() && !view.can_ask() && template.session_id.is_empty() {
         let failure = Exit::BadInput.because("there is no message, and no terminal to chat in");
         return Err(failure.hint("give it as an argument, or on standard input").into());
@@ -113,6 +142,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         false => conversation.exchange(text, &mut interrupt).await?,
     };
     Ok(exit.into())
+}
+
+fn schema(text: &str) -> anyhow::Result<String> {
+    match text.trim_start().starts_with(['{', '[', '@']) {
+        true => input::json_object(text),
+        false => input::json_object(&format!("@{text}")),
+    }
 }
 
 /// A message goes to exactly the session named, since any name may be meant as a new one.

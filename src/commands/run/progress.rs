@@ -33,13 +33,20 @@ impl Progress {
         }
     }
 
+    /// For a repeated message, whose run began before we joined.
+    pub fn go_back_to(&mut self, after_seq: u64) {
+        if after_seq < self.joined_at {
+            (self.seq, self.joined_run) = (self.seq.min(after_seq), self.run_id.clone());
+        }
+    }
+
     /// Takes in the next event, and says whether it is worth showing.
     pub fn advance(&mut self, event: &pb::Event) -> bool {
         self.seq = event.seq;
         match &event.kind {
             Some(
-                Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval) })
-                | Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) }),
+                Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval), .. })
+                | Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval), .. }),
             ) => self.update(approval),
             Some(Kind::ToolCallStarted(call)) if call.client => {
                 self.client_calls.push(call.call_id.clone());
@@ -98,7 +105,8 @@ mod tests {
     fn asked(seq: u64, run_id: &str, revision: u32) -> pb::Event {
         let state = pb::ApprovalState::Pending.into();
         let approval = Some(pb::Approval { revision, state, ..Default::default() });
-        let kind = Some(Kind::ApprovalRequested(pb::ApprovalRequested { approval }));
+        let kind =
+            Some(Kind::ApprovalRequested(pb::ApprovalRequested { approval, ..Default::default() }));
         pb::Event { seq, run_id: run_id.into(), kind, ..Default::default() }
     }
 

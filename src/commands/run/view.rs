@@ -5,7 +5,7 @@
 
 use fermata_proto::{self as pb, watch_session_response::Response};
 
-use crate::display::{Look, Narrator, Tone, Voice, escape, json};
+use crate::display::{Look, Narrator, Tone, Voice, arguments, escape, json};
 use crate::terminal::{Keyboard, Screen, Typed, outputs_are_joined};
 
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -125,6 +125,8 @@ impl View {
         let answer =
             result.finished.as_ref().filter(|run| run.status() == pb::RunStatus::Completed);
         match answer {
+            Some(run) if self.screen == Screen::Err && !run.output_json.is_empty() => Screen::Out
+                .show(&(escape::except(&arguments::compact(&run.output_json), &[]) + "\n")),
             Some(run) if self.screen == Screen::Err => {
                 Screen::Out.show(&(escape::lines(run.text.trim_end()) + "\n"))
             }

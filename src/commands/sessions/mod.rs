@@ -1,5 +1,6 @@
 //! `fermata sessions`.
 
+mod fork;
 mod list;
 mod log;
 
@@ -7,9 +8,9 @@ use std::process::ExitCode;
 
 use fermata_proto as pb;
 
-use crate::display::{Tone, escape};
+use crate::display::{Look, Tone, escape};
 use crate::input::Format;
-use crate::remote::{Lookup, Reach, RunnerArgs, StoreArgs, on_session, request_id};
+use crate::remote::{Lookup, Reach, Runner, RunnerArgs, StoreArgs, on_session, request_id};
 use crate::terminal::report;
 
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ enum Action {
     Show(log::Show),
     /// List a session's events.
     Events(log::Events),
-    /// Delete an idle session for good. A record of who did it remains.
+    /// Delete an idle session, and its sub-agents', for good. A record of who did it remains.
     Delete(Delete),
     /// List the records of deleted sessions.
     Deleted(list::Deleted),
@@ -34,6 +35,8 @@ enum Action {
     Cancel(Cancel),
     /// Go on from where the latest run failed or hit a limit.
     Retry(Retry),
+    /// Go on from any step of a past run, in a new session.
+    Fork(fork::Args),
 }
 
 #[derive(clap::Args)]
@@ -95,6 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Deleted(args) => args.run().await,
         Action::Cancel(args) => args.run().await,
         Action::Retry(args) => args.run().await,
+        Action::Fork(args) => args.run().await,
     }?;
     Ok(ExitCode::SUCCESS)
 }
@@ -147,10 +151,11 @@ impl Retry {
             Ok((id.to_owned(), done.await?))
         };
         let (id, done) = on_session(store.as_ref(), &id, Reach::CHANGE, retry).await?;
-        report(format.json, &done, |look| {
-            let follow = format!("fermata run --session {}{}", escape::shell(&id), runner.flags());
-            look.line(Tone::Plain, &format!("Started run {}. To follow it:", done.run_id))
-                + &look.command(&follow)
-        })
+        report(format.json, &done, |look| how_to_follow(look, &runner, &id, &done.run_id))
     }
+}
+
+fn how_to_follow(look: Look, runner: &Runner, session_id: &str, run_id: &str) -> String {
+    let follow = format!("fermata run --session {}{}", escape::shell(session_id), runner.flags());
+    look.line(Tone::Plain, &format!("Started run {run_id}. To follow it:")) + &look.command(&follow)
 }

@@ -11,7 +11,7 @@ use fermata_proto::{self as pb, Outcome, RunStatus, StopReason, event::Kind};
 
 use self::streamed::{Strand, Streamed};
 use super::look::Flow;
-use super::{Look, Tone, approval, arguments, words};
+use super::{Look, Tone, approval, arguments, session, words};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Voice {
@@ -27,6 +27,8 @@ pub struct Narrator {
     look: Look,
     voice: Voice,
     agent: String,
+    /// The one that the run started with, or that answered last.
+    model: String,
     streamed: Streamed,
     /// The quotation that deltas are being added to.
     open: Option<(Strand, Flow)>,
@@ -40,6 +42,7 @@ impl Narrator {
             look,
             voice,
             agent: "agent".into(),
+            model: String::new(),
             streamed: Streamed::default(),
             open: None,
             cures: HashSet::new(),
@@ -70,13 +73,14 @@ impl Narrator {
                 self.message(event, &heading, &message.text, &message.attachments)
             }
             Some(Kind::HistoryImported(history)) => self.history(event, history),
-            Some(Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(asked) }))
-                if self.voice != Voice::Live =>
-            {
-                self.heading(event, Tone::Warning, &format!("? Approval needed: {}", asked.tool))
+            Some(Kind::HistorySummarized(summary)) => self.summary(event, summary),
+            Some(Kind::ApprovalRequested(pb::ApprovalRequested {
+                approval: Some(asked), ..
+            })) if self.voice != Voice::Live => {
+                self.heading(event, Tone::Warning, &approval::heading(asked))
                     + &approval::particulars(look, asked)
             }
-            Some(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(marked) }))
+            Some(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(marked), .. }))
                 if marked.may_have_run
                     && marked.state() == pb::ApprovalState::Pending
                     && actor == SYSTEM_ACTOR =>
@@ -85,9 +89,9 @@ impl Narrator {
                     format!("! Restored from a backup: {} may already have run", marked.tool);
                 self.heading(event, Tone::Warning, &warning)
             }
-            Some(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(decided) })) => {
-                approval::change(look, decided)
-            }
+            Some(Kind::ApprovalDecided(pb::ApprovalDecided {
+                approval: Some(decided), ..
+            })) => approval::change(look, decided),
             Some(Kind::ToolCallStarted(call)) => self.call_started(event, call),
             Some(Kind::ToolCallFinished(call)) => self.call_finished(event, call),
             Some(Kind::CancelRequested(_)) => {
@@ -100,18 +104,27 @@ impl Narrator {
     }
 
     fn run_started(&mut self, event: &pb::Event, run: &pb::RunStarted) -> String {
-        self.agent.clone_from(&run.agent);
+        (self.agent, self.model) = (run.agent.clone(), run.model.clone());
+        let mut notes =
+            run.fork.as_ref().map(|fork| session::fork(self.look, fork)).unwrap_or_default();
+        if run.not_before.is_some() {
+            notes += &self.look.line(
+                Tone::Faint,
+                &format!("The run waits until {}.", words::time(run.not_before)),
+            );
+        }
         if self.voice == Voice::Live {
-            return String::new();
+            return notes;
         }
         let title = format!("Run {} ({} on {})", event.run_id, run.agent, run.model);
         let opening = match run.retry_of.as_str() {
+            "" if run.fork.is_some() && run.text.is_empty() => String::new(),
             "" => self.message(event, &event.actor, &run.text, &run.attachments),
             earlier => {
                 self.heading(event, Tone::Strong, &format!("{} retried {earlier}", event.actor))
             }
         };
-        format!("\n{}{opening}", self.look.line(Tone::Faint, &title))
+        format!("\n{}{notes}{opening}", self.look.line(Tone::Faint, &title))
     }
 
     fn message(
@@ -139,6 +152,25 @@ impl Narrator {
         out
     }
 
+    fn summary(&self, event: &pb::Event, summary: &pb::HistorySummarized) -> String {
+        if !summary.failure.is_empty() {
+            return self.heading(
+                event,
+                Tone::Warning,
+                "! Older messages left the window with no summary",
+            ) + &self.look.quote(Tone::Faint, &summary.failure);
+        }
+        let heading = self.heading(
+            event,
+            Tone::Faint,
+            &format!("Summarised the first {}", words::count(summary.messages, "message")),
+        );
+        heading
+            + &self
+                .look
+                .quote(Tone::Faint, if self.voice == Voice::Live { "" } else { &summary.text })
+    }
+
     fn turn(&mut self, event: &pb::Event, turn: &pb::ModelResponded) -> String {
         let (mut text, mut reasoning) = (String::new(), String::new());
         for part in &turn.parts {
@@ -149,6 +181,8 @@ impl Narrator {
             }
         }
         let mut out = String::new();
+        let is_fallback =
+            !turn.model.is_empty() && !self.model.is_empty() && turn.model != self.model;
         if self.voice == Voice::Live {
             let news = self.streamed.settle(&event.run_id, turn.step, &text);
             out = self.void(news.voids) + &self.speak(news.strand, news.text) + &self.pause();
@@ -161,6 +195,11 @@ impl Narrator {
                     out += &self.look.quote(tone, said);
                 }
             }
+        }
+        if is_fallback {
+            let note = format!("! That was {}, in place of {}.", turn.model, self.model);
+            out += &self.look.line(Tone::Warning, &note);
+            self.model.clone_from(&turn.model);
         }
         out + &self.new_cures(turn) + &self.shortcomings(turn)
     }
@@ -236,6 +275,8 @@ impl Narrator {
         if call.attempt > 1 {
             out += &self.look.field("attempt", &call.attempt.to_string());
         }
+        out += &self.look.field("session", &call.child_session_id);
+        out += &self.look.field("until", &words::time(call.wakes_at));
         if call.client {
             out += &self.look.field("waits for", &format!("a client's result to {}", call.call_id));
         }
@@ -275,7 +316,12 @@ impl Narrator {
     }
 
     fn attachments(&self, attachments: &[pb::Attachment]) -> String {
-        attachments.iter().map(|it| self.look.field("attached", &it.media_type)).collect()
+        attachments
+            .iter()
+            .map(|it| {
+                self.look.field("attached", &words::list([it.name.clone(), it.media_type.clone()]))
+            })
+            .collect()
     }
 
     fn heading(&self, event: &pb::Event, tone: Tone, text: &str) -> String {

@@ -80,8 +80,11 @@ fn no_field_of_any_event_can_forge_a_line_or_reach_the_terminal_raw() {
         Kind::RunStarted(pb::RunStarted { agent: evil(), text, ..Default::default() }),
         Kind::MessageReceived(pb::MessageReceived { text: evil(), ..Default::default() }),
         turn(&evil()).kind.unwrap(),
-        Kind::ApprovalRequested(pb::ApprovalRequested { approval: approval.clone() }),
-        Kind::ApprovalDecided(pb::ApprovalDecided { approval }),
+        Kind::ApprovalRequested(pb::ApprovalRequested {
+            approval: approval.clone(),
+            ..Default::default()
+        }),
+        Kind::ApprovalDecided(pb::ApprovalDecided { approval, ..Default::default() }),
         Kind::ToolCallStarted(pb::ToolCallStarted { arguments_json: evil(), ..Default::default() }),
         Kind::ToolCallFinished(pb::ToolCallFinished { tool, text: evil(), ..Default::default() }),
         Kind::RunFinished(pb::RunFinished {

@@ -2,12 +2,12 @@
 
 use fermata_common::{Principal, Reason, Result, Role, Time, digest, limits};
 use fermata_proto as pb;
-use fermata_session::SessionKey;
+use fermata_session::{SessionKey, tree};
 use futures::TryStreamExt;
 
 use super::garbage;
 use crate::{
-    engine::Written,
+    engine::{Stamp, Written},
     records::{
         Batch, Head, Records, Stamped, index, index_entry,
         keys::{self, Path},
@@ -24,6 +24,8 @@ pub struct Removal {
     incarnation: Option<String>,
     /// Zero if the head is damaged.
     events: u64,
+    /// Of the head, unless that is damaged.
+    stamp: Option<Stamp>,
 }
 
 pub async fn delete_session(
@@ -43,7 +45,13 @@ pub async fn delete_session(
     let ticket = Ticket::new(&origin, "DeleteSession")?;
     let mut race = committer.race(&key);
     loop {
-        let removal = prepare_removal(committer, &key).await;
+        let found = committer.records.head(&key).await;
+        if let Ok(Some(head)) = &found
+            && has_parent(&committer.records, &head.value).await?
+        {
+            tree::require_root(&head.value.state, "is deleted only with its root")?;
+        }
+        let removal = prepare_removal(committer, &key, found).await;
         // After the read, since a repeat may be refused for what it did the first time.
         if ticket.first_reply(&committer.records).await?.is_some() {
             return Ok(pb::DeleteSessionResponse {});
@@ -56,7 +64,7 @@ pub async fn delete_session(
             ..Default::default()
         };
         ticket.record(&mut removal.batch, &reply, committer.writer.now());
-        if remove(committer, removal, &principal.name).await? {
+        if remove_tree(committer, removal, &principal.name).await? {
             return Ok(pb::DeleteSessionResponse {});
         }
         race.lost().await?;
@@ -83,8 +91,18 @@ pub async fn list_deletions(
     })
 }
 
-async fn prepare_removal(committer: &Committer, key: &SessionKey) -> Result<Removal> {
-    match committer.records.head(key).await {
+/// A backup may hold a sub-agent's session without its parent's.
+pub async fn has_parent(records: &Records, head: &Head) -> Result<bool> {
+    let Some(id) = head.parent_id() else { return Ok(false) };
+    Ok(records.engine.get(&keys::heads().text(&head.key.tenant).text(id).0).await?.is_some())
+}
+
+async fn prepare_removal(
+    committer: &Committer,
+    key: &SessionKey,
+    found: Result<Option<Stamped<Head>>>,
+) -> Result<Removal> {
+    match found {
         Ok(Some(head)) => removal_of(committer, head),
         Ok(None) => Err(no_such_session(key)),
         Err(error) if error.reason == Reason::DamagedRecord => {
@@ -107,9 +125,18 @@ pub fn removal_of(
     if let Some((entry, _)) = index_entry(&head) {
         batch.delete(entry);
     }
-    index::entries(&head).into_iter().for_each(|entry| batch.delete(entry));
+    index::entries(&head)
+        .into_iter()
+        .chain(head.entry_under_parent())
+        .for_each(|entry| batch.delete(entry));
     let Head { key: session, incarnation, state, .. } = head;
-    Ok(Removal { batch, session, incarnation: Some(incarnation), events: state.seq.0 })
+    Ok(Removal {
+        batch,
+        session,
+        incarnation: Some(incarnation),
+        events: state.seq.0,
+        stamp: Some(stamp),
+    })
 }
 
 /// Nothing can run a session whose head is damaged, so it counts as idle.
@@ -139,12 +166,39 @@ async fn removal_of_damaged(committer: &Committer, key: &SessionKey) -> Result<R
     if committer.records.head(key).await.is_ok() {
         return Err(no_such_session(key));
     }
-    Ok(Removal { batch, session: key.clone(), incarnation, events: 0 })
+    Ok(Removal { batch, session: key.clone(), incarnation, events: 0, stamp: None })
 }
 
-/// False if the session changed meanwhile.
-pub async fn remove(committer: &Committer, removal: Removal, by: &str) -> Result<bool> {
-    let Removal { mut batch, session, incarnation, events } = removal;
+/// Deletes the sessions of its sub-agents first, so that a crash leaves none without its root. False
+/// if a session changed meanwhile.
+pub async fn remove_tree(committer: &Committer, mut root: Removal, by: &str) -> Result<bool> {
+    let index = keys::children(&root.session.tenant, &root.session.id);
+    let mut entries = committer.records.walk(&index);
+    while let Some((entry, _)) = entries.try_next().await? {
+        let key =
+            SessionKey::new(&root.session.tenant, index.rest(&entry).text().unwrap_or_default())?;
+        let mut child =
+            match prepare_removal(committer, &key, committer.records.head(&key).await).await {
+                // It was damaged, and deleted by itself.
+                Err(error) if error.reason == Reason::SessionNotFound => {
+                    root.batch.delete(Path(entry));
+                    continue;
+                }
+                child => child?,
+            };
+        child.batch.delete(Path(entry));
+        if root.stamp.is_some() {
+            child.batch.guard(&keys::heads().session(&root.session), root.stamp);
+        }
+        if !Box::pin(remove_tree(committer, child, by)).await? {
+            return Ok(false);
+        }
+    }
+    remove(committer, root, by).await
+}
+
+async fn remove(committer: &Committer, removal: Removal, by: &str) -> Result<bool> {
+    let Removal { mut batch, session, incarnation, events, .. } = removal;
     let deletion = pb::Deletion {
         tenant: session.tenant.to_string(),
         session_id: session.id.to_string(),

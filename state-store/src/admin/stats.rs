@@ -46,7 +46,10 @@ pub async fn get_stats(
             SessionState::Idle | SessionState::Unspecified => stats.idle_sessions += 1,
         }
         stats.events = stats.events.saturating_add(head.state.seq.0);
-        fermata_session::add_usage(&mut stats.usage, &head.state.usage.unwrap_or_default());
+        // A sub-agent's usage ends up in its parent's.
+        if head.state.parent.is_none() || head.state.run.is_some() {
+            fermata_session::add_usage(&mut stats.usage, &head.state.usage.unwrap_or_default());
+        }
     }
     Ok(stats)
 }

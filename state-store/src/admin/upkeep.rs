@@ -1,9 +1,9 @@
 //! Background work that any store on the same data may do at the same time: finishing interrupted
-//! deletions and restores, and retention.
+//! deletions and restores, adding up usage, and retention.
 
 use std::time::Duration;
 
-use fermata_common::{Result, Time};
+use fermata_common::{Reason, Result, Time};
 use fermata_proto as pb;
 use futures::{TryStreamExt, future};
 
@@ -11,6 +11,7 @@ use super::{backup::restore, deletion, garbage};
 use crate::{
     records::{Head, Stamped, Writer, keys, open},
     sessions::Committer,
+    usage,
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -38,9 +39,20 @@ async fn delete_idle(committer: &Committer, period: Duration) -> Result<()> {
     });
     expired
         .try_for_each_concurrent(PARALLEL_DELETIONS, |head| async move {
-            deletion::remove(committer, deletion::removal_of(committer, head)?, RETENTION)
-                .await
-                .map(drop)
+            // A sub-agent's session goes with its root.
+            if deletion::has_parent(&committer.records, &head.value).await? {
+                return Ok(());
+            }
+            match deletion::remove_tree(
+                committer,
+                deletion::removal_of(committer, head)?,
+                RETENTION,
+            )
+            .await
+            {
+                Err(error) if error.reason == Reason::SessionBusy => Ok(()),
+                removed => removed.map(drop),
+            }
         })
         .await
 }
@@ -50,7 +62,8 @@ pub async fn keep_tidying(writer: Writer) {
     loop {
         tokio::time::sleep(TICK).await;
         let restore = restore::tend(&writer, &mut watch, TICK).await;
-        if let Err(error) = restore.and(garbage::collect_all(&writer).await) {
+        let garbage = garbage::collect_all(&writer).await;
+        if let Err(error) = restore.and(garbage).and(usage::add_up_all(&writer).await) {
             // An outage is reported where it is first seen.
             if !error.is_transient() {
                 tracing::error!(%error, "could not tidy up");

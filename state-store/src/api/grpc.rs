@@ -44,6 +44,8 @@ pub fn json_routes(grpc: Routes, guard: Guard) -> axum::Router {
         "TakeNotices",
         "SaveAgent",
         "FindAgents",
+        "FindUsage",
+        "FireSchedule",
     ];
     json::router(grpc, SERVICE_NAME, &for_runners, guard)
 }
@@ -117,6 +119,8 @@ service! {
         take_notices(TakeNoticesRequest) -> TakeNoticesResponse;
         save_agent(SaveAgentRequest) -> SaveAgentResponse;
         find_agents(FindAgentsRequest) -> FindAgentsResponse;
+        find_usage(FindUsageRequest) -> FindUsageResponse;
+        fire_schedule(FireScheduleRequest) -> FireScheduleResponse;
     }
     operators {
         list_sessions(ListSessionsRequest) -> ListSessionsResponse;

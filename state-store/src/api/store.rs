@@ -17,7 +17,9 @@ use crate::{
     fleet::{claims, link, liveness::Liveness},
     outbox,
     records::{Writer, format},
+    schedules,
     sessions::{Committer, checkpoints, inputs, listing, queries, receipts},
+    usage,
 };
 
 /// The state store's rules over one engine. Clones share it.
@@ -184,5 +186,16 @@ impl StoreApi for Store {
 
     async fn find_agents(&self, request: pb::FindAgentsRequest) -> Result<pb::FindAgentsResponse> {
         agents::find(&self.committer.records, request).await
+    }
+
+    async fn find_usage(&self, request: pb::FindUsageRequest) -> Result<pb::FindUsageResponse> {
+        usage::find(&self.committer.writer, request).await
+    }
+
+    async fn fire_schedule(
+        &self,
+        request: pb::FireScheduleRequest,
+    ) -> Result<pb::FireScheduleResponse> {
+        schedules::fire(&self.committer, request).await
     }
 }

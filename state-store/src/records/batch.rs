@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use fermata_common::Time;
 use fermata_proto::{self as pb, ApprovalState, event::Kind};
-use fermata_session::event::approval_in;
+use fermata_session::event::{approval_in, model_call_in, relayed_in};
 
 use super::{
-    Head, index,
+    Change, Head, index,
     keys::{self, Path},
     seal::{Stamped, Stored, seal},
 };
@@ -46,6 +46,16 @@ impl Batch {
         self.changes.insert(path.0, None);
     }
 
+    pub fn put_change(
+        &mut self,
+        old: Option<&Stamped<Head>>,
+        Change { head, events }: &mut Change,
+    ) {
+        self.put_head(old, head);
+        self.put_usage(head, old.map_or("", |old| &old.value.state.agent), events);
+        events.iter_mut().for_each(|event| self.put_event(head, event));
+    }
+
     /// Replaces `old`, which must not have changed, and moves the session between the lease index and
     /// the run queue as need be.
     pub fn put_head(&mut self, old: Option<&Stamped<Head>>, new: &Head) {
@@ -54,6 +64,7 @@ impl Batch {
         self.put(path, new);
         if old.is_none() {
             self.put(keys::incarnations().session(&new.key), &new.incarnation);
+            new.entry_under_parent().into_iter().for_each(|entry| self.put(entry, &()));
         }
 
         let (before, after) = (old.and_then(|old| index_entry(&old.value)), index_entry(new));
@@ -73,7 +84,7 @@ impl Batch {
         gained.into_iter().for_each(|entry| self.put(entry, &()));
     }
 
-    pub fn put_event(&mut self, head: &Head, event: &mut pb::Event) {
+    fn put_event(&mut self, head: &Head, event: &mut pb::Event) {
         self.put_in_log(head, event);
         if let Some(approval) = approval_in(event) {
             self.put_approval(head, approval);
@@ -90,8 +101,30 @@ impl Batch {
         self.put(keys::events(tenant, incarnation).number(event.seq), event);
         event.session_id = session_id;
 
+        if let Some(approval) = relayed_in(event) {
+            self.put(keys::approvals_of_session(tenant, incarnation).text(&approval.id), &());
+        }
         if let Some(Kind::RunFinished(_)) = event.kind {
             self.put(keys::ended_runs(tenant, incarnation).text(&event.run_id), &event.seq);
+        }
+    }
+
+    /// Leaves a row for each model call. Rows need no guard, so sessions never race over a total.
+    /// `agent` is the session's before these events.
+    fn put_usage<'a>(&mut self, head: &Head, mut agent: &'a str, events: &'a [pb::Event]) {
+        for (seq, kind) in events.iter().filter_map(|event| Some((event.seq, event.kind.as_ref()?)))
+        {
+            if let Kind::RunStarted(start) = kind {
+                agent = &start.agent;
+            }
+            // A turn names no model while an older store shares the data.
+            if let Some((model, usage)) = model_call_in(kind).filter(|(model, _)| !model.is_empty())
+            {
+                let (agent, model, usage) = (agent.to_owned(), model.to_owned(), Some(*usage));
+                let row = pb::UsageRow { agent, model, usage, model_calls: 1 };
+                let time = keys::fresh_usage().text(&head.key.tenant).number(head.updated.millis());
+                self.put(time.number(self.stamp).number(seq), &row);
+            }
         }
     }
 
@@ -108,6 +141,7 @@ impl Batch {
         for event in events {
             if let Some(Kind::ApprovalRequested(pb::ApprovalRequested {
                 approval: Some(approval),
+                ..
             })) = &event.kind
             {
                 self.put(keys::notice(now, &head.key.tenant, &approval.id), &0_u32);
@@ -122,7 +156,7 @@ impl Batch {
 
 fn is_wanted(event: &pb::Event, kinds: pb::NoticeKinds) -> bool {
     match &event.kind {
-        Some(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) })) => {
+        Some(Kind::ApprovalDecided(_)) if let Some(approval) = approval_in(event) => {
             kinds.approval_decided && approval.state() != ApprovalState::Pending
         }
         Some(Kind::ToolCallStarted(call)) => kinds.client_call_requested && call.client,

@@ -8,7 +8,10 @@ use fermata_session::{
     Cause, Draft, Epoch, Lease, Level, OpenCall, STORED_AGENTS, Seq, SessionKey, State,
 };
 
-use super::seal::Stored;
+use super::{
+    keys::{self, Path},
+    seal::Stored,
+};
 
 /// After this many holders were lost in a row, the session itself may be what kills them.
 const SUSPECT_AFTER: u32 = 10;
@@ -71,6 +74,23 @@ impl Head {
 
     pub fn draft(&self, actor: &str, now: Time) -> Draft {
         Draft::new(&self.key, State::clone(&self.state), actor, now)
+    }
+
+    /// Set for a sub-agent's session.
+    pub fn parent_id(&self) -> Option<&str> {
+        self.state.ancestors().last().map(|parent| parent.session_id.as_str())
+    }
+
+    pub fn entry_under_parent(&self) -> Option<Path> {
+        Some(keys::children(&self.key.tenant, self.parent_id()?).text(&self.key.id))
+    }
+
+    /// Of the sub-agents that work for it now.
+    pub fn child_keys(&self) -> Vec<SessionKey> {
+        self.state
+            .children()
+            .map(|(_, id)| SessionKey { id: id.clone(), ..self.key.clone() })
+            .collect()
     }
 
     pub fn is_suspect(&self) -> bool {
@@ -191,12 +211,13 @@ impl Head {
             next_retry_at: run.and_then(|run| run.next_retry()).map(Into::into),
             created_at: Some(self.created.into()),
             updated_at: Some(self.updated.into()),
+            parent_session_id: self.parent_id().unwrap_or_default().to_owned(),
         }
     }
 }
 
 /// A session's next head, and the events that lead to it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Change {
     pub head: Head,
     pub events: Vec<pb::Event>,

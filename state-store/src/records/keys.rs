@@ -123,7 +123,7 @@ pub fn approvals_in_state(state: pb::ApprovalState) -> Path {
     Path::kind(b'P').number(state as u64)
 }
 
-/// Then an approval's id: an empty index entry.
+/// Then an approval's id: an empty index entry, also for the approvals of descendants.
 pub fn approvals_of_session(tenant: &str, incarnation: &str) -> Path {
     Path::kind(b'B').text(tenant).text(incarnation)
 }
@@ -182,6 +182,31 @@ pub fn agents() -> Path {
 /// Then a version: an `AgentDefinition`.
 pub fn agent_versions(tenant: &str, name: &str) -> Path {
     Path::kind(b'Z').text(tenant).text(name)
+}
+
+/// Then a session's id: an empty entry for each sub-agent that this session has had.
+pub fn children(tenant: &str, parent_id: &str) -> Path {
+    Path::kind(b'O').text(tenant).text(parent_id)
+}
+
+/// Then tenant, time and two numbers that make it unique: a `UsageRow` that is yet to be added up.
+pub fn fresh_usage() -> Path {
+    Path::kind(b'u')
+}
+
+/// Then tenant, the start of a minute, agent and model: a `UsageRow`.
+pub fn usage_by_minute() -> Path {
+    Path::kind(b'm')
+}
+
+/// The cost of a tenant's latest month, less its fresh usage.
+pub fn month_cost(tenant: &str) -> Path {
+    Path::kind(b'c').text(tenant)
+}
+
+/// Then tenant and name: a `ScheduleRecord`.
+pub fn schedules() -> Path {
+    Path::kind(b's')
 }
 
 /// Then runner id, tenant and session id: a `HeldLease`.

@@ -46,7 +46,9 @@ async fn store_commit(
         batch.put_notices(&head, &commit.events, committer.writer.now());
     }
     let mut change = Change { head, events: std::mem::take(&mut commit.events) };
-    let stored = committer.commit(batch, Some(old), &mut change, old.value.holder.as_deref()).await;
+    let holder = old.value.holder.as_deref();
+    let stored =
+        committer.commit_starting(batch, Some(old), &mut change, holder, &commit.children).await;
     commit.events = change.events;
     stored
 }

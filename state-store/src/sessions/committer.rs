@@ -1,7 +1,7 @@
-//! Stores one session's change as one guarded write, and tells the runners.
+//! Stores one session's change, and what follows from it for its relatives, as one guarded write, and tells the runners.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
 };
@@ -12,6 +12,7 @@ use fermata_session::{SessionKey, event};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
+use super::tree;
 use crate::{
     engine::Written,
     records::{Batch, Change, Head, Records, Stamped, Writer},
@@ -49,16 +50,27 @@ impl Committer {
     /// one that `asked` for it. False if the session changed meanwhile.
     pub async fn commit(
         &self,
-        mut batch: Batch,
+        batch: Batch,
         old: Option<&Stamped<Head>>,
         change: &mut Change,
         asked: Option<&str>,
     ) -> Result<bool> {
+        self.commit_starting(batch, old, change, asked, &BTreeMap::new()).await
+    }
+
+    /// The same, for a change that starts these sub-agents.
+    pub async fn commit_starting(
+        &self,
+        mut batch: Batch,
+        old: Option<&Stamped<Head>>,
+        change: &mut Change,
+        asked: Option<&str>,
+        children: &BTreeMap<String, pb::MessageInput>,
+    ) -> Result<bool> {
+        let mut related = tree::follow(&self.writer, old, change, children).await?;
+        batch.put_change(old, change);
+        related.iter_mut().for_each(|(old, change)| batch.put_change(old.as_ref(), change));
         let (head, stamp) = (&change.head, batch.stamp);
-        batch.put_head(old, head);
-        for event in &mut change.events {
-            batch.put_event(head, event);
-        }
         let began = tokio::time::Instant::now();
         let written = self.writer.write(batch).await;
         self.take_cached_head(&head.key);
@@ -74,6 +86,10 @@ impl Committer {
         }
         self.seconds.observe(began.elapsed().as_secs_f64());
         self.announce(change, asked.unwrap_or_default());
+        for (_, change) in &related {
+            self.take_cached_head(&change.head.key);
+            self.announce(change, "");
+        }
         Ok(true)
     }
 

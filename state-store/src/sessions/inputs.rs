@@ -9,6 +9,7 @@ use fermata_session::{
     event::{self, approval_in},
     input,
     level::{self, Old},
+    narrowed,
 };
 
 use super::{
@@ -38,6 +39,9 @@ impl Input {
     /// The caller's RPC, which scopes its `request_id`.
     fn rpc(&self) -> &'static str {
         match self {
+            Self::Message(it) if it.run.as_ref().is_some_and(|run| run.fork.is_some()) => {
+                "ForkSession"
+            }
             Self::Message(_) => "StartRun",
             Self::Cancel(_) => "CancelRun",
             Self::Retry(_) => "RetryRun",
@@ -243,7 +247,13 @@ async fn apply(
                 && let Some(Kind::RunStarted(earlier)) =
                     kind_at(records, head, last.started).await?
             {
-                start.tools = earlier.tools;
+                (start.tools, start.output_schema_json) =
+                    (earlier.tools, earlier.output_schema_json);
+                // Nor does it know of a cap on cost, or of the request's own limits.
+                let max_cost_micros = earlier.budget.unwrap_or_default().max_cost_micros;
+                let own = pb::Budget { max_cost_micros, ..start.budget.unwrap_or_default() };
+                start.budget = Some(narrowed(own, earlier.requested_budget.unwrap_or_default()));
+                start.requested_budget = earlier.requested_budget;
             }
             Some(input::retry(draft, &retry)?)
         }

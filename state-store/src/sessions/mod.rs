@@ -7,5 +7,6 @@ pub mod listing;
 pub mod queries;
 pub mod receipts;
 pub mod rules;
+mod tree;
 
 pub use committer::Committer;

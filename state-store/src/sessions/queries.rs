@@ -5,7 +5,7 @@ use fermata_proto::{self as pb, ApprovalState, event::Kind, find_approvals_reque
 use fermata_session::SessionKey;
 use futures::TryStreamExt;
 
-use crate::records::{Head, PAGE_EVENTS, Page, Records, keys, read_token, token};
+use crate::records::{Head, PAGE_EVENTS, Page, Records, keys, read_token, skip_damaged, token};
 
 /// The records that one page may pass over in search of matches.
 pub(super) const MAX_EXAMINED: usize = 10_000;
@@ -161,7 +161,16 @@ async fn operators_head(
 }
 
 pub(super) async fn view(records: &Records, head: &Head) -> Result<pb::Session> {
-    let mut pending = records.readable_approvals(&head.key.tenant, head.pending_approval_ids());
+    let (mut ids, mut below) = (head.pending_approval_ids(), head.child_keys());
+    for _ in 0..limits::TREE_DEPTH {
+        for key in std::mem::take(&mut below) {
+            if let Some(child) = skip_damaged(records.head(&key).await)?.flatten() {
+                ids.extend(child.value.pending_approval_ids());
+                below.extend(child.value.child_keys());
+            }
+        }
+    }
+    let mut pending = records.readable_approvals(&head.key.tenant, ids);
     let mut page = Page::default();
     while let Some(approval) = pending.try_next().await? {
         if approval.state() == ApprovalState::Pending && !page.add(approval) {

@@ -1,6 +1,7 @@
 //! The client commands, as a person or a script uses them.
 
 mod chat;
+mod compose;
 mod ids;
 mod ops;
 mod pipes;

@@ -34,6 +34,7 @@ fn largest_images(extra: usize) -> Vec<pb::Attachment> {
     let image = |bytes| pb::Attachment {
         media_type: "image/png".into(),
         source: Some(pb::attachment::Source::Data(vec![7; bytes])),
+        ..Default::default()
     };
     let half = limits::RESULT_ATTACHMENT_BYTES / 2;
     let data = half - (image(half).encoded_len() - half);

@@ -11,6 +11,7 @@ pub const FEATURES: &[Feature] = &[
         shows: |log| of_kind!(log, RunFinished).iter().any(|end| end.stop_reason != 0),
         ..DETAIL
     },
+    Feature { shows: |log| any_turn(log, |turn| !turn.model.is_empty()), ..DETAIL },
     Feature { shows: |log| any_approval(log, |it| !it.exact_target_digest.is_empty()), ..DETAIL },
     Feature {
         first_turn: Some(|| calls("functions.refund", "{}")),

@@ -92,7 +92,7 @@ fn each_new_field_of_a_checkpoint_is_kept_from_an_old_runner() {
     let samples = samples(pb::Checkpoint { run, ..Default::default() });
     assert!(samples.len() > 4);
     for (path, mut checkpoint) in samples {
-        // A worker's call is sound only with all its fields.
+        // A call for a worker, a timer or a sub-agent is sound only with all its fields.
         for call in checkpoint.run.iter_mut().flat_map(|run| &mut run.calls) {
             if let Some(offer) = &mut call.offer {
                 (offer.claim_by, offer.timeout) =
@@ -102,6 +102,11 @@ fn each_new_field_of_a_checkpoint_is_kept_from_an_old_runner() {
             {
                 call.worker_tool = "x".into();
                 call.set_state(pb::CallState::AwaitingWorker);
+            } else if call.state() == pb::CallState::Sleeping {
+                call.expires_at = Some(Default::default());
+            } else if call.state() == pb::CallState::AwaitingChild || path.contains("child") {
+                call.child_session_id = "x".into();
+                call.set_state(pb::CallState::AwaitingChild);
             }
         }
         let mut state = State::try_from(Some(checkpoint)).unwrap();

@@ -1,11 +1,16 @@
 //! The released executable and this one side by side, in the order of an upgrade and out of it.
 //! `RELEASED_FERMATA` names the released one, which `.ci/run` builds.
 
+mod compose;
 mod features;
 mod fields;
 
 use std::{ops::Deref, process::Command};
 
+use compose::{
+    an_old_runner_takes_no_question_timer_or_child,
+    questions_timers_children_and_schedules_wait_for_a_new_store,
+};
 use features::{FEATURES, Feature};
 use tonic::Code;
 
@@ -39,6 +44,8 @@ with_the_release! {
     a_released_session_is_read_whole_once_and_its_prompts_stay_the_same,
     sessions_that_an_old_store_changed_are_listed_as_they_stand,
     nothing_old_widens_a_narrowed_run_or_takes_a_stored_agents,
+    an_old_runner_takes_no_question_timer_or_child,
+    questions_timers_children_and_schedules_wait_for_a_new_store,
 }
 
 /// A world whose services are not started yet.

@@ -229,7 +229,7 @@ fn anthropic_items(message: &Value) -> Vec<Item> {
         Some("tool_result") => {
             Item::Result { id: text(&block["tool_use_id"]), text: text(&block["content"]) }
         }
-        Some("image") => spoken(message, "[image]".to_owned()),
+        Some(kind @ ("image" | "document")) => spoken(message, format!("[{kind}]")),
         _ => spoken(message, text(&block["text"])),
     });
     items.collect()

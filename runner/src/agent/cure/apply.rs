@@ -8,9 +8,11 @@ use ring::digest::{Context, SHA256};
 use serde_json::value::RawValue;
 
 use super::{find, image_subject, is_reasoning, of_kind, subject, texts};
-use crate::agent::prompt::{Message, Prompt, READ_RESULT, ToolSpec};
+use crate::agent::{
+    attachment::noun,
+    prompt::{Message, Prompt, READ_RESULT, ToolSpec},
+};
 
-const IMAGE_LEFT_OUT: &str = "\n[An image is left out here: your provider refused it.]";
 const ANY_OBJECT: &str = r#"{"type":"object","properties":{},"additionalProperties":true}"#;
 
 /// Gives the prompt's digest if its reasoning will be bound to it, and otherwise nothing.
@@ -84,9 +86,10 @@ fn leave_out_images(prompt: &mut Prompt, cure: &pb::Cure) {
             continue;
         }
         for (text, images) in Arc::make_mut(message).contents_mut().into_iter().rev() {
-            let before = images.len();
+            let (before, what) = (images.len(), noun(images));
             images.retain(&mut stays);
-            text.push_str(&IMAGE_LEFT_OUT.repeat(before - images.len()));
+            let note = format!("\n[An {what} is left out here: your provider refused it.]");
+            text.push_str(&note.repeat(before - images.len()));
         }
     }
 }

@@ -15,7 +15,10 @@ pub use self::{
     apply::apply,
     choose::{for_culprit, guess, last_resort},
 };
-use crate::agent::{Agent, HistoryMode, history::Window};
+use crate::agent::{
+    Agent, Compaction, HistoryMode,
+    history::{Window, room_for_summary},
+};
 
 /// In a window that had to shrink, cut results shrink too, down to `SHORTEST_RESULT`.
 pub const RESULTS_PER_WINDOW: usize = 8;
@@ -66,11 +69,15 @@ pub fn window(agent: &Agent, cures: &[pb::Cure]) -> Window {
         mode: find(cures, CureKind::TextHistory).map_or(agent.history, |_| HistoryMode::Text),
         max_chars: agent.history_max_chars,
         result_max_chars: agent.result_max_chars,
+        summarizes: matches!(agent.compaction, Compaction::Summary(_)),
     };
     if let Some(smaller) = find(cures, CureKind::SmallerWindow) {
         window.max_chars = window.max_chars.min(smaller.limit as usize);
         let share = SHORTEST_RESULT.max(window.max_chars / RESULTS_PER_WINDOW);
         window.result_max_chars = window.result_max_chars.min(share);
+    }
+    if window.summarizes {
+        window.max_chars -= room_for_summary(window.max_chars);
     }
     window
 }

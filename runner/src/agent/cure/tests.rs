@@ -10,7 +10,7 @@ use crate::agent::{
 
 fn image(number: u8) -> pb::Attachment {
     let source = Some(pb::attachment::Source::Data(vec![number]));
-    pb::Attachment { media_type: "image/png".into(), source }
+    pb::Attachment { media_type: "image/png".into(), source, ..Default::default() }
 }
 
 fn turn(number: u8, thinks: bool, images: usize) -> Arc<Message> {

@@ -4,7 +4,7 @@ use fermata_proto::{self as pb, ApprovalState, Outcome};
 use fermata_session::Seq;
 
 use super::{chars, images::images_chars, plural, split_chars};
-use crate::agent::prompt::READ_RESULT;
+use crate::agent::{attachment::noun, prompt::READ_RESULT};
 
 /// The most that the last line of a page from `read_result` takes.
 pub const FOOTER_CHARS: usize = 64;
@@ -21,6 +21,8 @@ pub struct PastCall {
     pub imported: bool,
     /// Where its latest approval stands.
     pub approval: ApprovalState,
+    /// It asked a question, or its tool did.
+    pub asked_user: bool,
     /// The arguments that a person put in place of the model's.
     pub edited: Option<String>,
     pub started: bool,
@@ -78,6 +80,7 @@ impl PastCall {
             entry,
             imported: false,
             approval: ApprovalState::Unspecified,
+            asked_user: false,
             edited: None,
             started: false,
             due: false,
@@ -86,6 +89,10 @@ impl PastCall {
     }
 
     pub fn note_approval(&mut self, approval: &pb::Approval) {
+        if approval.question.is_some() {
+            self.asked_user = true;
+            return;
+        }
         self.approval = approval.state();
         self.started |= approval.may_have_run && self.approval == ApprovalState::Responded;
         self.due = self.approval == ApprovalState::Approved;
@@ -97,6 +104,11 @@ impl PastCall {
     /// The arguments that ran, or would.
     pub fn arguments(&self) -> &str {
         self.edited.as_deref().unwrap_or(&self.asked.arguments_json)
+    }
+
+    /// For a call whose result is no refusal.
+    pub fn is_answered_question(&self) -> bool {
+        self.asked_user && !self.started
     }
 
     pub fn awaits_reissue(&self) -> bool {
@@ -144,5 +156,5 @@ impl PastCall {
 }
 
 pub fn images_left_out(images: &[pb::Attachment]) -> Option<String> {
-    (!images.is_empty()).then(|| format!("[{} left out.]", plural(images.len(), "image")))
+    (!images.is_empty()).then(|| format!("[{} left out.]", plural(images.len(), noun(images))))
 }

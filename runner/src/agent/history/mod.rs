@@ -5,11 +5,15 @@
 //! and a bookmark tells the next runner where to start reading.
 
 mod call;
+mod fork;
 mod images;
 mod import;
 mod native;
+mod notes;
 mod paging;
+mod quoting;
 mod replay;
+mod summary;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -21,9 +25,11 @@ use std::sync::Arc;
 use fermata_proto as pb;
 use fermata_session::event::Event;
 
+pub use fork::Branch;
 pub use import::import;
 pub use paging::{Reading, Search, read_result_spec};
 pub use replay::HEADING as REPLAY_HEADING;
+pub use summary::{SummaryJob, room_for_summary};
 
 use crate::agent::prompt::Message;
 use transcript::{Conversation, pins_of};
@@ -52,6 +58,8 @@ pub struct Window {
     pub mode: HistoryMode,
     pub max_chars: usize,
     pub result_max_chars: usize,
+    /// What leaves it is summarised, and so is not forgotten before that.
+    pub summarizes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +72,8 @@ pub struct Rendered {
     pub anything_cut: bool,
     /// No smaller window would make it shorter.
     pub minimal: bool,
+    /// How many of the first entries are dropped, but for pinned ones.
+    pub dropped: usize,
 }
 
 /// A session's conversation, and what was worked out for its last prompts.
@@ -95,7 +105,12 @@ impl Transcript {
             (bookmark.max_chars as usize, bookmark.result_max_chars as usize);
         Some(Self {
             conversation: Conversation::resume(bookmark, earlier)?,
-            trimmed_for: Some(Window { mode, max_chars, result_max_chars }),
+            trimmed_for: Some(Window {
+                mode,
+                max_chars,
+                result_max_chars,
+                summarizes: bookmark.summarizes,
+            }),
             bookmark: Some(bookmark.clone()),
             ..Self::default()
         })
@@ -137,8 +152,13 @@ impl Transcript {
         let start = self.conversation.entries.start();
         let is_past = |size: usize| size > window.max_chars;
         let marks = &self.conversation.marks;
-        let past =
-            marks.partition_point(|it| is_past(sizes.between(it.entries as usize, settled).cut));
+        // A mark among the summarised entries lies before the summary's own event, which a resume needs.
+        let summarized =
+            if window.summarizes { self.conversation.summarized() } else { usize::MAX };
+        let past = marks.partition_point(|it| {
+            (it.entries as usize) < summarized
+                && is_past(sizes.between(it.entries as usize, settled).cut)
+        });
         let next = past.checked_sub(1).map(|last| &marks[last]).and_then(|mark| {
             let before = sizes.before(mark.entries as usize);
             let pins = mark.first_message.iter().chain(&mark.task);
@@ -150,6 +170,7 @@ impl Transcript {
                 as_text: window.mode == HistoryMode::Text,
                 max_chars: window.max_chars as u64,
                 result_max_chars: window.result_max_chars as u64,
+                summarizes: window.summarizes,
                 cut_chars: before.cut as u64,
                 extra_chars: before.extra as u64,
                 ..mark.clone()
@@ -181,6 +202,12 @@ impl Transcript {
         };
         images::keep_newest(&mut rendered.messages);
         rendered
+    }
+
+    /// What is to be summarised before a prompt that has `dropped` so many entries, if anything.
+    pub fn summary_due(&self, window: Window, dropped: usize) -> Option<SummaryJob> {
+        let is_due = window.summarizes && dropped > self.conversation.summarized();
+        is_due.then(|| SummaryJob::new(&self.conversation, window, dropped))
     }
 
     /// Whether some turn answered the prompt with this digest.

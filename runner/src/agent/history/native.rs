@@ -55,19 +55,23 @@ impl Renderer {
 
         let mut messages = Vec::with_capacity(layout.pieces.len() + 1);
         let mut shown = HashMap::with_capacity(layout.pieces.len());
-        for &piece in &layout.pieces {
+        let summary = conversation.summary_note().filter(|_| layout.last_gap.is_some());
+        for (index, &piece) in layout.pieces.iter().enumerate() {
             let known = self.shown.get(&piece).cloned();
             if let Some(message) = known.or_else(|| message(conversation, piece, cap).map(Arc::new))
             {
                 messages.push(Arc::clone(shown.entry(piece).or_insert(message)));
             }
+            let summary = summary.filter(|_| layout.last_gap == Some(index));
+            messages.extend(summary.map(|text| Arc::new(note(text))));
         }
         self.shown = shown;
         messages.extend(closing.map(|text| Arc::new(note(text))));
         Rendered {
             system: Arc::clone(&conversation.system),
             messages,
-            chars: layout.chars,
+            chars: layout.chars + summary.map_or(0, chars),
+            dropped: layout.dropped,
             anything_cut: layout.pieces.iter().any(|piece| !matches!(piece, Piece::Whole(_))),
             minimal: layout.minimal,
         }

@@ -12,7 +12,7 @@ use serde_json::{json, value::to_raw_value};
 use super::{
     call::{FOOTER_CHARS, PastCall, StoredResult},
     chars, plural,
-    replay::one_line,
+    quoting::one_line,
     split_chars,
     transcript::Conversation,
 };

@@ -105,6 +105,10 @@ pub struct Layout {
     pub pieces: Vec<Piece>,
     pub chars: usize,
     pub minimal: bool,
+    /// No entry from here on is dropped.
+    pub dropped: usize,
+    /// Which piece is the last gap.
+    pub last_gap: Option<usize>,
 }
 
 /// What is to be laid out.
@@ -138,7 +142,10 @@ impl Material<'_> {
             None => (fewest, end),
         };
         let chars = plan.chars(keep_from, whole_from);
-        Layout { pieces: plan.pieces(keep_from, whole_from), chars, minimal: chars <= least }
+        let pieces = plan.pieces(keep_from, whole_from);
+        let last_gap = pieces.iter().rposition(|piece| matches!(piece, Piece::Gap(_)));
+        let dropped = last_gap.map_or(0, |_| keep_from);
+        Layout { pieces, chars, minimal: chars <= least, dropped, last_gap }
     }
 
     /// The entries that are never dropped, in order.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use fermata_common::DEFAULT_TENANT;
+use fermata_common::{DEFAULT_TENANT, Time};
 use fermata_proto as pb;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use humantime::format_duration;
@@ -19,6 +19,7 @@ use super::{
     chat,
     failure::{self, Secrets},
     partial::PartialTurn,
+    price::Price,
     quirks,
     request::Settings,
     responses,
@@ -38,6 +39,7 @@ pub(super) struct HttpModel {
     pub deadlines: Deadlines,
     pub secrets: Secrets,
     pub header_files: Vec<HeaderFile>,
+    pub price: Price,
 }
 
 pub(super) struct HeaderFile {
@@ -91,6 +93,10 @@ impl Model for HttpModel {
             Err(ModelError::transient(format!("the answer took more than {limit} (timeout)")))
         });
         outcome.map_err(|error| secrets.make_safe(error))
+    }
+
+    fn cost_micros(&self, usage: &pb::Usage, now: Time) -> Option<u64> {
+        self.price.cost_micros(usage, now)
     }
 }
 

@@ -12,6 +12,7 @@ use super::{
     api::Api,
     client::{Deadlines, HeaderFile, HttpModel, LowerLimit},
     failure::Secrets,
+    price::{Price, Rates},
     quirks::{self, Quirks},
     request::Settings,
     script::{Script, ScriptedTurn},
@@ -65,6 +66,7 @@ pub struct ModelConfig {
     stream_usage: Option<bool>,
     send_reasoning: Option<bool>,
     prompt_caching: Option<bool>,
+    price: Option<Rates>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -77,11 +79,13 @@ enum MaxTokensField {
 impl ModelConfig {
     /// Makes a client, without touching the network. `env` looks a variable up.
     pub fn build(&self, base: &Path, env: Env<'_>) -> Result<Arc<dyn Model>, Fault> {
+        self.price.iter().try_for_each(Rates::check).map_err(|why| ("price", why))?;
+        let price = self.price.map(Price::Given);
         if let Some(turns) = &self.script {
             if self.base_url.is_some() || !self.model.is_empty() {
                 return Err(("script", "give `script`, or else `model` and `base_url`".into()));
             }
-            return Ok(Arc::new(Script::new(turns).map_err(|why| ("script", why))?));
+            return Ok(Arc::new(Script::new(turns, price).map_err(|why| ("script", why))?));
         }
         self.check_values()?;
         let url = self.endpoint().map_err(|message| ("base_url", message))?;
@@ -108,6 +112,7 @@ impl ModelConfig {
         Ok(Arc::new(HttpModel {
             api: self.api,
             name: self.model.clone(),
+            price: price.unwrap_or_else(|| Price::listed(&self.model, url.as_str())),
             transport: Transport::new(url, headers, connect_timeout),
             deadlines: Deadlines {
                 idle: self.idle_timeout.unwrap_or(Duration::from_secs(5 * 60)),

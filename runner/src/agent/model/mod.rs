@@ -10,6 +10,7 @@ mod config;
 mod failure;
 mod json;
 mod partial;
+mod price;
 mod quirks;
 mod request;
 mod responses;
@@ -24,6 +25,7 @@ mod usage;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use fermata_common::{Host, SystemHost, Time};
 use fermata_proto as pb;
 
 pub(crate) use self::config::ModelConfig;
@@ -50,6 +52,21 @@ pub trait Model: Send + Sync {
     ) -> Result<Turn, ModelError> {
         self.respond(prompt, on_delta).await
     }
+
+    /// In millionths of a US dollar. `None` if the model has no price.
+    fn cost_micros(&self, _usage: &pb::Usage, _now: Time) -> Option<u64> {
+        None
+    }
+}
+
+/// Refuses a model whose calls a cap on cost could not count.
+pub(crate) fn require_price(model: &dyn Model) -> Result<(), String> {
+    model.cost_micros(&pb::Usage::default(), SystemHost.now()).map(drop).ok_or_else(|| {
+        format!(
+            "a cap on cost needs a price for the model {:?}, and the bundled list has none; add `price = {{ input = ..., output = ... }}` to its table, in dollars for a million tokens",
+            model.name()
+        )
+    })
 }
 
 /// Gets output as it arrives.

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{json::Writer, quirks::Quirks};
 use crate::agent::{
-    image::{IMAGE_TYPES, image_type},
+    attachment::{self, IMAGE_TYPES, PDF},
     prompt::{CallResult, Message, Prompt, ToolSpec},
 };
 
@@ -85,11 +85,13 @@ pub(super) fn write_tool_name(out: &mut Writer, tool: &ToolSpec) {
     }
 }
 
-/// The words around a message's text and images, in one API.
+/// The words around a message's text and attachments, in one API.
 pub(super) struct ContentForm {
     /// Opens a text item, up to its string.
     pub text: &'static str,
+    /// These take a media type, and a file's name.
     pub write_image: fn(&mut Writer, &str, &Source),
+    pub write_pdf: fn(&mut Writer, &str, &Source),
 }
 
 impl ContentForm {
@@ -98,13 +100,19 @@ impl ContentForm {
         if !is_blank(text) || images.is_empty() {
             self.write_text(out, or_nothing(text));
         }
-        for pb::Attachment { media_type, source } in images {
-            let declared = IMAGE_TYPES.into_iter().find(|it| it.eq_ignore_ascii_case(media_type));
+        for pb::Attachment { media_type, source, name } in images {
+            let declared =
+                IMAGE_TYPES.into_iter().chain([PDF]).find(|it| it.eq_ignore_ascii_case(media_type));
             let readable = match source {
-                Some(Source::Data(bytes)) => image_type(bytes).or(declared),
+                Some(Source::Data(bytes)) => attachment::media_type(bytes).or(declared),
                 _ => declared,
             };
             match (source, readable) {
+                (Some(source), Some(PDF)) => (self.write_pdf)(
+                    out,
+                    if name.is_empty() { "document.pdf" } else { name },
+                    source,
+                ),
                 (Some(source @ Source::Url(_)), _) => (self.write_image)(out, media_type, source),
                 (Some(source), Some(known)) => (self.write_image)(out, known, source),
                 // The provider would refuse it at this step and at every later one.
@@ -130,8 +138,8 @@ impl ContentForm {
     }
 }
 
-/// Writes an image's URL, or its bytes as a data URL.
-pub(super) fn write_image_url(out: &mut Writer, media_type: &str, source: &Source) {
+/// Writes a file's URL, or its bytes as a data URL.
+pub(super) fn write_file_url(out: &mut Writer, media_type: &str, source: &Source) {
     match source {
         Source::Data(bytes) => {
             out.raw("\"data:").escaped(media_type).raw(";base64,").base64(bytes).raw("\"")

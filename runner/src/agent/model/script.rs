@@ -1,11 +1,11 @@
 //! A model that follows a script, for tutorials and for users' tests.
 
 use async_trait::async_trait;
-use fermata_common::limits;
+use fermata_common::{Time, limits};
 use fermata_proto::{self as pb, part::Kind};
 use serde::Deserialize;
 
-use super::{Channel, Model, ModelError, OnDelta, Turn};
+use super::{Channel, Model, ModelError, OnDelta, Turn, price::Price};
 use crate::agent::prompt::{Message, Prompt};
 
 pub(super) const NAME: &str = "script";
@@ -30,10 +30,10 @@ struct ScriptedCall {
     arguments: String,
 }
 
-pub(super) struct Script(Vec<ScriptedTurn>);
+pub(super) struct Script(Vec<ScriptedTurn>, Option<Price>);
 
 impl Script {
-    pub fn new(turns: &[ScriptedTurn]) -> Result<Self, String> {
+    pub fn new(turns: &[ScriptedTurn], price: Option<Price>) -> Result<Self, String> {
         if turns.is_empty() {
             return Err(r#"give at least one turn, such as { text = "Hello." }"#.into());
         }
@@ -47,7 +47,7 @@ impl Script {
                 return Err(format!("turn {number} has more than {calls} calls or {bytes} bytes"));
             }
         }
-        Ok(Self(turns.to_vec()))
+        Ok(Self(turns.to_vec(), price))
     }
 }
 
@@ -59,6 +59,10 @@ impl Model for Script {
 
     fn source(&self) -> &str {
         NAME
+    }
+
+    fn cost_micros(&self, usage: &pb::Usage, now: Time) -> Option<u64> {
+        self.1.as_ref()?.cost_micros(usage, now)
     }
 
     /// It finds its place from the prompt, so it keeps no state that a crash could lose.

@@ -35,6 +35,8 @@ const CALL_MARKUP: &[&str] = &[
 pub struct LastTurn {
     pub text: String,
     pub stop_reason: StopReason,
+    pub output_json: String,
+    output_problem: String,
     /// How many turns in a row, up to this one, were asked again or refused.
     pub(super) slips: u32,
     /// How many turns in a row, up to this one, had calls and none that could be used.
@@ -50,13 +52,15 @@ impl LastTurn {
             broken: if broken { self.broken.saturating_add(1) } else { 0 },
             text: text_of(&turn.parts),
             stop_reason: turn.stop_reason(),
+            output_json: turn.output_json.clone(),
+            output_problem: turn.output_problem.clone(),
             slips: if slipped { self.slips.saturating_add(1) } else { 0 },
         }
     }
 
     /// Marks the next turn if it is a slip.
     pub fn check_next(&self, turn: &mut pb::ModelResponded, prompt: &Prompt) {
-        if calls_in(turn).next().is_some() {
+        if calls_in(turn).next().is_some() || !turn.output_json.is_empty() {
             return;
         }
         let tools: Vec<_> = prompt.tools.iter().map(|tool| tool.alias.as_str()).collect();
@@ -66,13 +70,17 @@ impl LastTurn {
         if turn.stop_reason() == StopReason::End && (still_broken || is_call(&text, &tools)) {
             turn.set_stop_reason(StopReason::MalformedCall);
         }
-        turn.asked_again = match turn.stop_reason() {
-            _ if self.slips >= MAX_SLIPS => "",
-            StopReason::MalformedCall => MALFORMED,
-            StopReason::End if blank => EMPTY,
-            _ => "",
-        }
-        .to_owned();
+        turn.asked_again = match (turn.stop_reason(), tools.first()) {
+            _ if self.slips >= MAX_SLIPS => String::new(),
+            (StopReason::MalformedCall, _) => MALFORMED.to_owned(),
+            (StopReason::End, _) if blank => EMPTY.to_owned(),
+            // The output tool comes first.
+            (_, Some(tool)) if !turn.output_problem.is_empty() => format!(
+                "[That answer does not fit the required schema: {}. Give the whole answer again, by calling {tool}.]",
+                turn.output_problem
+            ),
+            _ => String::new(),
+        };
     }
 
     /// A model may take another way after its calls were refused or unusable, but not without end.
@@ -82,13 +90,23 @@ impl LastTurn {
     }
 
     /// Why a run that ends with this turn has no answer, if so.
-    pub fn no_answer(&self) -> Option<RunFailure> {
+    pub fn no_answer(&self, needs_output: bool) -> Option<RunFailure> {
+        if !self.output_problem.is_empty() {
+            let why = format!(
+                "the model's answer does not fit the output schema, though it was asked again: {}",
+                self.output_problem
+            );
+            return Some(Cause::InvalidOutput.because(why));
+        }
         let why = match self.stop_reason {
             _ if self.broken >= MAX_BROKEN_TURNS => {
                 "the model kept making calls that were cut off, unreadable or of no known tool"
             }
             StopReason::MalformedCall => {
                 "the model kept trying to call a tool, and no call could be read; check that the server parses this model's tool calls"
+            }
+            StopReason::Refusal if needs_output => {
+                "the model or a content filter declined to answer"
             }
             _ if !self.text.trim().is_empty() => return None,
             StopReason::OutputLimit => {
@@ -101,7 +119,7 @@ impl LastTurn {
     }
 }
 
-fn text_of(parts: &[pb::Part]) -> String {
+pub(super) fn text_of(parts: &[pb::Part]) -> String {
     let texts = parts.iter().filter_map(|part| match &part.kind {
         Some(pb::part::Kind::Text(text)) => Some(text.as_str()),
         _ => None,

@@ -68,6 +68,8 @@ impl Memory {
             }
             Kind::Queued(..)
             | Kind::HistoryImported(_)
+            | Kind::HistorySummarized(_)
+            | Kind::Relayed
             | Kind::ApprovalRequested(_)
             | Kind::ApprovalChanged(_)
             | Kind::ApprovalSettled(_)
@@ -103,7 +105,11 @@ impl Memory {
     pub(super) fn treatment(&self, agent: &Agent, run: &Run) -> pb::Treatment {
         let begun = run.retry.as_ref().and_then(|retry| retry.treatment.clone());
         begun.unwrap_or_else(|| pb::Treatment {
-            cures: if self.source == agent.model.source() { self.cures.clone() } else { vec![] },
+            cures: if self.source == agent.model_for(run).0.source() {
+                self.cures.clone()
+            } else {
+                vec![]
+            },
             ..Default::default()
         })
     }

@@ -4,27 +4,35 @@
 mod answer;
 mod memory;
 mod model_call;
+mod output;
 mod remedy;
 mod repair;
+mod summary;
 mod turn;
 
 use std::time::Duration;
 
-use fermata_proto::{StopReason, event::Kind};
+use fermata_proto::{self as pb, event::Kind};
 use fermata_session::{
-    CallPhase, Cause, Draft, Ending, OpenCall, Result, RunFailure, Sends,
+    Answer, CallPhase, Cause, Draft, Ending, OpenCall, Result, Retry, RunFailure, Sends,
     plan::{Next, Outage, Planning, Proposer, Taker},
 };
 
 use self::{answer::LastTurn, remedy::Remedy, turn::Recorder};
-pub use self::{memory::Memory, model_call::ModelCall};
+pub use self::{memory::Memory, model_call::ModelCall, summary::summarize};
 use crate::agent::{
     Agent, Resume,
     model::{self, ModelError},
     tools::Toolset,
 };
 
-pub type ModelOutcome = (ModelCall, Result<model::Turn, ModelError>);
+pub enum ModelOutcome {
+    Turn(ModelCall, Result<model::Turn, ModelError>),
+    /// It came first, and the step is still to be taken.
+    Summary(pb::HistorySummarized),
+    /// No model was called, because of a cap on cost.
+    Withheld(RunFailure),
+}
 
 pub struct ModelLoop<'a> {
     /// `None` if this runner does not have it, and can only end the run.
@@ -42,39 +50,22 @@ pub struct ModelLoop<'a> {
 impl Proposer for ModelLoop<'_> {
     type Outcome = ModelOutcome;
 
-    fn record(&self, planning: &mut Planning, (call, answer): &ModelOutcome) -> Result<()> {
-        let Some(agent) = self.agent else { return Ok(()) };
-        let treatment = self.memory.treatment(agent, planning.draft.run()?);
-        match remedy::choose(agent, planning.draft.state(), call, answer, treatment) {
-            Remedy::Record(turn) => {
-                let recorder = Recorder { agent, call };
-                let approved = self.awaiting_reissue(&planning.draft)?;
-                let mut turn = recorder.turn(&turn, self.tools, approved, planning.entropy);
-                self.memory.last_turn.check_next(&mut turn, &call.prompt);
-                planning.draft.record(Kind::ModelResponded(turn))
+    fn record(&self, planning: &mut Planning, outcome: &ModelOutcome) -> Result<()> {
+        match outcome {
+            ModelOutcome::Turn(call, answer) => self.record_turn(planning, call, answer),
+            ModelOutcome::Summary(summary) => {
+                planning.draft.record(Kind::HistorySummarized(summary.clone()))
             }
-            Remedy::TryAgain(treatment) => {
-                let run = planning.draft.run_mut()?;
-                run.spend_attempt();
-                run.retry.get_or_insert_default().treatment = Some(treatment);
-                Ok(())
-            }
-            Remedy::Wait { why, retry_after, treatment } => {
-                let retry = planning.draft.run_mut()?.retry.get_or_insert_default();
-                retry.treatment = treatment.or(retry.treatment.take());
-                let failure = Cause::ModelUnavailable.because(why);
-                let (began, patience) = (call.began, Some(agent.retry_for));
-                planning.retry_later(Outage { failure, began, retry_after, patience })
-            }
-            Remedy::Fail(failure) => planning.fail(failure),
+            ModelOutcome::Withheld(failure) => planning.fail(failure.clone()),
         }
     }
 
     fn cut_short(&self, draft: &mut Draft) -> Result<()> {
         let Some((agent, call)) = self.agent.zip(self.in_flight) else { return Ok(()) };
+        let model = agent.model_for(draft.run()?).0.as_ref();
         match (self.shown_text)() {
             text if text.is_empty() => Ok(()),
-            text => draft.record(Kind::ModelResponded(Recorder { agent, call }.cancelled(text))),
+            text => draft.record(Kind::ModelResponded(Recorder { model, call }.cancelled(text))),
         }
     }
 
@@ -84,7 +75,10 @@ impl Proposer for ModelLoop<'_> {
         let may_end = run.calls.is_empty() && run.unread_steering.is_none();
         Ok(match self.spent_budget(draft)? {
             _ if may_end && (!run.needs_model || last_turn.is_hopeless()) => {
-                Next::End(last_turn.no_answer().map_or(Ending::Completed, Ending::Failed))
+                let needs_output = !draft.session.index.start()?.output_schema_json.is_empty();
+                Next::End(
+                    last_turn.no_answer(needs_output).map_or(Ending::Completed, Ending::Failed),
+                )
             }
             Some(limit) if may_end => Next::End(Ending::LimitReached(limit)),
             limit => Next::Propose { overtime: limit.is_some() },
@@ -109,13 +103,62 @@ impl Proposer for ModelLoop<'_> {
         self.memory.times_denied(tool, arguments_json)
     }
 
-    fn answer(&self, draft: &Draft) -> (String, StopReason) {
-        let LastTurn { text, stop_reason, .. } = self.last_turn(draft);
-        (text, stop_reason)
+    fn answer(&self, draft: &Draft) -> Answer {
+        let LastTurn { text, stop_reason, output_json, .. } = self.last_turn(draft);
+        Answer { text, stop_reason, output_json }
     }
 }
 
 impl ModelLoop<'_> {
+    fn record_turn(
+        &self,
+        planning: &mut Planning,
+        call: &ModelCall,
+        answer: &Result<model::Turn, ModelError>,
+    ) -> Result<()> {
+        let Some(agent) = self.agent else { return Ok(()) };
+        let run = planning.draft.run()?;
+        let (treatment, (model, retry_for)) =
+            (self.memory.treatment(agent, run), agent.model_for(run));
+        let remedy = remedy::choose(agent, planning.draft.state(), call, answer, treatment);
+        let has_fallback = (run.fallbacks as usize) < agent.fallback.len();
+        match remedy {
+            _ if has_fallback && remedy.calls_for_fallback(answer, run.retry.as_ref()) => {
+                let run = planning.draft.run_mut()?;
+                let why = answer.as_ref().err().map_or("", |error| &error.message);
+                let last_failure = Some(Cause::ModelUnavailable.because(why));
+                run.retry = Some(Retry { spent: call.attempt, last_failure, ..Retry::default() });
+                run.fallbacks += 1;
+                Ok(())
+            }
+            Remedy::Record(turn) => {
+                let recorder = Recorder { model: model.as_ref(), call };
+                let approved = self.awaiting_reissue(&planning.draft)?;
+                let mut turn = recorder.turn(&turn, self.tools, approved, planning.entropy);
+                self.tools
+                    .and_then(Toolset::output)
+                    .into_iter()
+                    .for_each(|tool| output::take(&mut turn, tool));
+                self.memory.last_turn.check_next(&mut turn, &call.prompt);
+                planning.draft.record(Kind::ModelResponded(turn))
+            }
+            Remedy::TryAgain(treatment) => {
+                let run = planning.draft.run_mut()?;
+                run.spend_attempt();
+                run.retry.get_or_insert_default().treatment = Some(treatment);
+                Ok(())
+            }
+            Remedy::Wait { why, retry_after, treatment } => {
+                let retry = planning.draft.run_mut()?.retry.get_or_insert_default();
+                retry.treatment = treatment.or(retry.treatment.take());
+                let failure = Cause::ModelUnavailable.because(why);
+                let (began, patience) = (call.began, Some(retry_for));
+                planning.retry_later(Outage { failure, began, retry_after, patience })
+            }
+            Remedy::Fail(failure) => planning.fail(failure),
+        }
+    }
+
     /// The draft may hold a turn that the memory has yet to see.
     fn last_turn(&self, draft: &Draft) -> LastTurn {
         draft.events.iter().fold(self.memory.last_turn.clone(), |last, event| match &event.kind {

@@ -20,6 +20,8 @@ pub struct ModelCall {
     pub prompt_chars: usize,
     /// No smaller window would shorten the prompt.
     pub minimal: bool,
+    /// How many of the conversation's first entries have left the window.
+    pub dropped: usize,
     pub prompt: Arc<Prompt>,
     pub cures: Vec<pb::Cure>,
     pub prompt_digest: String,
@@ -40,13 +42,15 @@ impl ModelCall {
         tools.extend(rendered.anything_cut.then(history::read_result_spec));
         let mut prompt = Prompt { system: rendered.system, messages: rendered.messages, tools };
         let was_sent = |digest: &str| transcript.was_sent(digest);
-        let prompt_digest = cure::apply(&mut prompt, &mut cures, agent.model.name(), was_sent);
+        let prompt_digest =
+            cure::apply(&mut prompt, &mut cures, agent.model_for(run).0.name(), was_sent);
         Self {
             step: run.step.saturating_add(1),
             attempt: run.retry.as_ref().map_or(0, |retry| retry.spent).saturating_add(1),
             prompt_seq,
             prompt_chars: rendered.chars,
             minimal: rendered.minimal,
+            dropped: rendered.dropped,
             prompt: Arc::new(prompt),
             cures,
             prompt_digest,

@@ -4,7 +4,7 @@ use std::{borrow::Cow, time::Duration};
 
 use fermata_common::limits;
 use fermata_proto::{self as pb, CureKind, StopReason, Treatment};
-use fermata_session::{Cause, RunFailure, Seq, State};
+use fermata_session::{Cause, Retry, RunFailure, Seq, State};
 
 use super::ModelCall;
 use crate::agent::{
@@ -16,6 +16,7 @@ use crate::agent::{
 /// Cures are first put on trial after this many unexplained errors, and again each time that the
 /// count has doubled.
 const ERRORS_BEFORE_TRIAL: u32 = 4;
+const LONGEST_WAIT_BEFORE_FALLBACK: Duration = Duration::from_secs(2);
 
 pub enum Remedy<'a> {
     Record(Cow<'a, Turn>),
@@ -28,6 +29,29 @@ pub enum Remedy<'a> {
         treatment: Option<Treatment>,
     },
     Fail(RunFailure),
+}
+
+impl Remedy<'_> {
+    /// Whether another model should be asked instead, if there is one. `retry` is the step's so far.
+    pub fn calls_for_fallback(
+        &self,
+        answer: &Result<Turn, ModelError>,
+        retry: Option<&Retry>,
+    ) -> bool {
+        // Another model would only be a way round the filter.
+        let is_filtered = matches!(
+            answer,
+            Err(ModelError { kind: Failure::Refused { culprit: Culprit::Content, .. }, .. })
+        );
+        match self {
+            Self::Record(_) | Self::TryAgain(_) => false,
+            Self::Wait { retry_after, .. } => {
+                retry.is_some_and(|retry| retry.failing_since.is_some())
+                    || *retry_after > Some(LONGEST_WAIT_BEFORE_FALLBACK)
+            }
+            Self::Fail(_) => !is_filtered,
+        }
+    }
 }
 
 pub fn choose<'a>(

@@ -2,20 +2,26 @@
 
 use fermata_common::limits;
 use fermata_proto::{self as pb, CureKind, StopReason, part};
-use fermata_session::{OpenCall, plan::Entropy};
+use fermata_session::{OpenCall, Time, plan::Entropy};
 
 use super::{
     ModelCall,
     repair::{RAW_ARGUMENTS_BYTES, prepare},
 };
-use crate::agent::{Agent, arguments::approval_key, cure, model::Turn, tools::Toolset};
+use crate::agent::{
+    arguments::approval_key,
+    cure,
+    model::{Model, Turn},
+    prompt::Prompt,
+    tools::Toolset,
+};
 
 /// About right for English and for code.
 const CHARS_PER_TOKEN: usize = 4;
 const REFUSED: &str = "the model or a content filter declined to finish the turn that made it.";
 
 pub struct Recorder<'a> {
-    pub agent: &'a Agent,
+    pub model: &'a dyn Model,
     pub call: &'a ModelCall,
 }
 
@@ -45,7 +51,13 @@ impl Recorder<'_> {
         if !refused {
             match_reissued(&mut parts, approved);
         }
-        let usage = Some(usage_or_estimate(self.call, turn));
+        let usage = Some(usage_of(
+            self.model,
+            &self.call.prompt,
+            self.call.prompt_chars,
+            turn,
+            self.call.began,
+        ));
         pb::ModelResponded { usage, ..self.responded(parts, turn.stop_reason) }
     }
 
@@ -75,12 +87,13 @@ impl Recorder<'_> {
             attempt: call.attempt,
             usage: Some(pb::Usage::default()),
             stop_reason: stop_reason.into(),
-            source: self.agent.model.source().to_owned(),
+            source: self.model.source().to_owned(),
+            model: stored_name(self.model),
             prompt_seq: call.prompt_seq.0,
             text_fallback_reason,
             cures,
-            asked_again: String::new(),
             prompt_digest: call.prompt_digest.clone(),
+            ..Default::default()
         }
     }
 }
@@ -116,14 +129,25 @@ fn match_reissued(parts: &mut [pb::Part], mut approved: Vec<(&OpenCall, &str)>) 
     }
 }
 
-/// Without an estimate, a token budget would never stop a model whose provider reports no usage.
-fn usage_or_estimate(call: &ModelCall, turn: &Turn) -> pb::Usage {
-    if turn.usage.input_tokens > 0 || turn.usage.output_tokens > 0 {
-        return turn.usage;
+/// It becomes part of a key in the store.
+pub(super) fn stored_name(model: &dyn Model) -> String {
+    limits::clip(&model.name().replace(char::is_control, " "), limits::ID_BYTES).to_owned()
+}
+
+/// With its cost. Without an estimate, no budget would stop a model whose provider reports no usage.
+pub(super) fn usage_of(
+    model: &dyn Model,
+    prompt: &Prompt,
+    prompt_chars: usize,
+    turn: &Turn,
+    now: Time,
+) -> pb::Usage {
+    let mut usage = turn.usage;
+    if usage.input_tokens == 0 && usage.output_tokens == 0 {
+        let tools: usize =
+            prompt.tools.iter().map(|it| it.description.len() + it.parameters.get().len()).sum();
+        let output: usize = turn.parts.iter().map(prost::Message::encoded_len).sum();
+        usage.estimated_tokens = (prompt_chars + tools + output).div_ceil(CHARS_PER_TOKEN) as u64;
     }
-    let tools = call.prompt.tools.iter();
-    let tools: usize = tools.map(|it| it.description.len() + it.parameters.get().len()).sum();
-    let output: usize = turn.parts.iter().map(prost::Message::encoded_len).sum();
-    let tokens = (call.prompt_chars + tools + output).div_ceil(CHARS_PER_TOKEN);
-    pb::Usage { estimated_tokens: tokens as u64, ..turn.usage }
+    pb::Usage { cost_micros: model.cost_micros(&usage, now).unwrap_or(0), ..usage }
 }

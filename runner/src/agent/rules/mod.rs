@@ -15,6 +15,7 @@ use std::sync::Arc;
 use condition::Facts;
 use fermata_common::limits;
 pub use fermata_session::approval::{Judgement, Terms, Terms as Question};
+use globset::GlobSet;
 use rule::Rule;
 pub(crate) use rule::{Action, RuleConfig};
 
@@ -26,6 +27,40 @@ pub struct Rules {
     default_terms: Terms,
     /// Others that judge each call too, each but for the tools that it names.
     beside: Vec<(Rules, Vec<String>)>,
+    /// Those of the runs above a sub-agent's.
+    above: Vec<Above>,
+}
+
+/// A run above a sub-agent's. What it may not do, it may not have done for it.
+#[derive(Clone)]
+pub(crate) struct Above {
+    pub rules: Arc<Rules>,
+    /// The tools of its agent. Only for these does its default action count.
+    pub tools: GlobSet,
+    /// Set if the run has only some of them.
+    pub narrowed_to: Option<GlobSet>,
+}
+
+impl Above {
+    fn judge(
+        &self,
+        tool: &str,
+        arguments_json: &str,
+        context_json: &str,
+        remembered: &[String],
+    ) -> Judgement {
+        let has_it = self.tools.is_match(tool);
+        if has_it && self.narrowed_to.as_ref().is_some_and(|kept| !kept.is_match(tool)) {
+            return Judgement::Deny { rule: "the tools of a run above".into() };
+        }
+        let default_action = if has_it { self.rules.default_action } else { Action::Allow };
+        Rules { default_action, ..Rules::clone(&self.rules) }.judge(
+            tool,
+            arguments_json,
+            context_json,
+            remembered,
+        )
+    }
 }
 
 /// The name under which the default action decides.
@@ -51,13 +86,24 @@ impl Rules {
             quorum: 1,
             ..Terms::default()
         };
-        Ok(Self { rules: rules.into(), default_action, default_terms, beside: Vec::new() })
+        Ok(Self {
+            rules: rules.into(),
+            default_action,
+            default_terms,
+            beside: Vec::new(),
+            above: Vec::new(),
+        })
     }
 
     /// Has `other` judge each call too, but for those of the tools in `except`. The stricter answer wins.
     pub(crate) fn beside(mut self, other: &Self, except: Vec<String>) -> Self {
         self.beside.push((other.clone(), except));
         self
+    }
+
+    /// For a sub-agent. The strictest answer wins.
+    pub(crate) fn below(self, above: Vec<Above>) -> Self {
+        Self { above, ..self }
     }
 
     fn others(&self, tool: &str) -> impl Iterator<Item = &Self> {
@@ -82,7 +128,9 @@ impl Rules {
             self.judge_alone(tool, &Facts::new(tool, arguments_json, context_json), remembered);
         let others =
             self.others(tool).map(|it| it.judge(tool, arguments_json, context_json, remembered));
-        others.fold(own, stricter)
+        let above =
+            self.above.iter().map(|it| it.judge(tool, arguments_json, context_json, remembered));
+        others.chain(above).fold(own, stricter)
     }
 
     fn judge_alone(&self, tool: &str, facts: &Facts, remembered: &[String]) -> Judgement {
@@ -127,7 +175,8 @@ impl Rules {
                 )),
             }
         }
-        for doubt in self.others(tool).map(|it| it.doubt(tool, arguments_json, context_json)) {
+        let others = self.others(tool).chain(self.above.iter().map(|it| it.rules.as_ref()));
+        for doubt in others.map(|it| it.doubt(tool, arguments_json, context_json)) {
             doubts.extend((!doubt.is_empty() && !doubts.contains(&doubt)).then_some(doubt));
         }
         limits::clip(&doubts.join("; "), limits::REASON_BYTES).to_owned()

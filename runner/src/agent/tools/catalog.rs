@@ -13,6 +13,7 @@ use super::{
     mcp::Server,
     process::Program,
     selection::Selection,
+    special,
     target::Fingerprint,
     toolset::{CLIENT_PREFIX, CLIENT_TARGET, check_name},
 };
@@ -76,9 +77,16 @@ impl Catalog {
         own: Vec<Tool>,
     ) -> Result<Arc<dyn ToolSource>, String> {
         let chosen = Selection::new(patterns, &self.tools, &self.servers)?;
-        match own.iter().find(|it| chosen.reserves(&it.name) || it.name.starts_with(CLIENT_PREFIX))
-        {
-            Some(Tool { name, .. }) => Err(format!(
+        let shadows = |(index, tool): &(usize, &Tool)| {
+            chosen.reserves(&tool.name)
+                || tool.name.starts_with(CLIENT_PREFIX)
+                || own[..*index].iter().any(|earlier| earlier.name == tool.name)
+        };
+        match own.iter().enumerate().find(shadows) {
+            Some((_, Tool { name, special: Some(_), .. })) => {
+                Err(format!("the agent has another tool named {name:?}"))
+            }
+            Some((_, Tool { name, .. })) => Err(format!(
                 "the worker tool {name:?} would shadow a configured, built-in or client tool; give it another name"
             )),
             None => Ok(Arc::new(chosen.after(own))),
@@ -130,6 +138,21 @@ fn configured_tool(
 ) -> Result<Tool, Mistake> {
     let keys = config.target_keys();
     keys.check()?;
+    let queue = (config.parallel == Some(false)).then(|| format!("tools.{name}"));
+    if let Some(agent) = &config.agent {
+        let others = [
+            ("url", keys.url.is_some()),
+            ("command", keys.command.is_some()),
+            ("client", config.client),
+            ("timeout", config.timeout.is_some()),
+            ("if_unknown", config.if_unknown != IfUnknown::Report),
+        ];
+        if let Some((key, _)) = others.into_iter().find(|(_, is_given)| *is_given) {
+            return Err(Mistake::at(&[key], format!("`{key}` does not go with `agent`")));
+        }
+        let tool = special::sub_agent(name, &config.description, &config.parameters, agent, false);
+        return Ok(Tool { queue, ..tool.map_err(|why| Mistake::at(&["parameters"], why))? });
+    }
     let timeout = config.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let (Fingerprint { digest, coarse }, runs) = match (keys.url, keys.command, config.client) {
         (Some(url), None, false) => {
@@ -150,15 +173,15 @@ fn configured_tool(
             Fingerprint { digest: CLIENT_TARGET.into(), coarse: None },
             Runs::AtClient { timeout: config.timeout },
         ),
-        _ => return Err(Mistake::at(&[], "give one of `url`, `command` or `client = true`")),
+        _ => {
+            return Err(Mistake::at(
+                &[],
+                "give one of `url`, `command`, `agent` or `client = true`",
+            ));
+        }
     };
     let tool =
         Tool::new(name, &config.description, &config.parameters, digest, config.if_unknown, runs)
             .map_err(|why| Mistake::at(&["parameters"], why))?;
-    Ok(Tool {
-        coarse_digest: coarse,
-        queue: (config.parallel == Some(false)).then(|| format!("tools.{name}")),
-        is_remote: keys.url.is_some(),
-        ..tool
-    })
+    Ok(Tool { coarse_digest: coarse, queue, is_remote: keys.url.is_some(), ..tool })
 }

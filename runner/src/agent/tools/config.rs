@@ -22,6 +22,8 @@ pub struct ToolConfig {
     pub url: Option<String>,
     pub command: Option<Vec<String>>,
     pub client: bool,
+    /// The agent that runs it, as a sub-agent.
+    pub agent: Option<String>,
     pub headers: BTreeMap<String, String>,
     /// From a header's name to a variable's name.
     pub headers_env: BTreeMap<String, String>,

@@ -1,5 +1,6 @@
 //! The tools that an agent can call.
 
+mod answer;
 mod catalog;
 mod command;
 mod config;
@@ -11,6 +12,7 @@ mod process;
 mod schema;
 mod secrets;
 mod selection;
+pub(crate) mod special;
 mod target;
 mod toolset;
 mod trace;
@@ -19,17 +21,21 @@ pub(crate) mod worker;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use fermata_proto as pb;
 pub use fermata_session::plan::{IfUnknown, Output};
 
 use self::schema::{Offer, Schema};
+pub(crate) use self::{
+    answer::{output_tool, read_output},
+    mcp::check_answer,
+    special::Special,
+    toolset::matcher,
+    trace::{in_trace, traceparent_for},
+};
 pub use self::{
     catalog::Catalog,
     config::{McpConfig, ToolConfig},
     toolset::Toolset,
-};
-pub(crate) use self::{
-    toolset::matcher,
-    trace::{in_trace, traceparent_for},
 };
 pub use crate::agent::alias::alias;
 use crate::agent::prompt::ToolSpec;
@@ -75,6 +81,8 @@ pub struct Tool {
     is_remote: bool,
     /// Set if the client that runs it is a worker: the fingerprint that its tool must have.
     worker_tool: Option<String>,
+    /// Set if nobody runs it, whatever `runs` says.
+    special: Option<Special>,
 }
 
 impl Tool {
@@ -103,6 +111,7 @@ impl Tool {
             queue: None,
             is_remote: false,
             worker_tool: None,
+            special: None,
         })
     }
 
@@ -144,6 +153,10 @@ impl Tool {
         self.worker_tool.as_deref()
     }
 
+    pub(crate) fn special(&self) -> Option<&Special> {
+        self.special.as_ref()
+    }
+
     /// Checks arguments against the schema. The error is short, and tells a model what to correct.
     pub fn check(&self, arguments_json: &str) -> Result<(), String> {
         self.schema.check(arguments_json)
@@ -171,6 +184,16 @@ pub trait Executor: Send + Sync {
     /// Sends the call at most once, and waits no longer than the tool's timeout. Dropping the future
     /// abandons the call and ends any process that was started for it.
     async fn execute(&self, call: &Call) -> Output;
+
+    /// The same, for a tool that may stop to ask a question. It is then sent the call again, with
+    /// that question as it was settled.
+    async fn execute_or_ask(
+        &self,
+        call: &Call,
+        _asked: Option<&pb::Approval>,
+    ) -> Result<Output, pb::Question> {
+        Ok(self.execute(call).await)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

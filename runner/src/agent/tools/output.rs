@@ -5,11 +5,10 @@ use std::error::Error;
 use encoding_rs::{Encoding, UTF_8};
 use fermata_common::limits::{self, clip};
 use fermata_proto as pb;
-use mime::Mime;
 use rustix::io::Errno;
 
 use super::{Output, secrets::Secrets};
-use crate::agent::image::image_type;
+use crate::agent::attachment::{PDF, media_type, text_encoding};
 
 /// Room for the notes that follow a text.
 const NOTES_BYTES: usize = 4096;
@@ -66,21 +65,6 @@ fn is_noise(sample: &str) -> bool {
     sample.contains(is_control) && noise.count() * 10 > sample.chars().count() * 3
 }
 
-/// The encoding of a media type that is text.
-fn text_encoding(media_type: &str) -> Option<&'static Encoding> {
-    const TEXT_FORMATS: [&str; 9] =
-        ["json", "ndjson", "jsonl", "xml", "yaml", "toml", "javascript", "sql", "sh"];
-    let media_type: Mime = media_type.replace(' ', "").parse().ok()?;
-    let charset = media_type.get_param(mime::CHARSET);
-    let format = media_type.suffix().unwrap_or(media_type.subtype()).as_str();
-    let is_text =
-        media_type.type_() == mime::TEXT || TEXT_FORMATS.contains(&format.trim_start_matches("x-"));
-    (charset.and_then(|charset| Encoding::for_label_no_replacement(charset.as_str().as_bytes())))
-        // Some servers add this one to whatever they send.
-        .filter(|encoding| *encoding != UTF_8)
-        .or(is_text.then_some(UTF_8))
-}
-
 /// A result in the making.
 #[derive(Default)]
 pub(super) struct Answer {
@@ -101,19 +85,19 @@ impl Answer {
         }
     }
 
-    /// Adds bytes that may be text, an image or neither.
+    /// Adds bytes that may be text, an image, a PDF or none of these.
     pub fn captured(&mut self, capture: Capture) {
-        match image_type(&capture.bytes) {
-            Some(_) if capture.overflowed => self.leave_image_out(),
+        match media_type(&capture.bytes) {
+            Some(kind) if capture.overflowed => self.leave_out(kind),
             Some(_) => self.binary(capture.bytes),
             None => self.text(capture.into_text()),
         }
     }
 
-    /// Attaches an image, and notes anything else. The bytes decide, not the declared type: a
+    /// Attaches an image or a PDF, and notes anything else. The bytes decide, not the declared type: a
     /// provider that is sent a mislabelled image refuses every later turn of the session.
     pub fn binary(&mut self, data: Vec<u8>) {
-        let Some(media_type) = image_type(&data) else {
+        let Some(media_type) = media_type(&data) else {
             return self.text(format!("[{} bytes of binary data, left out]", data.len()));
         };
         let sizes = self.attachments.iter().map(|image| match &image.source {
@@ -122,10 +106,14 @@ impl Answer {
         });
         let too_big = sizes.sum::<usize>() + data.len() > limits::RESULT_ATTACHMENT_BYTES;
         if too_big || self.attachments.len() == IMAGES {
-            return self.leave_image_out();
+            return self.leave_out(media_type);
         }
         let source = Some(pb::attachment::Source::Data(data));
-        self.attachments.push(pb::Attachment { media_type: media_type.into(), source });
+        self.attachments.push(pb::Attachment {
+            media_type: media_type.into(),
+            source,
+            name: String::new(),
+        });
     }
 
     pub fn finish(self, is_error: bool, secrets: &Secrets) -> Output {
@@ -134,11 +122,10 @@ impl Answer {
         Output::Known { text, attachments: self.attachments, is_error }
     }
 
-    fn leave_image_out(&mut self) {
+    fn leave_out(&mut self, media_type: &str) {
+        let what = if media_type == PDF { "a PDF" } else { "an image" };
         let bytes = limits::RESULT_ATTACHMENT_BYTES;
-        self.text(format!(
-            "[an image, left out: a result holds {IMAGES} images and {bytes} bytes]"
-        ));
+        self.text(format!("[{what}, left out: a result holds {IMAGES} files and {bytes} bytes]"));
     }
 }
 

@@ -10,7 +10,7 @@ use fermata_proto as pb;
 use globset::{Glob, GlobSet};
 
 use super::{
-    IfUnknown, Runs, Tool, mcp,
+    IfUnknown, Runs, Special, Tool, answer, mcp,
     schema::{PATTERNS, Schema},
 };
 use crate::agent::alias;
@@ -111,7 +111,8 @@ impl Toolset {
         blocking::run(!offered.is_empty(), || self.add_callers_tools("client", offered))
     }
 
-    /// The tools of one run: those of this set that it is narrowed to, and its client tools.
+    /// The tools of one run: those of this set that it is narrowed to, its client tools, and
+    /// the one for its answer.
     pub(crate) fn of_run(self: Arc<Self>, start: &pb::RunStarted) -> Result<Arc<Self>, String> {
         let mut tools = self;
         if !start.tools.is_empty() {
@@ -119,10 +120,23 @@ impl Toolset {
             let kept = tools.iter().filter(|tool| wanted.is_match(&tool.name)).cloned().collect();
             tools = Arc::new(Self::new(kept).with_outages(tools.outages.clone()));
         }
-        match start.client_tools.is_empty() {
-            true => Ok(tools),
-            false => tools.with_client_tools(&start.client_tools).map(Arc::new),
+        if !start.client_tools.is_empty() {
+            tools = Arc::new(tools.with_client_tools(&start.client_tools)?);
         }
+        if !start.output_schema_json.is_empty() {
+            let taken = |name: &str| tools.resolve(name).is_some();
+            let output = blocking::run(true, || answer::beside(&start.output_schema_json, taken))?;
+            let client_patterns = tools.client_patterns + output.schema.patterns();
+            // First, so that it stays if a provider takes only so many tools.
+            let all = Self::new([output].into_iter().chain(tools.iter().cloned()).collect());
+            tools = Arc::new(Self { client_patterns, ..all.with_outages(tools.outages.clone()) });
+        }
+        Ok(tools)
+    }
+
+    /// The tool for the run's answer, if it has an output schema.
+    pub(crate) fn output(&self) -> Option<&Tool> {
+        self.tools.first().filter(|tool| matches!(tool.special, Some(Special::Output { .. })))
     }
 
     /// `kind` says whose they are, in an error.

@@ -1,6 +1,6 @@
 //! Decisions on approvals, and the results of client tools.
 
-use fermata_common::{Principal, Reason, Result, Role};
+use fermata_common::{Error, Principal, Reason, Result, Role};
 use fermata_proto::{self as pb, ApprovalState, Outcome, delete_then_continue_request::Answer};
 use fermata_session::approval::Judgement;
 
@@ -9,7 +9,7 @@ use super::{
     submit::{Submission, Submitter},
     validate,
 };
-use crate::store::Reader;
+use crate::{agent::tools::check_answer, blocking, store::Reader};
 
 pub struct Answers {
     pub submitter: Submitter,
@@ -41,9 +41,10 @@ impl Answers {
         principal: &Principal,
         request: pb::DecideRequest,
     ) -> Result<pb::Accepted> {
-        principal.require(&[role_to_decide(&request)])?;
+        principal.require(roles_to_decide(&request))?;
         let admission = self.submitter.admit(principal, &request.request_id, &request)?;
         validate::decide(&request)?;
+        self.check_answer(principal, &request).await?;
         let checked_revision = if request.arguments_json.is_empty() {
             0
         } else {
@@ -89,17 +90,18 @@ impl Answers {
     pub(super) async fn accept_tool_result(
         &self,
         principal: &Principal,
-        request: pb::SubmitToolResultRequest,
+        mut request: pb::SubmitToolResultRequest,
     ) -> Result<pb::Accepted> {
         principal.require(&[Role::Caller])?;
         let admission = self.submitter.admit(principal, &request.request_id, &request)?;
-        validate::tool_result(&request)?;
+        validate::tool_result(&mut request)?;
         let result = pb::ToolCallFinished {
             call_id: request.call_id,
             tool: String::new(),
             outcome: if request.is_error { Outcome::Error } else { Outcome::Ok }.into(),
             text: request.text,
             attachments: request.attachments,
+            usage: None,
         };
         self.submitter
             .submit(
@@ -110,6 +112,31 @@ impl Answers {
                 })),
             )
             .await
+    }
+
+    /// A caller may settle only a question, and a tool's question takes only what fits its form.
+    async fn check_answer(&self, principal: &Principal, request: &pb::DecideRequest) -> Result<()> {
+        let may_decide_any = principal.require(&roles_to_decide(request)[..1]);
+        let is_answer = request.verdict() == pb::Verdict::Respond;
+        if may_decide_any.is_ok() && !is_answer {
+            return Ok(());
+        }
+        match self.store.approval(&principal.tenant, &request.approval_id).await {
+            Ok(pb::Approval { question: Some(question), .. }) if is_answer => {
+                blocking::run(true, || check_answer(&question, &request.result)).map_err(|why| {
+                    Error::invalid(format!(
+                        "the answer does not fit what the tool asked for: {why}"
+                    ))
+                })
+            }
+            Ok(pb::Approval { question: Some(_), .. }) => Ok(()),
+            Ok(_) => may_decide_any,
+            // The store may still have the receipt of a repeat whose session was deleted.
+            Err(error) if error.reason == Reason::ApprovalNotFound && may_decide_any.is_ok() => {
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Holds edited arguments against the tool's schema and every rule. Gives the revision that they
@@ -126,6 +153,9 @@ impl Answers {
             || request.revision.max(1) != approval.revision
         {
             return Ok(0);
+        }
+        if approval.question.is_some() {
+            return Err(Reason::InvalidEdit.because("this is a question: answer it with RESPOND"));
         }
         if approval.may_have_run {
             return Err(Reason::InvalidEdit.because("this call may have been sent before, and can only be sent as it was: it keeps its idempotency key"));
@@ -162,6 +192,11 @@ impl Answers {
     }
 }
 
-pub(super) fn role_to_decide(request: &pb::DecideRequest) -> Role {
-    if request.on_behalf_of.is_empty() { Role::Approver } else { Role::Delegate }
+/// The first may settle any approval, and a caller only a question.
+pub(super) fn roles_to_decide(request: &pb::DecideRequest) -> &'static [Role] {
+    match request.verdict() {
+        _ if !request.on_behalf_of.is_empty() => &[Role::Delegate],
+        pb::Verdict::Respond | pb::Verdict::Deny => &[Role::Approver, Role::Caller],
+        _ => &[Role::Approver],
+    }
 }

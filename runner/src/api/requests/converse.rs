@@ -6,7 +6,7 @@ use fermata_common::{Error, Principal, Reason, Result, Role, limits};
 use fermata_proto::{self as pb, converse_request::Request, converse_response::Response, reply};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
-use super::{Answers, READERS, Reads, Runs, answers::role_to_decide};
+use super::{Answers, READERS, Reads, Runs, answers::roles_to_decide};
 use crate::live::{Follower, Item};
 
 pub struct Converse {
@@ -128,12 +128,22 @@ impl Converse {
                 Ok(reply::Result::Attach(session))
             }
             Request::Decide(request) => {
-                principal.require(&[role_to_decide(&request)])?;
+                principal.require(roles_to_decide(&request))?;
                 let found = reads.store.approval(&principal.tenant, &request.approval_id).await;
                 let deciding = answers.accept_decision(&principal, request);
                 let accepted = match found {
                     // Only a repeat can succeed, and its session is gone.
                     Err(error) if error.reason == Reason::ApprovalNotFound => deciding.await?,
+                    Ok(found)
+                        if self
+                            .session_id
+                            .iter()
+                            .any(|own| found.ancestor_session_ids.contains(own)) =>
+                    {
+                        let accepted = deciding.await?;
+                        self.follower.iter_mut().for_each(Follower::invalidate);
+                        accepted
+                    }
                     found => {
                         let session_id = self.own_session(&found?.session_id)?;
                         self.following(&session_id, deciding).await?

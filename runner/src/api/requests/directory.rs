@@ -9,7 +9,7 @@ use fermata_session::State;
 use super::READERS;
 use crate::{
     agent::{Agent, directory::no_such_agent, stored},
-    drive::Context,
+    drive::{Context, bind_to_ancestors},
     store::retry,
     workers::{HEARD_OF_ALL, MISSED_FOR},
 };
@@ -172,12 +172,13 @@ impl Directory {
 
     /// What the session's current run goes by.
     pub(super) async fn of_run(&self, tenant: &str, state: &State) -> Result<Arc<Agent>> {
-        match &state.agent_version {
+        let own = match &state.agent_version {
             Some(version) => {
-                retry::briefly(|| self.0.stored_agent(tenant, &state.agent, version)).await
+                retry::briefly(|| self.0.stored_agent(tenant, &state.agent, version)).await?
             }
-            None => Ok(self.find(tenant, &state.agent, "").await?.0),
-        }
+            None => self.find(tenant, &state.agent, "").await?.0,
+        };
+        retry::briefly(|| bind_to_ancestors(&self.0, tenant, state.ancestors(), own.clone())).await
     }
 }
 

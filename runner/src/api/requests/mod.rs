@@ -1,8 +1,10 @@
 //! `RunnerService`'s requests, apart from their transport. Each checks its caller's role.
 
+mod accounts;
 mod answers;
 mod converse;
 mod directory;
+mod forks;
 mod reads;
 mod runs;
 mod submit;
@@ -12,8 +14,8 @@ mod work;
 use fermata_common::Role;
 
 pub use self::{
-    answers::Answers, converse::Converse, directory::Directory, reads::Reads, runs::Runs,
-    submit::Submitter, work::Work,
+    accounts::Accounts, answers::Answers, converse::Converse, directory::Directory, reads::Reads,
+    runs::Runs, submit::Submitter, work::Work,
 };
 
 pub const READERS: &[Role] = &[Role::Caller, Role::Approver];

@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fermata_common::{Error, Host, Principal, Reason, Result, Role, limits};
+use fermata_common::{Error, Host, Principal, Reason, Result, Role, Time, limits};
 use fermata_proto::{self as pb, submit_input_request::Input};
+use fermata_session::narrowed;
 
 use super::{
     directory::{Directory, Found},
@@ -67,7 +68,7 @@ impl Runs {
         if let Some(last) = last_run {
             let earlier = self.store.start(&session, last.started).await?;
             let fresh = match self.agents.find(&principal.tenant, &earlier.agent, "").await {
-                Ok(found) => start_of(&found, traceparent),
+                Ok(found) => start_of(&found, "", traceparent),
                 Err(refusal) => {
                     let first = self
                         .unless_repeat(admission, request.session_id, Input::Retry(retry), refusal)
@@ -78,15 +79,8 @@ impl Runs {
                     });
                 }
             };
-            let pb::RunStarted { instructions, client_tools, context_json, tools, .. } = earlier;
-            retry.run = Some(pb::RunStarted {
-                instructions,
-                client_tools,
-                context_json,
-                tools,
-                retry_of: last.id.to_string(),
-                ..fresh
-            });
+            let (instructions, retry_of) = (earlier.instructions.clone(), last.id.to_string());
+            retry.run = Some(pb::RunStarted { instructions, retry_of, ..asked_as(earlier, fresh) });
         }
         let accepted = self
             .submitter
@@ -115,7 +109,7 @@ impl Runs {
         let version = std::mem::take(&mut request.agent_version);
         let admission = self.submitter.admit(principal, &request.request_id, &request)?;
         request.agent_version = version;
-        validate::start_run(&request)?;
+        validate::start_run(&mut request, self.host.now())?;
         let found = match self.agent_to_start(principal, &request, &session_id).await {
             Ok(found) => found,
             Err(refusal) => {
@@ -129,17 +123,19 @@ impl Runs {
                     .await;
             }
         };
-        let instructions = [found.0.instructions.as_str(), &request.instructions]
-            .into_iter()
-            .filter(|part| !part.is_empty());
-        let run = pb::RunStarted {
-            text: request.text,
-            attachments: request.attachments,
-            instructions: instructions.collect::<Vec<_>>().join("\n\n"),
+        let asked = pb::RunStarted {
             client_tools: request.client_tools,
             context_json: request.context_json,
             tools: request.tools,
-            ..start_of(&found, traceparent)
+            output_schema_json: request.output_schema_json,
+            requested_budget: request.budget.filter(|budget| *budget != pb::Budget::default()),
+            ..Default::default()
+        };
+        let run = pb::RunStarted {
+            text: request.text,
+            attachments: request.attachments,
+            not_before: request.not_before.map(|time| Time::from(time).into()),
+            ..asked_as(asked, start_of(&found, &request.instructions, traceparent))
         };
         let message = pb::MessageInput {
             run_id: self.host.mint("run"),
@@ -170,13 +166,16 @@ impl Runs {
             },
             name => self.agents.find(tenant, name, version).await?,
         };
+        if request.budget.is_some_and(|budget| budget.max_cost_micros > 0) {
+            found.0.require_prices().map_err(Error::invalid)?;
+        }
         validate::narrowing(&found.0, &request.tools)?;
         validate::client_tools(&found.0, &request.client_tools).map(|()| found)
     }
 
     /// A runner with another config may have accepted what this one refuses. The store refuses an input
     /// that has no run, but still answers a repeat from its receipt.
-    async fn unless_repeat(
+    pub(super) async fn unless_repeat(
         &self,
         admission: Admission,
         session_id: String,
@@ -218,19 +217,41 @@ pub(super) fn started(accepted: pb::Accepted) -> pb::StartRunResponse {
     pb::StartRunResponse { session_id, run_id, after_seq }
 }
 
-/// What a new run takes from the config.
-fn start_of((agent, version): &Found, traceparent: &str) -> pb::RunStarted {
+/// What a new run takes from the config, with the instructions that its request adds.
+pub(super) fn start_of((agent, version): &Found, added: &str, traceparent: &str) -> pb::RunStarted {
+    let instructions = [agent.instructions.as_str(), added].into_iter().filter(|it| !it.is_empty());
     pb::RunStarted {
-        agent: agent.name.clone(),
-        agent_version: version.clone(),
-        model: agent.model.name().to_owned(),
-        config_digest: agent.config_digest.clone(),
-        budget: Some(agent.budget),
-        traceparent: if traceparent.len() == TRACEPARENT_BYTES {
-            traceparent.to_owned()
+        instructions: instructions.collect::<Vec<_>>().join("\n\n"),
+        traceparent: if traceparent.len() == TRACEPARENT_BYTES { traceparent } else { "" }
+            .to_owned(),
+        ..agent.start(version)
+    }
+}
+
+/// Gives `fresh` the terms that a caller has `asked` for, which also hold for a retry or a fork.
+pub(super) fn asked_as(asked: pb::RunStarted, fresh: pb::RunStarted) -> pb::RunStarted {
+    let pb::RunStarted {
+        client_tools,
+        context_json,
+        tools,
+        output_schema_json,
+        requested_budget,
+        ..
+    } = asked;
+    pb::RunStarted {
+        client_tools,
+        context_json,
+        tools,
+        budget: Some(narrowed(
+            fresh.budget.unwrap_or_default(),
+            requested_budget.unwrap_or_default(),
+        )),
+        requested_budget,
+        output_schema_json: if output_schema_json.is_empty() {
+            fresh.output_schema_json.clone()
         } else {
-            String::new()
+            output_schema_json
         },
-        ..Default::default()
+        ..fresh
     }
 }

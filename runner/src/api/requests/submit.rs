@@ -156,11 +156,13 @@ impl Submitter {
         let origin = Some(origin);
         match submission {
             Submission::Input(session_id, input) => {
-                let is_new =
-                    |run: &Option<pb::RunStarted>| run.as_ref().is_some_and(level::is_new_start);
                 let input = Some(match input {
-                    Input::Message(message) if is_new(&message.run) => Input::NewerMessage(message),
-                    Input::Retry(retry) if is_new(&retry.run) => Input::NewerRetry(retry),
+                    Input::Message(message) if level::is_new_message(&message) => {
+                        Input::NewerMessage(message)
+                    }
+                    Input::Retry(retry) if retry.run.as_ref().is_some_and(level::is_new_start) => {
+                        Input::NewerRetry(retry)
+                    }
                     input => input,
                 });
                 let accepted = self.drivers.store.submit_input(pb::SubmitInputRequest {

@@ -1,17 +1,26 @@
 //! Checks on requests that need nothing from the store.
 
-use fermata_common::{Error, Reason, Result, limits};
-use fermata_proto::{self as pb, Verdict, attachment::Source};
+use std::time::Duration;
+
+use fermata_common::{Error, Reason, Result, Time, limits};
+use fermata_proto::{self as pb, Verdict};
 use prost::Message;
 
-use crate::agent::{
-    Agent, arguments,
-    prompt::READ_RESULT,
-    stored::covers,
-    tools::{Toolset, matcher},
+use crate::{
+    agent::{
+        Agent, arguments, attachment,
+        prompt::READ_RESULT,
+        stored::covers,
+        tools::{Toolset, matcher, output_tool},
+        values::span_from_proto,
+    },
+    blocking,
 };
 
-pub fn start_run(request: &pb::StartRunRequest) -> Result<()> {
+const TEN_YEARS: Duration = Duration::from_secs(3660 * 24 * 3600);
+
+/// Also moves text files into their messages.
+pub fn start_run(request: &mut pb::StartRunRequest, now: Time) -> Result<()> {
     limits::check_optional_id("session_id", &request.session_id)?;
     limits::check_optional_id("agent", &request.agent)?;
     limits::check_optional_id("agent_version", &request.agent_version)?;
@@ -21,10 +30,26 @@ pub fn start_run(request: &pb::StartRunRequest) -> Result<()> {
     }
     pb::IfBusy::try_from(request.if_busy)
         .map_err(|_| Error::invalid("if_busy is no IfBusy value"))?;
-    attachments("attachments", &request.attachments)?;
-    for (index, message) in request.history.iter().enumerate() {
-        attachments(&format!("history[{index}].attachments"), &message.attachments)?;
+    attachments("attachments", &mut request.text, &mut request.attachments)?;
+    for (index, message) in request.history.iter_mut().enumerate() {
+        attachments(
+            &format!("history[{index}].attachments"),
+            &mut message.text,
+            &mut message.attachments,
+        )?;
     }
+    if !request.output_schema_json.is_empty() {
+        blocking::run(true, || output_tool(&request.output_schema_json))
+            .map_err(|why| Error::invalid(format!("output_schema_json: {why}")))?;
+    }
+    if request.not_before.is_some_and(|time| Time::from(time) > now + TEN_YEARS) {
+        return Err(Error::invalid("not_before is more than ten years away"));
+    }
+    let time = request
+        .budget
+        .and_then(|budget| budget.max_working_time)
+        .filter(|it| *it != Default::default());
+    span_from_proto("budget.max_working_time", time).map_err(Error::invalid)?;
     if !request.context_json.is_empty() {
         limits::check_size("context_json", request.context_json.len(), limits::CONTEXT_BYTES)?;
         arguments::check_object(&request.context_json)
@@ -93,36 +118,20 @@ pub fn decide(request: &pb::DecideRequest) -> Result<()> {
     Ok(())
 }
 
-pub fn tool_result(request: &pb::SubmitToolResultRequest) -> Result<()> {
+/// Also moves text files into the text.
+pub fn tool_result(request: &mut pb::SubmitToolResultRequest) -> Result<()> {
     limits::check_id("session_id", &request.session_id)?;
     limits::check_id("call_id", &request.call_id)?;
-    limits::check_size("text", request.text.len(), limits::RESULT_BYTES)?;
-    result_attachments(&request.attachments)
+    result_attachments(&mut request.text, &mut request.attachments)?;
+    limits::check_size("text", request.text.len(), limits::RESULT_BYTES)
 }
 
-pub fn result_attachments(images: &[pb::Attachment]) -> Result<()> {
-    let bytes = images.iter().map(Message::encoded_len).sum();
+pub fn result_attachments(text: &mut String, files: &mut Vec<pb::Attachment>) -> Result<()> {
+    let bytes = files.iter().map(Message::encoded_len).sum();
     limits::check_size("attachments", bytes, limits::RESULT_ATTACHMENT_BYTES)?;
-    attachments("attachments", images)
+    attachments("attachments", text, files)
 }
 
-fn attachments(field: &str, attachments: &[pb::Attachment]) -> Result<()> {
-    for (index, attachment) in attachments.iter().enumerate() {
-        let subtype = attachment.media_type.strip_prefix("image/").unwrap_or_default();
-        let is_image = (1..=64).contains(&subtype.len())
-            && subtype.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
-        let problem = match &attachment.source {
-            _ if !is_image => "needs an image's media_type, such as image/png",
-            Some(Source::Data(data)) if !data.is_empty() => continue,
-            Some(Source::Url(url))
-                if reqwest::Url::parse(url)
-                    .is_ok_and(|url| matches!(url.scheme(), "http" | "https")) =>
-            {
-                continue;
-            }
-            _ => "needs data, or an http or https url",
-        };
-        return Err(Error::invalid(format!("{field}[{index}] {problem}")));
-    }
-    Ok(())
+fn attachments(field: &str, text: &mut String, files: &mut Vec<pb::Attachment>) -> Result<()> {
+    attachment::take_in(text, files).map_err(|why| Error::invalid(format!("{field}{why}")))
 }

@@ -182,9 +182,9 @@ fn tools_of(agents: &[pb::AgentDefinition]) -> Result<BTreeMap<String, String>> 
 
 /// The call has run, so a result that is too large or unsound is cut, and never refused.
 fn fitted(mut result: pb::WorkerResult) -> pb::WorkerResult {
-    if let Err(error) = validate::result_attachments(&result.attachments) {
+    if let Err(error) = validate::result_attachments(&mut result.text, &mut result.attachments) {
         result.attachments.clear();
-        result.text.insert_str(0, &format!("[The result's images were left out: {error}]\n"));
+        result.text.insert_str(0, &format!("[The result's attachments were left out: {error}]\n"));
     }
     // A little less than all, so that the largest result and its images fit one request.
     let most = limits::RESULT_BYTES - limits::LEAST_REQUEST_BYTES;

@@ -23,7 +23,7 @@ const MAX_ENTRY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct Frame {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     entry: Option<Entry>,
 }
 
@@ -49,13 +49,38 @@ pub(super) enum Entry {
     Notice(Notice),
     #[prost(message, tag = "8")]
     Trailer(Trailer),
-    /// These three are in no backup of version 1.
+    /// The rest are in no backup of version 1.
     #[prost(message, tag = "9")]
     EventNotice(EventNotice),
     #[prost(message, tag = "10")]
     Agent(Agent),
     #[prost(message, tag = "11")]
     AgentVersion(AgentVersion),
+    #[prost(message, tag = "12")]
+    Usage(Usage),
+    #[prost(message, tag = "13")]
+    Schedule(Schedule),
+}
+
+/// What a tenant used at one time, or in one minute.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Usage {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(uint64, tag = "2")]
+    pub millis: u64,
+    #[prost(message, required, tag = "3")]
+    pub row: pb::UsageRow,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Schedule {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(message, required, tag = "3")]
+    pub record: pb::ScheduleRecord,
 }
 
 /// Another event that the webhook has yet to hear of.

@@ -6,6 +6,7 @@ mod format;
 mod publish;
 pub mod restore;
 mod staging;
+mod trees;
 
 use fermata_common::{Error, Principal, Reason, Result, Role, Time};
 use fermata_proto as pb;
@@ -13,7 +14,8 @@ use fermata_session::{Level, SessionKey};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use self::format::{
-    Agent, AgentVersion, Encoder, Entry, EventNotice, FiledReceipt, Notice, Session,
+    Agent, AgentVersion, Encoder, Entry, EventNotice, FiledReceipt, Notice, Schedule, Session,
+    Usage,
 };
 use crate::{
     engine::Record,
@@ -87,8 +89,9 @@ fn entries(records: Records, now: Time, level: Level) -> BoxStream<'static, Resu
             }
         }
         // Read last, so that no input in the copied logs lacks its receipt.
-        let event_notices = (level > Level::FIRST).then(keys::event_notices);
-        for range in [keys::deletions(), keys::receipts(), keys::notices()].into_iter().chain(event_notices) {
+        let newer = [keys::event_notices(), keys::schedules(), keys::usage_by_minute(), keys::fresh_usage()];
+        let newer = newer.into_iter().filter(|_| level > Level::FIRST);
+        for range in [keys::deletions(), keys::receipts(), keys::notices()].into_iter().chain(newer) {
             let mut loose = records.walk(&range);
             while let Some((key, record)) = loose.try_next().await? {
                 // Nobody could remove a damaged one, and no session is lost with it.
@@ -176,6 +179,26 @@ fn loose_entry(key: &[u8], record: &Record) -> Result<Entry> {
             session: session.as_ref().map(Into::into).unwrap_or_default(),
             run_id: run_id.unwrap_or_default().to_owned(),
             seq: fields.number().unwrap_or_default(),
+        }));
+    }
+    if key.starts_with(&keys::schedules().0) {
+        let mut fields = keys::schedules().rest(key);
+        let mut text = || fields.text().unwrap_or_default().to_owned();
+        return Ok(Entry::Schedule(Schedule {
+            tenant: text(),
+            name: text(),
+            record: open(key, record)?,
+        }));
+    }
+    if let Some(range) =
+        [keys::usage_by_minute(), keys::fresh_usage()].iter().find(|it| key.starts_with(&it.0))
+    {
+        let mut fields = range.rest(key);
+        let (tenant, millis) = fields.text().zip(fields.number()).unwrap_or_default();
+        return Ok(Entry::Usage(Usage {
+            tenant: tenant.to_owned(),
+            millis,
+            row: open(key, record)?,
         }));
     }
     let is_notice = key.starts_with(&keys::notices().0);

@@ -5,12 +5,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_common::{Result, SYSTEM_ACTOR, Time, limits};
 use fermata_proto::{self as pb, ApprovalState};
-use fermata_session::{SessionKey, State, event::approval_in, restore};
+use fermata_session::{
+    Draft, SessionKey, State,
+    event::{approval_in, relayed_in},
+    restore, tree,
+};
 use prost::Message;
 
 use super::{
     claim::Claim,
-    format::{Agent, AgentVersion, Entry, EventNotice, FiledReceipt, Session, invalid},
+    format::{
+        Agent, AgentVersion, Entry, EventNotice, FiledReceipt, Schedule, Session, Usage, invalid,
+    },
+    trees::Trees,
 };
 use crate::{
     admin::{deletion, garbage},
@@ -29,7 +36,9 @@ pub(super) struct Staging<'a> {
     /// The session whose log is being read.
     open: Option<OpenSession>,
     last_key: Path,
-    deletions: u64,
+    /// Tells apart the records whose keys would be the same.
+    unique: u64,
+    trees: Trees,
     pub counts: pb::RestoreResponse,
 }
 
@@ -47,7 +56,8 @@ impl<'a> Staging<'a> {
             began: Time::default(),
             open: None,
             last_key: keys::heads(),
-            deletions: 0,
+            unique: 0,
+            trees: Trees::default(),
             counts: pb::RestoreResponse::default(),
         }
     }
@@ -61,14 +71,39 @@ impl<'a> Staging<'a> {
             }
         }
         match entry {
+            Entry::Usage(Usage { tenant, millis, row }) => {
+                check_ids([&tenant, &row.agent, &row.model])?;
+                self.unique += 1;
+                // The store adds it up again, and so gets the month's total back.
+                let path =
+                    keys::fresh_usage().text(&tenant).number(Time::from_millis(millis).millis());
+                stage(
+                    &mut self.batch,
+                    Stage::BeforeHeads,
+                    &path.number(0).number(self.unique),
+                    &row,
+                );
+            }
+            Entry::Schedule(Schedule { tenant, name, record }) => {
+                check_ids([&tenant, &name])?;
+                // The original may have fired every tick until now.
+                let record =
+                    pb::ScheduleRecord { done_until: Some(self.writer.now().into()), ..record };
+                stage(
+                    &mut self.batch,
+                    Stage::BeforeHeads,
+                    &keys::schedules().text(&tenant).text(&name),
+                    &record,
+                );
+            }
             Entry::Began(millis) => self.began = Time::from_millis(millis),
             Entry::Session(session) => self.open_session(session)?,
             Entry::Event(event) => self.add_event(event)?,
             Entry::Vanished(_) => self.drop_session(claim).await?,
             Entry::Deletion(deletion) => {
                 check_ids([&deletion.tenant, &deletion.session_id])?;
-                self.deletions += 1;
-                let path = deletion::path_of(&deletion, self.deletions);
+                self.unique += 1;
+                let path = deletion::path_of(&deletion, self.unique);
                 stage(&mut self.batch, Stage::BeforeHeads, &path, &deletion);
             }
             Entry::Receipt(filed) => self.add_receipt(filed).await?,
@@ -98,7 +133,7 @@ impl<'a> Staging<'a> {
                 let path = keys::agents().text(&tenant).text(&name);
                 stage(&mut self.batch, Stage::BeforeHeads, &path, &agent);
             }
-            Entry::Trailer(_) => {}
+            Entry::Trailer(_) => self.mend_trees(claim).await?,
         }
         if self.batch.bytes >= BYTES_PER_WRITE { self.flush(claim).await } else { Ok(()) }
     }
@@ -112,6 +147,7 @@ impl<'a> Staging<'a> {
         let key = SessionKey::try_from(Some(key)).map_err(unsound)?;
         let state = State::try_from(Some(checkpoint)).map(Arc::new).map_err(unsound)?;
         check_ids([&state.agent].into_iter().filter(|agent| !agent.is_empty()))?;
+        check_ids(state.ancestors().iter().map(|ancestor| &ancestor.session_id))?;
         let path = keys::heads().session(&key);
         if path.0 <= self.last_key.0 {
             return Err(invalid(format!(
@@ -133,6 +169,7 @@ impl<'a> Staging<'a> {
         let open = self.open.as_mut().filter(|open| event.seq == open.log_seq + 1);
         let open = open.ok_or_else(|| invalid("the backup has an event out of order"))?;
         check_ids([&event.run_id].into_iter().filter(|id| !id.is_empty()))?;
+        check_ids(relayed_in(&event).map(|approval| &approval.id))?;
         open.log_seq = event.seq;
         self.batch.put_in_log(&open.head, &mut event);
 
@@ -166,12 +203,10 @@ impl<'a> Staging<'a> {
         let ids = head.pending_approval_ids();
         let mut pending = ids.iter().filter_map(|id| open.pending.remove(id)).collect();
         if head.state.summary() != pb::SessionState::Idle {
-            let (mut draft, updated) = (head.draft(SYSTEM_ACTOR, self.writer.now()), head.updated);
+            let mut draft = head.draft(SYSTEM_ACTOR, self.writer.now());
             let interrupted = restore::revive(&mut draft, &mut pending).map_err(unsound)?;
             self.counts.interrupted_runs += u64::from(interrupted);
-            let Change { head: revived, events } = Change::new(head, draft);
-            head = if events.is_empty() { Head { updated, ..revived } } else { revived };
-            events.into_iter().try_for_each(|event| self.add_event(event))?;
+            head = self.append(head, draft)?;
         }
         self.open = None;
 
@@ -185,7 +220,53 @@ impl<'a> Staging<'a> {
         self.counts.sessions += 1;
         self.counts.events += head.state.seq.0;
         self.counts.pending_approvals += pending.len() as u64;
+        self.trees.note(&head);
         Ok(())
+    }
+
+    async fn mend_trees(&mut self, claim: &mut Claim) -> Result<()> {
+        for key in self.trees.order() {
+            let records = &self.writer.records;
+            let staged = records.get::<Head>(&staged_head(&key)).await?;
+            let Some(head) = staged.map(|it| it.value).filter(|_| self.trees.is_busy(&key)) else {
+                continue;
+            };
+            let mut pending = Vec::new();
+            for id in head.pending_approval_ids() {
+                let path = keys::staged(Stage::WithHeads).text(&key.tenant).text(&id);
+                pending.extend(records.get::<pb::Approval>(&path).await?.map(|it| it.value));
+            }
+            let (mut draft, were_pending) =
+                (head.draft(SYSTEM_ACTOR, self.writer.now()), pending.len());
+            let (is_orphan, activity) =
+                (self.trees.is_orphan(&head), |id: &_| self.trees.activity(&key, id));
+            tree::mend(&mut draft, &mut pending, is_orphan, activity).map_err(unsound)?;
+            if draft.state().run == head.state.run {
+                continue;
+            }
+            self.counts.pending_approvals -= (were_pending - pending.len()) as u64;
+            self.counts.interrupted_runs += u64::from(draft.state().run.is_none());
+            self.counts.events += draft.events.len() as u64;
+            self.open = Some(OpenSession {
+                log_seq: head.state.seq.0,
+                head: head.clone(),
+                pending: BTreeMap::new(),
+            });
+            let head = self.append(head, draft)?;
+            self.open = None;
+            self.batch.put(staged_head(&key), &head);
+            self.trees.note(&head);
+            self.flush(claim).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds a restore's own events to the open session's log, and gives its head.
+    fn append(&mut self, head: Head, draft: Draft) -> Result<Head> {
+        let updated = if draft.events.is_empty() { head.updated } else { draft.now };
+        let Change { head, events } = Change::new(head, draft);
+        events.into_iter().try_for_each(|event| self.add_event(event))?;
+        Ok(Head { updated, ..head })
     }
 
     async fn drop_session(&mut self, claim: &mut Claim) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Whether a holder's commit may be stored.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_common::{Error, Reason, Result, Time, limits};
 use fermata_proto as pb;
@@ -21,6 +21,7 @@ pub struct Commit {
     id: u64,
     state: Arc<State>,
     pub events: Vec<pb::Event>,
+    pub children: BTreeMap<String, pb::MessageInput>,
     release: bool,
     alone: bool,
     pub notify: bool,
@@ -45,8 +46,11 @@ impl TryFrom<pb::SaveCheckpointRequest> for Commit {
             Event::try_from(event).map_err(|it| Error::invalid(it.message))?;
             limits::check_size("an event", event.encoded_len(), limits::EVENT_BYTES)?;
             limits::check_optional_id("an event's run_id", &event.run_id)?;
-            if let Some(approval) = event::approval_in(event) {
+            if let Some(approval) = event::approval_in(event).or(event::relayed_in(event)) {
                 limits::check_id("an approval's id", &approval.id)?;
+            }
+            if let Some((model, _)) = event.kind.as_ref().and_then(event::model_call_in) {
+                limits::check_optional_id("a model's name", model)?;
             }
         }
         Ok(Self {
@@ -55,6 +59,7 @@ impl TryFrom<pb::SaveCheckpointRequest> for Commit {
             id: request.commit_id,
             state: state.into(),
             events: request.events,
+            children: request.children,
             release: request.release,
             alone: request.alone,
             notify: request.notify,
@@ -102,7 +107,7 @@ pub fn admit(head: &Head, commit: &Commit, now: Time) -> Result<Option<Head>> {
         next.runs_alone = true;
     } else if commit.events.iter().any(event::is_progress)
         || next.state.summary() != pb::SessionState::Running
-        || next.awaited_worker().is_some()
+        || next.state.run.as_ref().is_some_and(|run| run.is_paused())
     {
         next.takeovers = 0;
     }

@@ -2,7 +2,7 @@
 
 use fermata_common::{Result, limits};
 use fermata_proto as pb;
-use fermata_session::{Draft, Level, restore};
+use fermata_session::{Draft, Level, input, level, restore};
 use prost::Message;
 
 use crate::records::{Change, Head};
@@ -35,6 +35,27 @@ pub fn conclude(mut head: Head, mut draft: Draft, origin: &pb::Origin) -> Result
         );
     }
     Ok(change)
+}
+
+/// Starts the first run of a session that the store makes by itself, for any runner to take.
+pub fn begin(head: Head, actor: &str, message: &pb::MessageInput) -> Result<Change> {
+    let mut draft = head.draft(actor, head.created);
+    input::message(&mut draft, &[], message, "")?;
+    for event in &draft.events {
+        limits::check_size("a run's start", event.encoded_len(), limits::EVENT_BYTES)?;
+    }
+    level::raise(&mut draft.session.state, &draft.events);
+    Ok(from_relative(head, draft))
+}
+
+/// As [`conclude`], for what a parent or a sub-agent has done to the session.
+pub fn from_relative(head: Head, draft: Draft) -> Change {
+    let (input_seq, now) = (draft.state().seq, draft.now);
+    let mut change = Change::new(Head { input_seq, ..head }, draft);
+    if change.head.is_due(now) {
+        change.head.begin_epoch(None, now);
+    }
+    change
 }
 
 fn count_steering(head: &mut Head, draft: &Draft) -> Result<()> {

@@ -87,7 +87,10 @@ impl Log {
             arguments_json: arguments.into(),
             ..Default::default()
         };
-        self.push(Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval) }))
+        self.push(Kind::ApprovalDecided(pb::ApprovalDecided {
+            approval: Some(approval),
+            ..Default::default()
+        }))
     }
 
     fn approve(&mut self, id: &str, arguments: &str) -> &mut Self {
@@ -164,7 +167,7 @@ impl Log {
 }
 
 fn native(max_chars: usize) -> Window {
-    Window { mode: HistoryMode::Native, max_chars, result_max_chars: 4000 }
+    Window { mode: HistoryMode::Native, max_chars, result_max_chars: 4000, summarizes: false }
 }
 
 fn text(max_chars: usize) -> Window {
@@ -204,7 +207,7 @@ fn reissues(id: &str, tool: &str, approved: &str, drifted: &str) -> pb::Part {
 
 fn image() -> pb::Attachment {
     let source = Some(pb::attachment::Source::Data(vec![1, 2, 3]));
-    pb::Attachment { media_type: "image/png".into(), source }
+    pb::Attachment { media_type: "image/png".into(), source, ..Default::default() }
 }
 
 fn calls_of(parts: &[pb::Part]) -> impl Iterator<Item = &pb::ToolCall> {

@@ -83,8 +83,11 @@ impl Conversation {
                 Kind::RunStarted(run) => (&run.text, &run.attachments),
                 Kind::Steered(message) => (&message.text, &message.attachments),
                 Kind::HistoryImported(history) => {
-                    let first = history.messages.iter().find(|it| it.role() == Role::User)?;
-                    (&first.text, &first.attachments)
+                    // The other one is the task of a fork that has no message of its own.
+                    let mut users = history.messages.iter().filter(|it| it.role() == Role::User);
+                    let is_first = mark.first_message.is_some_and(|first| first.entry == pin.entry);
+                    let message = if is_first { users.next() } else { users.next_back() }?;
+                    (&message.text, &message.attachments)
                 }
                 _ => return None,
             };

@@ -16,7 +16,7 @@ use fermata_session::{
 pub use self::forgetting::pins_of;
 use super::{
     call::{PastCall, StoredResult},
-    split_chars,
+    notes, split_chars,
     tail::Tail,
 };
 
@@ -26,7 +26,7 @@ pub enum Entry {
     Turn(Turn),
     /// Stands where providers want a user's message and there was none.
     Filler(&'static str),
-    /// Tells the model why it is asked again.
+    /// Tells the model why it is asked again, or what a fork leaves out.
     Note(String),
 }
 
@@ -124,6 +124,8 @@ pub struct Conversation {
     pub late_calls: Option<usize>,
     /// Each with the turn that answered it.
     pub prompt_digests: HashMap<String, Seq>,
+    /// The latest, with what the model is told of it.
+    pub summary: Option<(pb::HistorySummarized, String)>,
     /// The start of the current or latest run.
     started: Seq,
     /// The config of the current or latest run, and whether that run overflowed.
@@ -185,8 +187,20 @@ impl Conversation {
                     call.note_approval(approval);
                 }
             }
-            Kind::Queued(..) | Kind::CancelRequested => {}
+            Kind::HistorySummarized(summary) => {
+                self.summary = Some((summary.clone(), notes::of_summary(summary)))
+            }
+            Kind::Queued(..) | Kind::Relayed | Kind::CancelRequested => {}
         }
+    }
+
+    /// How many entries the summary covers.
+    pub fn summarized(&self) -> usize {
+        self.summary.as_ref().map_or(0, |(summary, _)| summary.messages as usize)
+    }
+
+    pub fn summary_note(&self) -> Option<&str> {
+        self.summary.as_ref().map(|(_, note)| note.as_str()).filter(|note| !note.is_empty())
     }
 
     /// One that is forgotten, and not pinned, reads as empty.
@@ -223,7 +237,17 @@ impl Conversation {
         if std::mem::take(&mut self.overflowed) && same_config && run.retry_of.is_empty() {
             self.cut_unanswered_messages();
         }
-        if run.retry_of.is_empty() {
+        if let Some(fork) = &run.fork {
+            self.task = self
+                .entries
+                .numbered()
+                .filter(|(_, it)| matches!(it, Entry::User(_)))
+                .map(|(entry, _)| entry)
+                .last();
+            let note = Some(notes::of_fork(fork)).filter(|note| !note.is_empty());
+            note.into_iter().for_each(|note| self.entries.push(Entry::Note(note)));
+        }
+        if run.retry_of.is_empty() && (run.fork.is_none() || !run.text.is_empty()) {
             self.task = Some(self.add_message(seq, &run.text, &run.attachments));
             self.steering.clear();
         } else if self.ends_with_answer() {

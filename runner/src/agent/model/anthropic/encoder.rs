@@ -4,6 +4,7 @@ use fermata_proto::{self as pb, attachment::Source, part::Kind};
 
 use super::Seal;
 use crate::agent::{
+    attachment::PDF,
     model::{
         json::Writer,
         request::{
@@ -14,7 +15,15 @@ use crate::agent::{
     prompt::{Message, Prompt},
 };
 
-const CONTENT: ContentForm = ContentForm { text: r#"{"type":"text","text":"#, write_image };
+const CONTENT: ContentForm = ContentForm {
+    text: r#"{"type":"text","text":"#,
+    write_image: |out, media_type, source| {
+        write_source(out.item(r#"{"type":"image""#), media_type, source)
+    },
+    write_pdf: |out, name, source| {
+        write_source(out.item(r#"{"type":"document","title":"#).string(name), PDF, source)
+    },
+};
 
 pub(in crate::agent::model) fn request(settings: &Settings, prompt: &Prompt) -> Vec<u8> {
     let out = settings.begin(prompt, |out, tool| {
@@ -132,9 +141,10 @@ impl Request {
     }
 }
 
-fn write_image(out: &mut Writer, media_type: &str, source: &Source) {
+/// Ends the open block with its `source`.
+fn write_source(out: &mut Writer, media_type: &str, source: &Source) {
     const INLINE: &str = r#""type":"base64","media_type":"#;
-    out.item(r#"{"type":"image","source":{"#);
+    out.raw(r#","source":{"#);
     match source {
         Source::Data(bytes) => {
             out.raw(INLINE).string(media_type).raw(r#","data":""#).base64(bytes).raw("\"")

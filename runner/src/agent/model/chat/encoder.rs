@@ -6,11 +6,12 @@ use fermata_proto::{self as pb, part::Kind};
 
 use super::{Data, ReasoningField};
 use crate::agent::{
+    attachment::{PDF, noun},
     model::{
         json::Writer,
         request::{
             CallIds, ContentForm, Settings, WireCall, is_blank, or_nothing, provider_data,
-            write_image_url, write_tool_name,
+            write_file_url, write_tool_name,
         },
         think,
     },
@@ -20,7 +21,12 @@ use crate::agent::{
 const CONTENT: ContentForm = ContentForm {
     text: r#"{"type":"text","text":"#,
     write_image: |out, media_type, source| {
-        write_image_url(out.item(r#"{"type":"image_url","image_url":{"url":"#), media_type, source);
+        write_file_url(out.item(r#"{"type":"image_url","image_url":{"url":"#), media_type, source);
+        out.raw("}}");
+    },
+    write_pdf: |out, name, source| {
+        out.item(r#"{"type":"file","file":{"filename":"#).string(name);
+        write_file_url(out.raw(r#","file_data":"#), PDF, source);
         out.raw("}}");
     },
 };
@@ -184,11 +190,15 @@ fn write_results<'a>(out: &mut Writer, calls: &[WireCall<'a>], users: &mut UserR
     for WireCall { id, name, result, .. } in calls {
         let has_images = !result.attachments.is_empty();
         let only_images = has_images && is_blank(&result.text);
-        let text = if only_images { "(images follow)" } else { or_nothing(&result.text) };
+        let (follow, what) = match noun(&result.attachments) {
+            "image" => ("(images follow)", "Images"),
+            _ => ("(files follow)", "Files"),
+        };
+        let text = if only_images { follow } else { or_nothing(&result.text) };
         out.item(r#"{"role":"tool","tool_call_id":"#).string(id);
         out.raw(r#","content":"#).string(text).raw("}");
         if has_images {
-            let label = format!("Images returned by the tool {name} (call {id}):");
+            let label = format!("{what} returned by the tool {name} (call {id}):");
             users.push((label.into(), &result.attachments));
         }
     }

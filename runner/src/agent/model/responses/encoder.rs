@@ -1,14 +1,15 @@
 //! Writes a Responses request.
 
-use fermata_proto::{self as pb, part::Kind};
+use fermata_proto::{self as pb, attachment::Source, part::Kind};
 
 use super::Data;
 use crate::agent::{
+    attachment::PDF,
     model::{
         json::Writer,
         request::{
             CallIds, ContentForm, Settings, WireCall, is_blank, provider_data, without_loose_ends,
-            write_image_url, write_tool_name,
+            write_file_url, write_tool_name,
         },
     },
     prompt::{Message, Prompt},
@@ -18,7 +19,16 @@ const CONTENT: ContentForm = ContentForm {
     text: r#"{"type":"input_text","text":"#,
     write_image: |out, media_type, source| {
         out.item(r#"{"type":"input_image","detail":"auto","image_url":"#);
-        write_image_url(out, media_type, source);
+        write_file_url(out, media_type, source);
+        out.raw("}");
+    },
+    write_pdf: |out, name, source| {
+        out.item(r#"{"type":"input_file""#);
+        match source {
+            Source::Url(_) => out.item(r#""file_url":"#),
+            Source::Data(_) => out.item(r#""filename":"#).string(name).item(r#""file_data":"#),
+        };
+        write_file_url(out, PDF, source);
         out.raw("}");
     },
 };

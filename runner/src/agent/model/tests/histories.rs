@@ -95,7 +95,8 @@ fn a_users_images_are_passed_on_and_an_unreadable_kind_is_named() {
 fn a_mislabelled_image_goes_under_the_type_of_its_bytes() {
     for label in ["image/png", "image/jpg", "application/octet-stream"] {
         let source = Some(Source::Data(vec![0xff, 0xd8, 0xff]));
-        let attachments = vec![pb::Attachment { media_type: label.into(), source }];
+        let attachments =
+            vec![pb::Attachment { media_type: label.into(), source, ..Default::default() }];
         let history = [Message::User { text: String::new(), attachments }];
         for api in APIS {
             let sent = encode(api, &history).to_string();

@@ -140,7 +140,11 @@ fn user(text: &str) -> Message {
 }
 
 fn png() -> pb::Attachment {
-    pb::Attachment { media_type: "image/png".into(), source: Some(Source::Data(vec![1, 2, 3])) }
+    pb::Attachment {
+        media_type: "image/png".into(),
+        source: Some(Source::Data(vec![1, 2, 3])),
+        ..Default::default()
+    }
 }
 
 fn part(kind: Kind) -> pb::Part {

@@ -27,6 +27,8 @@ use crate::agent::tools::output::Failure;
 /// `rmcp` numbers the requests of the handshake from zero.
 const FIRST_ID: u64 = 100;
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const INVALID_REQUEST: i32 = -32600;
 const RESUBSCRIBE_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) struct Channel {
@@ -72,12 +74,26 @@ impl Channel {
 
     /// What every request's `_meta` must hold.
     pub fn meta(&self) -> RequestMetaObject {
-        let ClientConfig { client_info, capabilities, .. } = client_config();
-        match self.version.get().filter(|version| !version.has_initialize()) {
-            Some(version) => {
-                RequestMetaObject::with_client_context(version.clone(), client_info, capabilities)
-            }
-            None => RequestMetaObject::new(),
+        let stateless = self.version.get().filter(|version| !version.has_initialize());
+        stateless.map_or_else(RequestMetaObject::new, meta_in)
+    }
+
+    /// Whether a server that took `initialize` may also speak the version that has none. The oldest
+    /// servers crash at this request, so only those of the version before are asked.
+    pub async fn may_be_newer(&self) -> bool {
+        if self.version.get() != Some(&ProtocolVersion::LATEST_WITH_INITIALIZE) {
+            return false;
+        }
+        let (id, latest) = (self.next_id.fetch_add(1, Ordering::Relaxed), ProtocolVersion::LATEST);
+        let (method, params) = ("server/discover", json!({ "_meta": meta_in(&latest) }));
+        let json =
+            json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string();
+        let headers = standard_headers(Some(latest.as_str()), Some(method));
+        match timeout(PROBE_TIMEOUT, self.wire.request(id, Outgoing { json, headers })).await {
+            Ok(Ok(Ok(result))) => result.get().contains(latest.as_str()),
+            // The official SDKs keep one connection to one version, and say so.
+            Ok(Ok(Err(error))) => error.code == INVALID_REQUEST && error.message.0.contains("2026"),
+            _ => false,
         }
     }
 
@@ -171,7 +187,17 @@ impl Transport<RoleClient> for Bridge {
     }
 }
 
-/// No capabilities: a server can ask neither the model nor a person for anything.
+/// Only in a version with no sessions may a server ask a person, since there the wait holds nothing open.
+fn meta_in(version: &ProtocolVersion) -> RequestMetaObject {
+    let capabilities = serde_json::from_value(json!({ "elicitation": { "form": {}, "url": {} } }));
+    RequestMetaObject::with_client_context(
+        version.clone(),
+        client_config().client_info,
+        capabilities.unwrap_or_default(),
+    )
+}
+
+/// No capabilities: in a session, a server can ask neither the model nor a person for anything.
 pub(super) fn client_config() -> ClientConfig {
     let fermata = Implementation::new("fermata", env!("CARGO_PKG_VERSION"));
     ClientConfig::new(ClientCapabilities::default(), fermata)

@@ -63,20 +63,28 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Tries `initialize` first: nearly every server answers it, and older ones crash or fall
-    /// silent at the `server/discover` that replaces it.
+    /// silent at the `server/discover` that replaces it. The newest version is taken where there is a
+    /// choice, since only there can a tool ask a question.
     pub async fn open(
         target: &Target,
         signals: impl Fn() -> (Signals, Inbox),
     ) -> Result<Self, Failure> {
         let first = match Self::handshake(target, signals(), ClientLifecycleMode::Initialize).await
         {
-            Err(Refusal::MayBeNewer(failure)) => failure,
+            Err(Refusal::MayBeNewer(failure)) => Err(failure),
             Err(Refusal::Final(failure)) => return Err(failure),
+            Ok(connection) if connection.channel.may_be_newer().await => Ok(connection),
+            // The question was more than it could take.
+            Ok(connection) if connection.is_closed() => {
+                let again =
+                    Self::handshake(target, signals(), ClientLifecycleMode::Initialize).await;
+                return again.map_err(|(Refusal::Final(it) | Refusal::MayBeNewer(it))| it);
+            }
             Ok(connection) => return Ok(connection),
         };
         let discover =
             ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-        Self::handshake(target, signals(), discover).await.map_err(|_| first)
+        Self::handshake(target, signals(), discover).await.or(first)
     }
 
     async fn handshake(

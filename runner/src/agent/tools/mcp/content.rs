@@ -41,6 +41,17 @@ struct Block {
     resource: Option<Box<Block>>,
 }
 
+/// The result, if it is not the call's end but a request for more input.
+pub(super) fn input_required(reply: &Reply) -> Option<&str> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Typed {
+        result_type: String,
+    }
+    let result = reply.as_ref().ok()?.get();
+    (serde_json::from_str::<Typed>(result).ok()?.result_type == "input_required").then_some(result)
+}
+
 pub(super) fn output(reply: Reply, secrets: &Secrets) -> Result<Output, Failure> {
     let mut answer = Answer::default();
     let result: CallResult = match reply {
@@ -54,10 +65,6 @@ pub(super) fn output(reply: Reply, secrets: &Secrets) -> Result<Output, Failure>
     };
     match result.result_type.as_deref() {
         None | Some("complete") => {}
-        Some("input_required") => {
-            answer.text("The tool stopped to ask for more input, which cannot be given.".into());
-            return Ok(answer.finish(true, secrets));
-        }
         Some(other) => {
             return Err(Failure::NoReply(format!("the reply is a {other:?}, not a result")));
         }

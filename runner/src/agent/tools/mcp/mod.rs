@@ -3,12 +3,15 @@
 mod channel;
 mod connection;
 mod content;
+mod question;
 mod shrink;
 mod stdio;
 mod streamable;
 mod text;
 mod tool;
 mod wire;
+
+pub use question::check_answer;
 
 use std::{
     collections::BTreeMap,

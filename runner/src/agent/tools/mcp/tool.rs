@@ -5,16 +5,27 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fermata_common::limits::{self, clip};
+use fermata_proto as pb;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::model::RequestMetaObject;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use tokio::time::timeout;
 
-use super::{Server, connection::Connection, content, text::Text, wire::Reply};
+use super::{
+    Server,
+    connection::Connection,
+    content,
+    question::{self, Continuation, Wanted},
+    text::Text,
+    wire::Reply,
+};
 use crate::agent::tools::{Call, Executor, IfUnknown, Output, Runs, Tool, output::Failure, trace};
 
 const DESCRIPTION_BYTES: usize = 32 * 1024;
+/// How often in a row a server may want the call again with no question, and the pause before each.
+const EMPTY_ROUNDS: u32 = 10;
+const ROUND_PAUSE: Duration = Duration::from_millis(100);
 
 /// A tool as its server lists it. Annotations are not read: a server's word grants nothing.
 #[derive(Deserialize)]
@@ -99,6 +110,8 @@ struct McpTool {
 struct Params<'a> {
     name: &'a str,
     arguments: &'a RawValue,
+    #[serde(flatten)]
+    continuation: &'a Continuation,
     #[serde(rename = "_meta")]
     meta: Meta<'a>,
 }
@@ -126,20 +139,59 @@ struct Meta<'a> {
 #[async_trait]
 impl Executor for McpTool {
     async fn execute(&self, call: &Call) -> Output {
+        self.execute_or_ask(call, None)
+            .await
+            .unwrap_or_else(|_| cannot_answer("nobody is there to ask"))
+    }
+
+    async fn execute_or_ask(
+        &self,
+        call: &Call,
+        asked: Option<&pb::Approval>,
+    ) -> Result<Output, pb::Question> {
         let secrets = self.server.target.secrets();
-        let output = self.call(call).await.and_then(|reply| content::output(reply, secrets));
-        output.unwrap_or_else(|failure| failure.into_output(secrets))
+        let mut continuation = match asked.map(question::continuation).transpose() {
+            Ok(continuation) => continuation.unwrap_or_default(),
+            Err(why) => return Ok(cannot_answer(&why)),
+        };
+        for round in 0..EMPTY_ROUNDS {
+            let reply = match self.call(call, &continuation).await {
+                Ok(reply) => reply,
+                // An earlier round did reach it.
+                Err(Failure::NotSent(why)) if round > 0 => {
+                    return Ok(Failure::NoReply(why).into_output(secrets));
+                }
+                Err(failure) => return Ok(failure.into_output(secrets)),
+            };
+            continuation =
+                match content::input_required(&reply).map(|it| question::read(it, secrets)) {
+                    None => {
+                        return Ok(content::output(reply, secrets)
+                            .unwrap_or_else(|it| it.into_output(secrets)));
+                    }
+                    Some(Err(why)) => return Ok(cannot_answer(&secrets.scrub(why))),
+                    Some(Ok(Wanted::Answer(question))) => return Err(question),
+                    Some(Ok(Wanted::Again(continuation))) => continuation,
+                };
+            tokio::time::sleep(ROUND_PAUSE * round).await;
+        }
+        Ok(cannot_answer("it keeps asking for nothing"))
     }
 }
 
+fn cannot_answer(why: &str) -> Output {
+    let text = format!("The tool stopped to ask for more input, which cannot be given: {why}");
+    Output::Known { text, attachments: Vec::new(), is_error: true }
+}
+
 impl McpTool {
-    async fn call(&self, call: &Call) -> Result<Reply, Failure> {
+    async fn call(&self, call: &Call, continuation: &Continuation) -> Result<Reply, Failure> {
         let connection = self.server.connection().await?;
-        match self.send(&connection, call).await {
+        match self.send(&connection, call, continuation).await {
             // The server had gone or forgotten us, so this is still the call's first delivery.
             Err(Failure::NotSent(_)) if connection.is_closed() => {
                 let connection = self.server.connection().await?;
-                self.send(&connection, call).await.map_err(|failure| match failure {
+                self.send(&connection, call, continuation).await.map_err(|failure| match failure {
                     // It ends a new session too, so the call itself is what it turns down.
                     Failure::NotSent(why) if connection.is_closed() => Failure::Refused(why),
                     failure => failure,
@@ -149,7 +201,12 @@ impl McpTool {
         }
     }
 
-    async fn send(&self, connection: &Arc<Connection>, call: &Call) -> Result<Reply, Failure> {
+    async fn send(
+        &self,
+        connection: &Arc<Connection>,
+        call: &Call,
+        continuation: &Continuation,
+    ) -> Result<Reply, Failure> {
         let raw = |json| {
             serde_json::from_str(json)
                 .map_err(|error| Failure::NotSent(format!("not JSON: {error}")))
@@ -158,6 +215,7 @@ impl McpTool {
         let params = Params {
             name: &self.name,
             arguments: raw(&call.arguments_json)?,
+            continuation,
             meta: Meta {
                 protocol: channel.meta(),
                 idempotency_key: &call.call_id,
