@@ -250,6 +250,39 @@ async function restored() {
   await see(page, ".entry.model", "Done.");
 }
 
+async function questions() {
+  const page = await visit(await person());
+  await signIn(page, "app");
+  for (const [session, outcome] of [
+    ["option", "(<b>Rome</b>)"],
+    ["text", "(Oslo)"],
+    ["decline", "declined"],
+  ]) {
+    await open(page, session);
+    await see(page, ".question", "Which <i>city</i>?");
+    await screenshot(page, "question");
+    if (session === "option") await press(page, "<b>Rome</b>");
+    if (session === "decline") await press(page, "Decline");
+    if (session === "text") {
+      await page.keyboard.type("rOslo");
+      await press(page, "Send the answer");
+    }
+    await see(page, ".entry.model", outcome);
+  }
+
+  await page.locator(".row", { hasText: "helper ·" }).click();
+  await page.locator(".facts").getByRole("link", { name: "tree" }).click();
+  await see(page, ".session .story", "helper: ask_user");
+  await see(page, ".session .call", "sleeping");
+  await screenshot(page, "tree");
+  await page.getByRole("link", { name: "awaits an answer" }).click();
+  await see(page, ".armed");
+  await see(page, ".milestone", "A sub-agent of tree");
+  await page.keyboard.type("rFine");
+  await press(page, "Send the answer");
+  await see(page, ".entry.model", "(Fine)");
+}
+
 /** @type {Record<string, () => Promise<void>>} */
-const stories = { verdicts, quorum, doubted, streaming, restored, crowd, looks };
+const stories = { questions, verdicts, quorum, doubted, streaming, restored, crowd, looks };
 await play(stories[process.argv[2]]);

@@ -5,6 +5,10 @@ use std::{process::Command, sync::Arc};
 
 use crate::{
     back_office::{back_up, office, restore},
+    compose::{
+        BUILTINS,
+        sub_agents::{HELPER, obedient},
+    },
     support::*,
 };
 
@@ -77,6 +81,29 @@ async fn in_chromium_each_verdict_does_what_the_screen_says() {
     assert_contains(&runs[2].answer().await, "Not this order");
     assert_contains(&runs[3].answer().await, "Paid by hand");
     assert_eq!(runs[5].next_approval().await.current().await.decisions, []);
+    world.check_history().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, and npm ci in tests/page"]
+async fn in_chromium_a_caller_answers_questions_also_those_of_a_sub_agent() {
+    let model = script(|request| match (request.user_texts()[0], request.turns()) {
+        ("Travel", 0) => {
+            let options = ["Paris", "<b>Rome</b>"];
+            calls("ask_user", json!({ "question": "Which <i>city</i>?", "options": options }))
+        }
+        _ => obedient(request),
+    });
+    let setup = with_page(model).config(HELPER).agent(BUILTINS);
+    let world = setup.token("app", "default", &["caller"]).start().await;
+    let mut runs = Vec::new();
+    for session_id in ["option", "text", "decline"] {
+        runs.push(start(&world, session_id, "Travel").await);
+    }
+    start(&world, "tree", "> ask + sleep").await;
+    Browser::plays("questions", &world).await.ends().await;
+    assert_eq!(runs[0].answer().await, "(<b>Rome</b>)");
+    assert_eq!(runs[1].answer().await, "(Oslo)");
     world.check_history().await;
 }
 

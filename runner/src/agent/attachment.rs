@@ -51,7 +51,10 @@ pub(crate) fn take_in(
     text: &mut String,
     attachments: &mut Vec<pb::Attachment>,
 ) -> Result<(), String> {
-    for (index, attachment) in std::mem::take(attachments).into_iter().enumerate() {
+    for (index, mut attachment) in std::mem::take(attachments).into_iter().enumerate() {
+        if let ("", Some(Source::Data(data))) = (attachment.media_type.as_str(), &attachment.source) {
+            attachment.media_type = media_type(data).unwrap_or("text/plain").into();
+        }
         match read(&attachment).map_err(|problem| format!("[{index}] {problem}"))? {
             None => attachments.push(attachment),
             Some(content) => {

@@ -1,4 +1,4 @@
-// A question about one call, and its answers.
+// A call to decide or a question, and the answers to it.
 
 import { hasReason } from "./errors.js";
 import { parseExactly, writeExactly } from "./json.js";
@@ -52,6 +52,11 @@ class Answers {
   /** The tool does not run, and the model gets this as its result. */
   respond(result: string, who: Deciding = {}): Promise<Approval> {
     return this.#decide({ verdict: "VERDICT_RESPOND", result }, who);
+  }
+
+  /** Answers a `question`. What is no string goes as JSON. `deny` declines to answer. */
+  answer(answer: unknown, who: Deciding = {}): Promise<Approval> {
+    return this.respond(typeof answer === "string" ? answer : writeExactly(answer), who);
   }
 
   async #decide(answer: Init<wire.DecideRequest>, who: Deciding): Promise<Approval> {

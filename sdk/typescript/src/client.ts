@@ -2,30 +2,25 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
-import type { Agent } from "./agent.js";
+import { type Agent, withSubAgents } from "./agent.js";
 import { type Approval, bind, getApproval, watchApprovals } from "./approval.js";
 import { explain, FermataError, hasReason, type Log, warn } from "./errors.js";
 import { type Event, stored } from "./events.js";
-import { writeExactly } from "./json.js";
 import { Local, type LocalOptions } from "./local.js";
+import type { Output } from "./output.js";
+import { type ForkOptions, forkRequest, type StartOptions, startRequest } from "./requests.js";
 import { Run, type Stoppable, watch } from "./run.js";
 import { drainOnSigterm, onStop } from "./signals.js";
-import { checkKeys, oneOf, type Tool } from "./tool.js";
+import { checkKeys } from "./tool.js";
 import { type Init, requestId, Transport } from "./transport.js";
 import type * as wire from "./wire.js";
 import { Worker } from "./worker.js";
 
-const IF_BUSY = {
-  reject: "IF_BUSY_REJECT",
-  queue: "IF_BUSY_QUEUE",
-  steer: "IF_BUSY_STEER",
-  interrupt: "IF_BUSY_INTERRUPT",
-} as const;
-const MUTATIONS = ["StartRun", "Decide", "SubmitToolResult", "CancelRun", "RetryRun"];
+const MUTATIONS = ["StartRun", "Decide", "SubmitToolResult", "CancelRun", "RetryRun", "ForkSession"];
 const TAKE_OVER_MS = 5000;
 
 export interface Options {
-  /** They are put at once, and their functions are served until the client closes. */
+  /** They and their sub-agents are put at once, and served until the client closes. */
   agents?: readonly Agent[];
   /** With `false`, the agents are not put, and the token needs no deployer role. */
   deploy?: boolean;
@@ -43,22 +38,6 @@ export interface Options {
   retryFor?: number;
   /** Gets warnings. Default: the console. */
   log?: Log;
-}
-
-export interface StartOptions {
-  session?: string;
-  ifBusy?: keyof typeof IF_BUSY;
-  instructions?: string;
-  /** Rules and tools see it, and the model does not. */
-  context?: object;
-  labels?: Record<string, string>;
-  /** Narrows the run to these of the agent's tools. */
-  tools?: readonly (Tool | string)[];
-  clientTools?: Init<wire.ClientTool[]>;
-  attachments?: Init<wire.Attachment[]>;
-  history?: Init<wire.HistoryMessage[]>;
-  /** With one of your own, even a restarted program starts the run only once. */
-  requestId?: string;
 }
 
 /** A client of one or more runners, and the worker for its agents' functions. */
@@ -84,12 +63,10 @@ export class Fermata implements AsyncDisposable {
       token = process.env.FERMATA_TOKEN,
       tenant = process.env.FERMATA_TENANT,
     } = options;
-    if (new Set(agents.map((agent) => agent.name)).size < agents.length)
-      throw new TypeError("two agents have the same name");
     if (!(maxCalls >= 1 && maxCalls <= 256)) throw new RangeError("maxCalls must be between 1 and 256");
     url ||= process.env.FERMATA_RUNNER || "http://127.0.0.1:7420";
     const { retryFor = 60_000, log = warn } = options;
-    this.#options = options;
+    this.#options = { ...options, agents: withSubAgents(agents) };
     this.#transport = new Transport({
       urls: typeof url === "string" ? url.split(",") : url,
       token,
@@ -218,49 +195,51 @@ export class Fermata implements AsyncDisposable {
   }
 
   /** Gives a session a message, and returns once that is stored. */
+  start<T>(agent: Agent | string, text: string, options: StartOptions<T> & { output: Output<T> }): Promise<Run<T>>;
+  start<T>(agent: Agent<T> | string, text: string, options?: StartOptions): Promise<Run<T>>;
   async start(agent: Agent | string, text: string, options: StartOptions = {}): Promise<Run> {
-    checkKeys(
-      "start()",
-      options,
-      "session ifBusy instructions context labels tools clientTools attachments history requestId",
-    );
-    const { instructions, context, labels, attachments, history } = options;
-    const tools = options.tools?.map((it) => (typeof it === "string" ? it : it.name));
-    if (tools?.length === 0) throw new TypeError("tools is a list of at least one name or glob");
+    const asked = await startRequest(text, options);
     await this.open();
     const request = {
-      request_id: options.requestId || requestId(),
-      session_id: options.session,
+      ...asked,
       ...(typeof agent === "string" ? { agent } : { agent: agent.name, agent_version: this.#versions.get(agent) }),
-      if_busy: oneOf("ifBusy", IF_BUSY, options.ifBusy ?? "reject"),
-      context_json: context && writeExactly(context),
-      client_tools: options.clientTools,
-      ...{ text, instructions, labels, tools, attachments, history },
     };
     const started = await this.call("StartRun", request).catch(async (error) => {
       if (!hasReason(error, "AGENT_NOT_FOUND") || typeof agent === "string" || !this.#versions.has(agent)) throw error;
       // The store is new, or was restored from before this version.
-      await this.#put(agent, true);
+      for (const lost of withSubAgents([agent])) await this.#put(lost, true);
       return this.call("StartRun", request);
     });
-    return new Run(this.#transport, started.session_id, started.run_id, started.after_seq);
+    const known = typeof agent === "string" ? this.#options.agents?.find((it) => it.name === agent) : agent;
+    const output = options.output ?? known?.output;
+    return new Run(this.#transport, started.session_id, started.run_id, started.after_seq, output);
   }
 
-  /** An earlier run. By default the session's current one, or else its latest. */
-  async attach(session: string, { runId = "", afterSeq = "0" } = {}): Promise<Run> {
+  /** An earlier run. By default the session's current one, or else its latest. `output` only reads its answer. */
+  async attach<T>(
+    session: string,
+    options: { runId?: string; afterSeq?: string; output?: Output<T> } = {},
+  ): Promise<Run<T>> {
+    let { runId = "" } = options;
     if (!runId) {
       const { current_run_id, last_seq } = await this.getSession(session);
       runId = current_run_id;
       for await (const event of runId ? [] : this.events(session, { afterSeq: String(BigInt(last_seq) - 1n) }))
         runId ||= event.run_id;
     }
-    return new Run(this.#transport, session, runId, afterSeq);
+    return new Run(this.#transport, session, runId, options.afterSeq ?? "0", options.output);
   }
 
   /** Goes on, with a fresh budget, from where the latest run failed or hit a limit. */
-  async retry(session: string, options: { requestId?: string } = {}): Promise<Run> {
+  async retry<T>(session: string, options: { requestId?: string; output?: Output<T> } = {}): Promise<Run<T>> {
     const { run_id, after_seq } = await this.call("RetryRun", { session_id: session, request_id: options.requestId });
-    return new Run(this.#transport, session, run_id, after_seq);
+    return new Run(this.#transport, session, run_id, after_seq, options.output);
+  }
+
+  /** Goes on from a step of a past run, in a new session, with the agent as it is now. */
+  async fork<T>(session: string, options: ForkOptions<T>): Promise<Run<T>> {
+    const { session_id, run_id } = await this.call("ForkSession", forkRequest(session, options));
+    return new Run(this.#transport, session_id, run_id, "0", options.output);
   }
 
   async cancel(session: string, options: { runId?: string; clearQueue?: boolean } = {}): Promise<void> {
@@ -325,9 +304,19 @@ export class Fermata implements AsyncDisposable {
     }
   }
 
-  /** Makes this the agent's current version, and gives that. It hosts no function. */
+  /** The tenant's tokens and cost, by agent and model. By default, this month's. */
+  getUsage({ since, until }: { since?: Date; until?: Date } = {}): Promise<wire.GetUsageResponse> {
+    return this.call("GetUsage", { since: since?.toISOString(), until: until?.toISOString() });
+  }
+
+  async listSchedules(): Promise<wire.Schedule[]> {
+    return (await this.call("ListSchedules", {})).schedules;
+  }
+
+  /** Makes it and its sub-agents current, and gives its version. It hosts no function. */
   async putAgent(agent: Agent): Promise<string> {
     await this.open();
+    for (const below of withSubAgents(agent.subAgents)) await this.#put(below, false);
     return this.#put(agent, false);
   }
 

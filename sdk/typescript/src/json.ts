@@ -34,3 +34,11 @@ export function duration(milliseconds: number | undefined): string | undefined {
     throw new TypeError(`a time is a number of milliseconds, and not ${milliseconds}`);
   return `${(milliseconds / 1000).toFixed(3)}s`;
 }
+
+/** US dollars in millionths. To the runner zero means no cap, so no amount may round to that. */
+export function micros(dollars: number | undefined): string | undefined {
+  if (dollars === undefined) return undefined;
+  if (!(dollars >= 1e-6 && dollars <= 1e9))
+    throw new RangeError(`maxCost is a number of US dollars above zero, and not ${dollars}`);
+  return Math.round(dollars * 1e6).toString();
+}

@@ -3,6 +3,7 @@
 import { getApproval } from "./approval.js";
 import { FermataError, RunError } from "./errors.js";
 import { type Event, stored, Turn } from "./events.js";
+import { type Finished, type Output, typed } from "./output.js";
 import { requestId, Silence, SILENCE_MS, type Transport } from "./transport.js";
 import type * as wire from "./wire.js";
 
@@ -27,7 +28,8 @@ export async function* watch(
 }
 
 /** The work from one message to its end. It goes on whether or not anyone holds this. */
-export class Run implements AsyncIterable<Event> {
+export class Run<T = unknown> implements AsyncIterable<Event> {
+  readonly #output?: Output<T>;
   readonly #transport: Transport;
   readonly #turn: Turn;
   readonly #unread: Event[] = [];
@@ -39,7 +41,9 @@ export class Run implements AsyncIterable<Event> {
     readonly sessionId: string,
     readonly id: string,
     afterSeq: string,
+    output?: Output<T>,
   ) {
+    this.#output = output;
     this.#transport = transport;
     this.#afterSeq = afterSeq;
     this.#turn = new Turn({ session_id: sessionId, run_id: id });
@@ -97,10 +101,10 @@ export class Run implements AsyncIterable<Event> {
   }
 
   /** Waits for the run's end, through any approvals. Throws a RunError unless it completed. */
-  async result({ signal }: Stoppable = {}): Promise<wire.RunFinished> {
+  async result({ signal }: Stoppable = {}): Promise<Finished<T>> {
     const finished = this.#finished ?? (await this.#end(signal));
     if (finished.status !== "RUN_STATUS_COMPLETED") throw new RunError(finished);
-    return finished;
+    return typed(finished, this.#output);
   }
 
   async #end(signal?: AbortSignal): Promise<wire.RunFinished> {

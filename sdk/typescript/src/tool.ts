@@ -1,9 +1,10 @@
 // Functions as tools.
 
-import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
+import type { StandardSchemaV1 } from "@standard-schema/spec";
 
 import { warn } from "./errors.js";
 import { duration, hasLongNumber, parseExactly, writeExactly } from "./json.js";
+import { describe, jsonSchemaOf } from "./schema.js";
 import type { Init } from "./transport.js";
 import type * as wire from "./wire.js";
 
@@ -93,9 +94,7 @@ export function tool<Input = Record<string, unknown>>(options: ToolOptions<Input
       const given = parseExactly(argumentsJson);
       const checked = (await input?.["~standard"].validate(given)) ?? { value: given as Input };
       if (!("issues" in checked && checked.issues)) return run(checked.value, call);
-      const path = (issue: StandardSchemaV1.Issue) =>
-        issue.path?.map((it) => String(typeof it === "object" ? it.key : it)).join(".");
-      const issues = checked.issues.map((issue) => `${path(issue) || "the arguments"}: ${issue.message}`);
+      const issues = [describe(checked.issues, "the arguments")];
       if (hasLongNumber(given)) issues.push("a number may have too many digits for this tool: use at most 15");
       return new Result({ text: `The call did not run. ${issues.join("; ")}`, isError: true });
     },
@@ -103,9 +102,8 @@ export function tool<Input = Record<string, unknown>>(options: ToolOptions<Input
 }
 
 function schemaOf(name: string, input?: StandardSchemaV1): object {
-  const converter = (input as Partial<StandardJSONSchemaV1> | undefined)?.["~standard"]?.jsonSchema;
-  // Zod would throw at a bigint, which is how long numbers stay exact.
-  if (converter) return converter.input({ target: "draft-2020-12", libraryOptions: { unrepresentable: "any" } });
+  const schema = jsonSchemaOf(input);
+  if (schema) return schema;
   if (input)
     warn(`\`input\` of ${name} gives no JSON Schema, so the model is not told its arguments; add \`parameters\``);
   return { type: "object", properties: {} };

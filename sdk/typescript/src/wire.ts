@@ -19,6 +19,7 @@ export interface Event {
   tool_call_finished?: ToolCallFinished;
   cancel_requested?: CancelRequested;
   run_finished?: RunFinished;
+  history_summarized?: HistorySummarized;
 }
 
 /** A run began. It keeps this prompt and these budgets, whatever happens to the config. */
@@ -44,15 +45,79 @@ export interface RunStarted {
   agent_version: string;
   /** If there are any, the run has only those of its agent's tools that match one of these globs. */
   tools: string[];
+  /** If set, the run completes only with an `output_json` that fits this JSON Schema. */
+  output_schema_json: string;
+  /** The run does nothing before this time. */
+  not_before?: string;
+  /** The request's own limits. They are part of `budget`, and also hold for a retry or a fork. */
+  requested_budget?: Budget;
+  /** Set for a sub-agent's run. */
+  parent?: Parent;
+  /** Set for the first run of a fork. */
+  fork?: Fork;
 }
 
-/** Limits on one run, checked before each model call. Zero means no limit. */
+/** The call that a sub-agent's session was made for. Such a session has one run. */
+export interface Parent {
+  call_id: string;
+  /** From the root down to the parent. */
+  ancestors: Ancestor[];
+  /** The most ancestors that a session in this tree may have. */
+  max_depth: number;
+}
+
+/** A run above a sub-agent. Its agent's rules, and its narrowing, bind the sub-agent too. */
+export interface Ancestor {
+  session_id: string;
+  /** These three are as in its RunStarted. */
+  agent: string;
+  agent_version: string;
+  tools: string[];
+}
+
+/** Where a forked session came from. */
+export interface Fork {
+  session_id: string;
+  run_id: string;
+  after_step: number;
+  /** The first 100 calls that the original sent after that point. The fork does not undo them. */
+  later_calls: LaterCall[];
+  /** How many more there are. */
+  more_calls: number;
+}
+
+export interface LaterCall {
+  tool: string;
+  /** The first 1,000 bytes of its arguments. */
+  arguments: string;
+  /** UNKNOWN if it has none yet. */
+  outcome: Outcome;
+}
+
+/** What has left the model's window was summarised. The log keeps all of it. */
+export interface HistorySummarized {
+  /** It takes the place of every earlier summary. */
+  text: string;
+  /** The denials and unknown outcomes among what it covers, in Fermata's words and not the model's. */
+  facts: string[];
+  /** It covers this many messages, from the session's first. */
+  messages: string;
+  usage?: Usage;
+  /** The provider's name for the model that wrote it. */
+  model: string;
+  /** Set if no summary could be written. `text` is then that of the one before. */
+  failure: string;
+}
+
+/** Limits on one run, checked before each model call. Zero means no limit. Tokens and cost include those of its sub-agents. */
 export interface Budget {
   max_steps: number;
   /** Input and output tokens together. */
   max_total_tokens: string;
   /** Time spent on models and tools. Waiting for people does not count. */
   max_working_time?: string;
+  /** In millionths of a US dollar. */
+  max_cost_micros: string;
 }
 
 /** A message reached a busy session. The event's `run_id` names the run that will read it. */
@@ -105,6 +170,11 @@ export interface ModelResponded {
   asked_again: string;
   /** A fingerprint of the prompt, for a model whose reasoning is valid only after that very prompt. */
   prompt_digest: string;
+  /** The provider's name for the model that answered, which may be a fallback. */
+  model: string;
+  /** In a run with an output schema, a turn with no calls has one of these two: the answer, or why it does not fit. */
+  output_json: string;
+  output_problem: string;
 }
 
 /** A change to a session's prompts, made because the provider refused them as they were. */
@@ -157,16 +227,22 @@ export interface Usage {
   reasoning_tokens: string;
   /** A guess at the tokens of turns for which the provider reported none. Budgets count it. */
   estimated_tokens: string;
+  /** In millionths of a US dollar. A model with no price costs nothing here. */
+  cost_micros: string;
 }
 
 /** A call waits for a person. */
 export interface ApprovalRequested {
   approval?: Approval;
+  /** Set if the approval is a descendant's: this session's call of the sub-agent that leads to it. */
+  via_call_id: string;
 }
 
 /** An approval changed. It is still PENDING if this was one vote of a quorum, or if a restore marked it `may_have_run`. */
 export interface ApprovalDecided {
   approval?: Approval;
+  /** As in ApprovalRequested. */
+  via_call_id: string;
 }
 
 /** A call is about to be sent. From here on it may have run. */
@@ -175,7 +251,7 @@ export interface ToolCallStarted {
   tool: string;
   /** Exactly what the tool gets. */
   arguments_json: string;
-  /** Counts from 1. Higher only where `if_unknown` had the call repeated. */
+  /** Counts from 1. Higher only where `if_unknown` had the call repeated, or its tool's question was answered. */
   attempt: number;
   /** The rule that allowed the call or asked about it. */
   rule: string;
@@ -186,6 +262,10 @@ export interface ToolCallStarted {
   expires_at?: string;
   /** The worker that claimed it, if it runs on one. */
   worker_id: string;
+  /** For a sub-agent: the session that it runs in, which begins in the same write as this event. */
+  child_session_id: string;
+  /** For `sleep`: when it ends. */
+  wakes_at?: string;
 }
 
 /** A call ended. Every call gets exactly one of these, started or not. */
@@ -195,6 +275,8 @@ export interface ToolCallFinished {
   outcome: Outcome;
   text: string;
   attachments: Attachment[];
+  /** For a sub-agent: what it and its own sub-agents used. It is added to this run's. */
+  usage?: Usage;
 }
 
 /** The run was told to stop. No call starts after this; `run_finished` follows. */
@@ -210,6 +292,8 @@ export interface RunFinished {
   usage?: Usage;
   /** Why the model's last turn ended. OUTPUT_LIMIT and REFUSAL mean that `text` is no whole answer. */
   stop_reason: StopReason;
+  /** If the run had an output schema and completed: its answer, digit for digit. */
+  output_json: string;
 }
 
 export interface RunError {
@@ -230,7 +314,7 @@ export interface Delta {
   reasoning?: string;
 }
 
-/** A question to a person about one tool call. */
+/** A request for a person's word on one tool call, or for the answer to a question. */
 export interface Approval {
   id: string;
   session_id: string;
@@ -267,6 +351,20 @@ export interface Approval {
   doubt: string;
   /** A finer fingerprint, which also tells `?key=staging` from `?key=prod`. If set, it is the one that counts. */
   exact_target_digest: string;
+  /** Set for the kind QUESTION. */
+  question?: Question;
+  /** For a sub-agent's approval: the sessions above its own, from the root down. */
+  ancestor_session_ids: string[];
+}
+
+export interface Question {
+  text: string;
+  /** Answers to choose from. Unless `answer_schema_json` says otherwise, any other text will do too. */
+  options: string[];
+  /** Set if an MCP server asks: what the answer must fit. Give an object as JSON, and anything else as plain text. */
+  answer_schema_json: string;
+  /** What that server needs back with the answer. Opaque. */
+  tool_state_json: string;
 }
 
 /** One person's answer. */
@@ -294,7 +392,7 @@ export interface Session {
   agent: string;
   state: SessionState;
   last_seq: string;
-  /** Very large approvals are left out once 2 MiB is reached; `open_calls` names them all. */
+  /** Its own, and then its descendants'. Very large ones are left out once 2 MiB is reached; ListApprovals has them all. */
   pending_approvals: Approval[];
   /** The total over all runs. */
   usage?: Usage;
@@ -308,9 +406,12 @@ export interface Session {
   lease_holder: string;
   /** Why the current run is delayed, or why the latest one failed. */
   last_error?: RunError;
+  /** When the current run tries again or, with `not_before`, begins. */
   next_retry_at?: string;
   created_at?: string;
   updated_at?: string;
+  /** Set for a sub-agent's session. */
+  parent_session_id: string;
 }
 
 /** A call that has no outcome yet. */
@@ -322,7 +423,7 @@ export interface OpenCall {
   attempt: number;
   /** Its latest approval, if any. */
   approval_id: string;
-  /** When that approval, or a client call, times out. */
+  /** When that approval, or a client call, times out, or a sleep ends. */
   expires_at?: string;
   /** It is approved and started, but its tool could not be reached. It waits for the tool. */
   unsent: boolean;
@@ -330,6 +431,9 @@ export interface OpenCall {
   worker_tool: string;
   /** The offer that a worker may claim or, if the call is STARTED, has claimed. */
   offer?: Offer;
+  /** While it is AWAITING_CHILD: the sub-agent's session, and what that is doing. */
+  child_session_id: string;
+  child_activity: Activity;
 }
 
 /** One worker's right to start one attempt at a call. */
@@ -357,13 +461,15 @@ export interface QueuedRun {
   restored: boolean;
 }
 
-/** An image for the model. */
+/** An image, a PDF or a text file for the model. A text file needs `data`, and becomes part of the text. */
 export interface Attachment {
-  /** Such as "image/png". */
+  /** Such as "image/png", "application/pdf" or "text/csv". Empty: as `data` shows, or else plain text. */
   media_type: string;
   data?: string;
   /** Passed on to the provider, never fetched. */
   url?: string;
+  /** A document's file name, for the model. Optional. */
+  name: string;
 }
 
 /** A tool that the caller runs. */
@@ -384,7 +490,7 @@ export interface GetSessionResponse {
 }
 
 export interface ListApprovalsRequest {
-  /** Empty: every session of the tenant. */
+  /** With its descendants. Empty: every session of the tenant. */
   session_id: string;
   /** Unspecified means PENDING. */
   state: ApprovalState;
@@ -402,6 +508,44 @@ export interface ListApprovalsResponse {
   next_page_token: string;
 }
 
+export interface GetUsageRequest {
+  /** Default: the start of this month, in UTC. Usage is kept by the minute, and a minute counts if any of it lies in the period. */
+  since?: string;
+  /** Default: no end. */
+  until?: string;
+}
+
+export interface GetUsageResponse {
+  /** The total, deleted sessions included. */
+  usage?: Usage;
+  /** By agent, then model. A sub-agent's steps count under its own name. At most 2,000. */
+  rows: UsageRow[];
+  /** The tenant's `max_cost_per_month`, or zero. */
+  max_cost_micros_per_month: string;
+}
+
+export interface UsageRow {
+  agent: string;
+  model: string;
+  usage?: Usage;
+  model_calls: string;
+}
+
+/** What has come of a schedule's ticks. */
+export interface ScheduleRecord {
+  /** No tick up to this time will fire any more. */
+  done_until?: string;
+  fired: string;
+  last_fired_at?: string;
+  last_session_id: string;
+  /** Ticks that came while the session of the one before was busy. */
+  skipped: string;
+  /** The latest 20 of those. */
+  skipped_at: string[];
+  /** The cron line and time zone that these ticks were of. */
+  timing: string;
+}
+
 export type Role = "ROLE_UNSPECIFIED" | "ROLE_USER" | "ROLE_ASSISTANT" | "ROLE_TOOL";
 
 export type CureKind = "CURE_KIND_UNSPECIFIED" | "CURE_KIND_NO_IMAGES" | "CURE_KIND_NO_STALE_REASONING" | "CURE_KIND_NO_REASONING" | "CURE_KIND_PLAIN_SCHEMAS" | "CURE_KIND_TOOLS_LEFT_OUT" | "CURE_KIND_SMALLER_WINDOW" | "CURE_KIND_TEXT_HISTORY" | "CURE_KIND_TEXTS_LEFT_OUT";
@@ -414,7 +558,7 @@ export type RunStatus = "RUN_STATUS_UNSPECIFIED" | "RUN_STATUS_COMPLETED" | "RUN
 
 export type Verdict = "VERDICT_UNSPECIFIED" | "VERDICT_APPROVE" | "VERDICT_DENY" | "VERDICT_RESPOND";
 
-export type ApprovalKind = "APPROVAL_KIND_UNSPECIFIED" | "APPROVAL_KIND_TOOL_CALL" | "APPROVAL_KIND_UNKNOWN_OUTCOME";
+export type ApprovalKind = "APPROVAL_KIND_UNSPECIFIED" | "APPROVAL_KIND_TOOL_CALL" | "APPROVAL_KIND_UNKNOWN_OUTCOME" | "APPROVAL_KIND_QUESTION";
 
 export type ApprovalState = "APPROVAL_STATE_UNSPECIFIED" | "APPROVAL_STATE_PENDING" | "APPROVAL_STATE_APPROVED" | "APPROVAL_STATE_DENIED" | "APPROVAL_STATE_RESPONDED" | "APPROVAL_STATE_EXPIRED" | "APPROVAL_STATE_WITHDRAWN";
 
@@ -423,7 +567,10 @@ export type IfBusy = "IF_BUSY_UNSPECIFIED" | "IF_BUSY_REJECT" | "IF_BUSY_QUEUE" 
 
 export type SessionState = "SESSION_STATE_UNSPECIFIED" | "SESSION_STATE_IDLE" | "SESSION_STATE_RUNNING" | "SESSION_STATE_WAITING";
 
-export type CallState = "CALL_STATE_UNSPECIFIED" | "CALL_STATE_PROPOSED" | "CALL_STATE_AWAITING_APPROVAL" | "CALL_STATE_DECIDED" | "CALL_STATE_STARTED" | "CALL_STATE_AWAITING_CLIENT" | "CALL_STATE_AWAITING_WORKER";
+/** What a run is doing, with its sub-agents. */
+export type Activity = "ACTIVITY_UNSPECIFIED" | "ACTIVITY_WORKING" | "ACTIVITY_SLEEPING" | "ACTIVITY_WAITING";
+
+export type CallState = "CALL_STATE_UNSPECIFIED" | "CALL_STATE_PROPOSED" | "CALL_STATE_AWAITING_APPROVAL" | "CALL_STATE_DECIDED" | "CALL_STATE_STARTED" | "CALL_STATE_AWAITING_CLIENT" | "CALL_STATE_AWAITING_WORKER" | "CALL_STATE_SLEEPING" | "CALL_STATE_AWAITING_CHILD";
 
 /** An agent as a program gives it to PutAgent. It can name no command, URL or secret: only the models and tools of the runner's config that `[api_agents]` permits, and tools that workers run. */
 export interface AgentDefinition {
@@ -441,6 +588,27 @@ export interface AgentDefinition {
   default_action: Action;
   /** A `max_steps` of zero means 100. */
   budget?: Budget;
+  /** The rest are as the keys of an `[agents.NAME]` table. Models are named by their tables. */
+  fallback: string[];
+  output_schema_json: string;
+  builtins: string[];
+  /** Empty, "window" or "summary". */
+  compaction: string;
+  compaction_model: string;
+  /** Zero means 3. */
+  max_depth: number;
+  sub_agents: SubAgent[];
+}
+
+/** Another of the tenant's own agents, as a tool. */
+export interface SubAgent {
+  /** The tool's name. */
+  name: string;
+  description: string;
+  /** A call runs its current version. */
+  agent: string;
+  /** A JSON Schema for the arguments. Empty: {"task": "..."}. */
+  parameters_json: string;
 }
 
 /** A function in a program of yours. */
@@ -528,6 +696,12 @@ export interface StartRunRequest {
   tools: string[];
   /** For an agent from PutAgent. Empty: its current version. */
   agent_version: string;
+  /** A JSON Schema for this run's answer, in place of the agent's. */
+  output_schema_json: string;
+  /** Lower limits for this run. Where the agent's are lower still, those hold. */
+  budget?: Budget;
+  /** The run waits in the store until this time, at most ten years away. Its session is busy meanwhile. */
+  not_before?: string;
 }
 
 export interface StartRunResponse {
@@ -619,6 +793,43 @@ export interface RetryRunResponse {
   after_seq: string;
 }
 
+export interface ForkSessionRequest {
+  request_id: string;
+  session_id: string;
+  /** The last step to keep, with its calls' results. Zero keeps only the run's message. */
+  after_step: number;
+  /** Empty: the current run, or else the latest. */
+  run_id: string;
+  /** Empty: a minted id. */
+  new_session_id: string;
+  /** A message to go on with. Optional. */
+  text: string;
+  /** Added to the agent's present instructions, in place of what the original's request added. */
+  instructions: string;
+}
+
+export interface ForkSessionResponse {
+  session_id: string;
+  run_id: string;
+  /** Where it came from, and which calls the original has sent since. The model is told the same. */
+  fork?: Fork;
+}
+
+export type ListSchedulesRequest = Record<string, never>;
+
+export interface ListSchedulesResponse {
+  schedules: Schedule[];
+}
+
+export interface Schedule {
+  name: string;
+  cron: string;
+  time_zone: string;
+  agent: string;
+  next_at?: string;
+  record?: ScheduleRecord;
+}
+
 export interface GetApprovalRequest {
   approval_id: string;
 }
@@ -628,7 +839,7 @@ export interface GetApprovalResponse {
 }
 
 export interface WatchApprovalsRequest {
-  /** Empty: every session of the tenant. */
+  /** With its descendants. Empty: every session of the tenant. */
   session_id: string;
   /** Empty: every agent. */
   agent: string;
@@ -736,14 +947,20 @@ export interface Calls {
   StartRun: { request: StartRunRequest; response: StartRunResponse };
   /** Returns once the run has ended, or its session waits for someone. NOT_FOUND: no such session or run. */
   WaitRun: { request: WaitRunRequest; response: WaitRunResponse };
-  /** Answers an approval. Of racing answers one is recorded; a later one that agrees with it succeeds and changes nothing. NOT_FOUND: no such approval. INVALID_ARGUMENT: no verdict, or an edit that fails the tool's schema or is of a call that may have run. FAILED_PRECONDITION: settled otherwise (the message says how and by whom), a stale revision, or an edit that meets a stricter rule. PERMISSION_DENIED: not one of the rule's approvers. */
+  /** Answers an approval. Of racing answers one is recorded; a later one that agrees with it succeeds and changes nothing. NOT_FOUND: no such approval. INVALID_ARGUMENT: no verdict, or an edit that fails the tool's schema or is of a call that may have run. FAILED_PRECONDITION: settled otherwise (the message says how and by whom), a stale revision, or an edit that meets a stricter rule. PERMISSION_DENIED: not one of the rule's approvers. A question takes RESPOND or DENY, from a caller too. */
   Decide: { request: DecideRequest; response: DecideResponse };
   /** Answers a client call. NOT_FOUND: no such session. FAILED_PRECONDITION: the call is not one that waits for the caller. */
   SubmitToolResult: { request: SubmitToolResultRequest; response: SubmitToolResultResponse };
-  /** Stops a run: once this returns, its approvals are withdrawn and no further call starts. Calls in flight end as UNKNOWN. Cancelling a run that has ended changes nothing. NOT_FOUND: no such session or run. */
+  /** Stops a run: once this returns, its approvals are withdrawn and no further call starts. The same goes for its sub-agents. Calls in flight end as UNKNOWN. Cancelling a run that has ended changes nothing. NOT_FOUND: no such session or run. */
   CancelRun: { request: CancelRunRequest; response: CancelRunResponse };
   /** Starts a run, with a fresh budget, that goes on from where the latest one failed or hit a limit. NOT_FOUND: no such session. FAILED_PRECONDITION: it is busy, or its latest run ended otherwise. */
   RetryRun: { request: RetryRunRequest; response: RetryRunResponse };
+  /** Starts a new session with a copy of the conversation up to a step, and the agent as it is now. No call is sent again by itself, and no approval carries over. NOT_FOUND: no such session, run or agent. INVALID_ARGUMENT: no such step, or a sub-agent's session. FAILED_PRECONDITION: the new session exists. */
+  ForkSession: { request: ForkSessionRequest; response: ForkSessionResponse };
+  /** Gives the tokens and the cost of the tenant's model calls in a period. */
+  GetUsage: { request: GetUsageRequest; response: GetUsageResponse };
+  /** Lists the tenant's schedules in this runner's config. */
+  ListSchedules: { request: ListSchedulesRequest; response: ListSchedulesResponse };
   /** NOT_FOUND: no such session. */
   GetSession: { request: GetSessionRequest; response: GetSessionResponse };
   /** NOT_FOUND: no such approval. */

@@ -6,6 +6,7 @@ from ._blocking import Approval, Fermata, Run
 from ._client import AsyncFermata
 from ._errors import FermataError, RunError
 from ._events import Event
+from ._output import Finished
 from ._run import AsyncApproval, AsyncRun
 from ._tool import Call, Result, Tool, tool
 
@@ -19,6 +20,7 @@ __all__ = [
     "Event",
     "Fermata",
     "FermataError",
+    "Finished",
     "Result",
     "Rule",
     "Run",

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from pydantic import PrivateAttr
 from typing_extensions import Self, Unpack
@@ -15,6 +15,8 @@ from ._host import until_signalled
 from ._local import Models, PathLike
 from ._loop import LoopThread
 from ._message import Method, Request, Response
+from ._output import Finished
+from ._output import T as Answer
 from ._run import ApprovalFields, AsyncApproval, AsyncRun
 
 P = ParamSpec("P")
@@ -41,8 +43,8 @@ def _converted(value: Any, thread: LoopThread) -> Any:  # noqa: ANN401
 
 @overload
 def _blocking(
-    method: Callable[Concatenate[Any, P], Later[AsyncRun]],
-) -> Callable[Concatenate[Any, P], "Run"]: ...
+    method: Callable[Concatenate[Any, P], Later[AsyncRun[Answer]]],
+) -> Callable[Concatenate[Any, P], "Run[Answer]"]: ...
 @overload
 def _blocking(
     method: Callable[Concatenate[Any, P], Later[AsyncApproval]],
@@ -97,7 +99,7 @@ def _items(items: AsyncGenerator[Any, None], thread: LoopThread) -> Items[Any]:
 
 
 class Approval(ApprovalFields):
-    """A question about one call. An answer is about this revision, and gives the new state."""
+    """A call to decide, or a `question`. An answer is about this revision, and gives the next."""
 
     _twin: AsyncApproval = PrivateAttr()
     _thread: LoopThread = PrivateAttr()
@@ -105,12 +107,13 @@ class Approval(ApprovalFields):
     approve = _blocking(AsyncApproval.approve)
     deny = _blocking(AsyncApproval.deny)
     respond = _blocking(AsyncApproval.respond)
+    answer = _blocking(AsyncApproval.answer)
 
 
-class Run:
+class Run(Generic[Answer]):
     """The work from one message to its end. It goes on whether or not anyone holds this."""
 
-    def __init__(self, twin: AsyncRun, thread: LoopThread) -> None:
+    def __init__(self, twin: AsyncRun[Answer], thread: LoopThread) -> None:
         self._twin, self._thread = twin, thread
         self.session_id, self.id = twin.session_id, twin.id
 
@@ -118,8 +121,11 @@ class Run:
         """Text as it streams, and events, to the run's end. A second loop resumes the first."""
         return _items(self._twin.__aiter__(), self._thread)
 
+    def result(self, timeout: float | None = None) -> Finished[Answer]:
+        """Waits for the run's end, through any approvals. Raises RunError unless it completed."""
+        return self._thread.run(self._twin.result(timeout))
+
     wait = _blocking(AsyncRun.wait)
-    result = _blocking(AsyncRun.result)
     cancel = _blocking(AsyncRun.cancel)
 
 
@@ -206,6 +212,7 @@ class Fermata:
     start = _blocking(AsyncFermata.start)
     attach = _blocking(AsyncFermata.attach)
     retry = _blocking(AsyncFermata.retry)
+    fork = _blocking(AsyncFermata.fork)
     cancel = _blocking(AsyncFermata.cancel)
     submit_tool_result = _blocking(AsyncFermata.submit_tool_result)
     get_session = _blocking(AsyncFermata.get_session)
@@ -214,5 +221,7 @@ class Fermata:
     list_approvals = _iterating(AsyncFermata.list_approvals)
     watch_approvals = _iterating(AsyncFermata.watch_approvals)
     list_agents = _blocking(AsyncFermata.list_agents)
+    get_usage = _blocking(AsyncFermata.get_usage)
+    list_schedules = _blocking(AsyncFermata.list_schedules)
     put_agent = _blocking(AsyncFermata.put_agent)
     delete_agent = _blocking(AsyncFermata.delete_agent)

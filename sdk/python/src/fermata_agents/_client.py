@@ -5,17 +5,20 @@ import os
 import ssl
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
+from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from typing_extensions import Self, Unpack
 
 from . import _json, wire
-from ._agent import Agent
+from ._agent import Agent, with_sub_agents
 from ._errors import FermataError
 from ._events import Event, stored
 from ._host import Host, Hosting, drain_on_sigterm, put, until_signalled
 from ._local import Local, Models, PathLike
-from ._message import Method, Request, Response
+from ._message import Method, Request, Response, micros, moment
+from ._output import Output, T, schema_json
 from ._run import AsyncApproval, AsyncRun, get_approval, new_request_id, watch
 from ._tool import Tool
 from ._transport import Settings, Transport
@@ -30,7 +33,7 @@ IF_BUSY: dict[str, wire.IfBusy] = {
 
 class Options(TypedDict, total=False):
     agents: Sequence[Agent]
-    """They are put when the client opens, and their functions are served until it closes."""
+    """They and their sub-agents are put when the client opens, and served until it closes."""
     deploy: bool
     """With False, the agents are not put, and the token needs no deployer role."""
     host: bool
@@ -64,9 +67,7 @@ class AsyncFermata:
             retry_for=options.get("retry_for", 60),
         )
         self._options = options
-        self._agents = {agent.name: agent for agent in options.get("agents", [])}
-        if len(self._agents) < len(options.get("agents", [])):
-            raise ValueError("two agents have the same name")
+        self._agents = with_sub_agents(options.get("agents", []))
         if not 1 <= options.get("max_calls", 1) <= 256:
             raise ValueError("max_calls must be between 1 and 256")
         self._versions: dict[str, str] = {}
@@ -197,13 +198,19 @@ class AsyncFermata:
         labels: Mapping[str, str] | None = None,
         tools: Sequence[Tool[..., Any] | str] | None = None,
         client_tools: Sequence[wire.ClientTool] = (),
-        attachments: Sequence[wire.Attachment] = (),
+        attachments: Sequence[wire.Attachment | Path] = (),
         history: Sequence[wire.HistoryMessage] = (),
+        output: Output[T] = None,
+        not_before: datetime | None = None,
+        max_steps: int = 0,
+        max_total_tokens: int = 0,
+        max_cost: float | None = None,
         request_id: str = "",
-    ) -> AsyncRun:
+    ) -> AsyncRun[T]:
         """Gives a session a message, and returns once that is stored.
 
-        Rules and tools see `context`, and the model does not. `tools` narrows the agent's tools.
+        Rules and tools see `context`, and the model does not. `tools` narrows the agent's tools,
+        and each `max_` can lower its limit. `output` takes the place of the agent's.
         With a `request_id` of your own, even a restarted program starts the run only once.
         """
         if if_busy not in IF_BUSY:
@@ -212,6 +219,9 @@ class AsyncFermata:
             raise ValueError("tools is a list of at least one name or glob")
         transport = await self._open()
         name = agent if isinstance(agent, str) else agent.name
+        budget = wire.Budget(
+            max_steps=max_steps, max_total_tokens=max_total_tokens, max_cost_micros=micros(max_cost)
+        )
         request = wire.StartRunRequest(
             request_id=request_id or new_request_id(),
             session_id=session,
@@ -224,8 +234,14 @@ class AsyncFermata:
             labels=dict(labels or {}),
             tools=[it.name if isinstance(it, Tool) else it for it in tools or []],
             client_tools=list(client_tools),
-            attachments=list(attachments),
+            attachments=[
+                wire.Attachment(name=it.name, data=it.read_bytes()) if isinstance(it, Path) else it
+                for it in attachments
+            ],
             history=list(history),
+            output_schema_json=schema_json(output),
+            not_before=moment(not_before),
+            budget=None if budget == wire.Budget() else budget,
         )
         try:
             started = await transport.call(wire.START_RUN, request)
@@ -233,12 +249,20 @@ class AsyncFermata:
             if error.reason != "AGENT_NOT_FOUND" or not request.agent_version:
                 raise
             # The store is new, or was restored from before this version.
-            await put(transport, self._agents[name], keep_newer=True)
+            for lost in with_sub_agents([self._agents[name]]).values():
+                await put(transport, lost, keep_newer=True)
             started = await transport.call(wire.START_RUN, request)
-        return AsyncRun(transport, started.session_id, started.run_id, started.after_seq)
+        known = agent if isinstance(agent, Agent) else self._agents.get(name)
+        output = known.output if known and output is None else output
+        return AsyncRun(transport, started.session_id, started.run_id, started.after_seq, output)
 
-    async def attach(self, session: str, run_id: str = "", *, after_seq: int = 0) -> AsyncRun:
-        """An earlier run. By default the session's current one, or else its latest."""
+    async def attach(
+        self, session: str, run_id: str = "", *, after_seq: int = 0, output: Output[T] = None
+    ) -> AsyncRun[T]:
+        """An earlier run. By default the session's current one, or else its latest.
+
+        Here, and in `retry` and `fork`, `output` only reads the answer: the run has its schema.
+        """
         transport = await self._open()
         if not run_id:
             stands = await self.get_session(session)
@@ -247,14 +271,41 @@ class AsyncFermata:
                 watch(transport, session, stands.last_seq - 1, follow=False)
             ) as last:
                 run_id = run_id or (await anext(last)).run_id
-        return AsyncRun(transport, session, run_id, after_seq)
+        return AsyncRun(transport, session, run_id, after_seq, output)
 
-    async def retry(self, session: str, *, request_id: str = "") -> AsyncRun:
+    async def retry(
+        self, session: str, *, output: Output[T] = None, request_id: str = ""
+    ) -> AsyncRun[T]:
         """Goes on, with a fresh budget, from where the latest run failed or hit a limit."""
         reply = await self.call(
             wire.RETRY_RUN, wire.RetryRunRequest(session_id=session, request_id=request_id)
         )
-        return AsyncRun(await self._open(), session, reply.run_id, reply.after_seq)
+        return AsyncRun(await self._open(), session, reply.run_id, reply.after_seq, output)
+
+    async def fork(
+        self,
+        session: str,
+        *,
+        after_step: int,
+        run_id: str = "",
+        new_session: str = "",
+        text: str = "",
+        instructions: str = "",
+        output: Output[T] = None,
+        request_id: str = "",
+    ) -> AsyncRun[T]:
+        """Goes on from a step of a past run, in a new session, with the agent as it is now."""
+        request = wire.ForkSessionRequest(
+            request_id=request_id,
+            session_id=session,
+            after_step=after_step,
+            run_id=run_id,
+            new_session_id=new_session,
+            text=text,
+            instructions=instructions,
+        )
+        reply = await self.call(wire.FORK_SESSION, request)
+        return AsyncRun(await self._open(), reply.session_id, reply.run_id, 0, output)
 
     async def cancel(self, session: str, run_id: str = "", *, clear_queue: bool = False) -> None:
         await self.call(
@@ -349,9 +400,21 @@ class AsyncFermata:
             )
         return reply.agents
 
+    async def get_usage(
+        self, since: datetime | None = None, until: datetime | None = None
+    ) -> wire.GetUsageResponse:
+        """The tenant's tokens and cost, by agent and model. By default, this month's."""
+        request = wire.GetUsageRequest(since=moment(since), until=moment(until))
+        return await self.call(wire.GET_USAGE, request)
+
+    async def list_schedules(self) -> list[wire.Schedule]:
+        return (await self.call(wire.LIST_SCHEDULES, wire.ListSchedulesRequest())).schedules
+
     async def put_agent(self, agent: Agent) -> str:
-        """Makes this the agent's current version, and gives that. It hosts no function."""
-        return (await put(await self._open(), agent, keep_newer=False)).version
+        """Makes it and its sub-agents current, and gives its version. It hosts no function."""
+        for it in with_sub_agents([agent]).values():
+            reply = await put(await self._open(), it, keep_newer=False)
+        return reply.version
 
     async def delete_agent(self, name: str) -> None:
         transport = await self._open()

@@ -5,7 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import Any, TypedDict
+from typing import Any, Generic, TypedDict
 
 import httpx
 from pydantic import PrivateAttr
@@ -14,6 +14,7 @@ from typing_extensions import Self, Unpack
 from . import _json, wire
 from ._errors import FermataError, RunError
 from ._events import Event, Turn, stored
+from ._output import Finished, Output, T, typed
 from ._transport import SILENCE_SECONDS, Transport
 
 
@@ -40,7 +41,7 @@ class ApprovalFields(wire.Approval):
 
 
 class AsyncApproval(ApprovalFields):
-    """A question about one call. An answer is about this revision, and gives the new state."""
+    """A call to decide, or a `question`. An answer is about this revision, and gives the next."""
 
     _transport: Transport = PrivateAttr()
 
@@ -77,6 +78,10 @@ class AsyncApproval(ApprovalFields):
             wire.DecideRequest(verdict="VERDICT_RESPOND", result=result), **who
         )
 
+    async def answer(self, answer: object, **who: Unpack[Deciding]) -> "AsyncApproval":
+        """Answers a `question`. What is no string goes as JSON. `deny` declines to answer."""
+        return await self.respond(answer if isinstance(answer, str) else _json.dumps(answer), **who)
+
     async def _decide(
         self, request: wire.DecideRequest, *, on_behalf_of: str = "", request_id: str = ""
     ) -> "AsyncApproval":
@@ -107,10 +112,13 @@ async def watch(
                 yield response.delta
 
 
-class AsyncRun:
+class AsyncRun(Generic[T]):
     """The work from one message to its end. It goes on whether or not anyone holds this."""
 
-    def __init__(self, transport: Transport, session_id: str, run_id: str, after_seq: int) -> None:
+    def __init__(
+        self, transport: Transport, session_id: str, run_id: str, after_seq: int, output: Output[T]
+    ) -> None:
+        self._output = output
         self.session_id = session_id
         self.id = run_id
         self._transport = transport
@@ -156,7 +164,7 @@ class AsyncRun:
                 else:
                     await backoff.after(error)
 
-    async def result(self, timeout: float | None = None) -> wire.RunFinished:
+    async def result(self, timeout: float | None = None) -> Finished[T]:
         """Waits for the run's end, through any approvals. Raises RunError unless it completed."""
         try:
             finished = self._finished or await asyncio.wait_for(self._end(), timeout)
@@ -166,7 +174,7 @@ class AsyncRun:
             ) from None
         if finished.status != "RUN_STATUS_COMPLETED":
             raise RunError(finished)
-        return finished
+        return typed(finished, self._output)
 
     async def _end(self) -> wire.RunFinished:
         stood = await self.wait()

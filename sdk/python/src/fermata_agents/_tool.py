@@ -54,7 +54,7 @@ class Result:
     is_error: bool = False
 
 
-class _ForModels(GenerateJsonSchema):
+class ForModels(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         """A title would only repeat the name."""
         return False
@@ -91,7 +91,7 @@ class Tool(Generic[P, R]):
             )
             fields[f"f{number}"] = (typing.Annotated[kind, described], default)
         self._model = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-        schema = self._model.model_json_schema(schema_generator=_ForModels)
+        schema = self._model.model_json_schema(schema_generator=ForModels)
         del schema["title"]
         self.declared = declared.model_copy(
             update={

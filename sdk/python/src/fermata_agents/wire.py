@@ -15,11 +15,12 @@ StopReason = SkipValidation[Literal["STOP_REASON_UNSPECIFIED", "STOP_REASON_END"
 Outcome = SkipValidation[Literal["OUTCOME_UNSPECIFIED", "OUTCOME_OK", "OUTCOME_ERROR", "OUTCOME_DENIED", "OUTCOME_EXPIRED", "OUTCOME_CANCELLED", "OUTCOME_SUPERSEDED", "OUTCOME_UNKNOWN"]]
 RunStatus = SkipValidation[Literal["RUN_STATUS_UNSPECIFIED", "RUN_STATUS_COMPLETED", "RUN_STATUS_FAILED", "RUN_STATUS_CANCELLED", "RUN_STATUS_LIMIT_REACHED"]]
 Verdict = SkipValidation[Literal["VERDICT_UNSPECIFIED", "VERDICT_APPROVE", "VERDICT_DENY", "VERDICT_RESPOND"]]
-ApprovalKind = SkipValidation[Literal["APPROVAL_KIND_UNSPECIFIED", "APPROVAL_KIND_TOOL_CALL", "APPROVAL_KIND_UNKNOWN_OUTCOME"]]
+ApprovalKind = SkipValidation[Literal["APPROVAL_KIND_UNSPECIFIED", "APPROVAL_KIND_TOOL_CALL", "APPROVAL_KIND_UNKNOWN_OUTCOME", "APPROVAL_KIND_QUESTION"]]
 ApprovalState = SkipValidation[Literal["APPROVAL_STATE_UNSPECIFIED", "APPROVAL_STATE_PENDING", "APPROVAL_STATE_APPROVED", "APPROVAL_STATE_DENIED", "APPROVAL_STATE_RESPONDED", "APPROVAL_STATE_EXPIRED", "APPROVAL_STATE_WITHDRAWN"]]
 IfBusy = SkipValidation[Literal["IF_BUSY_UNSPECIFIED", "IF_BUSY_REJECT", "IF_BUSY_QUEUE", "IF_BUSY_STEER", "IF_BUSY_INTERRUPT"]]
 SessionState = SkipValidation[Literal["SESSION_STATE_UNSPECIFIED", "SESSION_STATE_IDLE", "SESSION_STATE_RUNNING", "SESSION_STATE_WAITING"]]
-CallState = SkipValidation[Literal["CALL_STATE_UNSPECIFIED", "CALL_STATE_PROPOSED", "CALL_STATE_AWAITING_APPROVAL", "CALL_STATE_DECIDED", "CALL_STATE_STARTED", "CALL_STATE_AWAITING_CLIENT", "CALL_STATE_AWAITING_WORKER"]]
+Activity = SkipValidation[Literal["ACTIVITY_UNSPECIFIED", "ACTIVITY_WORKING", "ACTIVITY_SLEEPING", "ACTIVITY_WAITING"]]
+CallState = SkipValidation[Literal["CALL_STATE_UNSPECIFIED", "CALL_STATE_PROPOSED", "CALL_STATE_AWAITING_APPROVAL", "CALL_STATE_DECIDED", "CALL_STATE_STARTED", "CALL_STATE_AWAITING_CLIENT", "CALL_STATE_AWAITING_WORKER", "CALL_STATE_SLEEPING", "CALL_STATE_AWAITING_CHILD"]]
 IfUnknown = SkipValidation[Literal["IF_UNKNOWN_UNSPECIFIED", "IF_UNKNOWN_REPORT", "IF_UNKNOWN_RETRY", "IF_UNKNOWN_ASK"]]
 Action = SkipValidation[Literal["ACTION_UNSPECIFIED", "ACTION_ALLOW", "ACTION_ASK", "ACTION_DENY"]]
 
@@ -43,6 +44,7 @@ class Event(Message):
     tool_call_finished: ToolCallFinished | None = None
     cancel_requested: CancelRequested | None = None
     run_finished: RunFinished | None = None
+    history_summarized: HistorySummarized | None = None
 
 
 class RunStarted(Message):
@@ -68,15 +70,79 @@ class RunStarted(Message):
     """Set for an agent from PutAgent: the version that the run started with."""
     tools: list[str] = Field(default_factory=list)
     """If there are any, the run has only those of its agent's tools that match one of these globs."""
+    output_schema_json: str = ""
+    """If set, the run completes only with an `output_json` that fits this JSON Schema."""
+    not_before: datetime | None = None
+    """The run does nothing before this time."""
+    requested_budget: Budget | None = None
+    """The request's own limits. They are part of `budget`, and also hold for a retry or a fork."""
+    parent: Parent | None = None
+    """Set for a sub-agent's run."""
+    fork: Fork | None = None
+    """Set for the first run of a fork."""
+
+
+class Parent(Message):
+    """The call that a sub-agent's session was made for. Such a session has one run."""
+    call_id: str = ""
+    ancestors: list[Ancestor] = Field(default_factory=list)
+    """From the root down to the parent."""
+    max_depth: int = 0
+    """The most ancestors that a session in this tree may have."""
+
+
+class Ancestor(Message):
+    """A run above a sub-agent. Its agent's rules, and its narrowing, bind the sub-agent too."""
+    session_id: str = ""
+    agent: str = ""
+    """These three are as in its RunStarted."""
+    agent_version: str = ""
+    tools: list[str] = Field(default_factory=list)
+
+
+class Fork(Message):
+    """Where a forked session came from."""
+    session_id: str = ""
+    run_id: str = ""
+    after_step: int = 0
+    later_calls: list[LaterCall] = Field(default_factory=list)
+    """The first 100 calls that the original sent after that point. The fork does not undo them."""
+    more_calls: int = 0
+    """How many more there are."""
+
+
+class LaterCall(Message):
+    tool: str = ""
+    arguments: str = ""
+    """The first 1,000 bytes of its arguments."""
+    outcome: Outcome = "OUTCOME_UNSPECIFIED"
+    """UNKNOWN if it has none yet."""
+
+
+class HistorySummarized(Message):
+    """What has left the model's window was summarised. The log keeps all of it."""
+    text: str = ""
+    """It takes the place of every earlier summary."""
+    facts: list[str] = Field(default_factory=list)
+    """The denials and unknown outcomes among what it covers, in Fermata's words and not the model's."""
+    messages: int = 0
+    """It covers this many messages, from the session's first."""
+    usage: Usage | None = None
+    model: str = ""
+    """The provider's name for the model that wrote it."""
+    failure: str = ""
+    """Set if no summary could be written. `text` is then that of the one before."""
 
 
 class Budget(Message):
-    """Limits on one run, checked before each model call. Zero means no limit."""
+    """Limits on one run, checked before each model call. Zero means no limit. Tokens and cost include those of its sub-agents."""
     max_steps: int = 0
     max_total_tokens: int = 0
     """Input and output tokens together."""
     max_working_time: Duration | None = None
     """Time spent on models and tools. Waiting for people does not count."""
+    max_cost_micros: int = 0
+    """In millionths of a US dollar."""
 
 
 class MessageReceived(Message):
@@ -129,6 +195,11 @@ class ModelResponded(Message):
     """Set if the turn was no answer and the model is asked again: what it is told."""
     prompt_digest: str = ""
     """A fingerprint of the prompt, for a model whose reasoning is valid only after that very prompt."""
+    model: str = ""
+    """The provider's name for the model that answered, which may be a fallback."""
+    output_json: str = ""
+    """In a run with an output schema, a turn with no calls has one of these two: the answer, or why it does not fit."""
+    output_problem: str = ""
 
 
 class Cure(Message):
@@ -181,16 +252,22 @@ class Usage(Message):
     reasoning_tokens: int = 0
     estimated_tokens: int = 0
     """A guess at the tokens of turns for which the provider reported none. Budgets count it."""
+    cost_micros: int = 0
+    """In millionths of a US dollar. A model with no price costs nothing here."""
 
 
 class ApprovalRequested(Message):
     """A call waits for a person."""
     approval: Approval | None = None
+    via_call_id: str = ""
+    """Set if the approval is a descendant's: this session's call of the sub-agent that leads to it."""
 
 
 class ApprovalDecided(Message):
     """An approval changed. It is still PENDING if this was one vote of a quorum, or if a restore marked it `may_have_run`."""
     approval: Approval | None = None
+    via_call_id: str = ""
+    """As in ApprovalRequested."""
 
 
 class ToolCallStarted(Message):
@@ -200,7 +277,7 @@ class ToolCallStarted(Message):
     arguments_json: str = ""
     """Exactly what the tool gets."""
     attempt: int = 0
-    """Counts from 1. Higher only where `if_unknown` had the call repeated."""
+    """Counts from 1. Higher only where `if_unknown` had the call repeated, or its tool's question was answered."""
     rule: str = ""
     """The rule that allowed the call or asked about it."""
     approval_id: str = ""
@@ -210,6 +287,10 @@ class ToolCallStarted(Message):
     """For a client call with a timeout: when it ends as UNKNOWN."""
     worker_id: str = ""
     """The worker that claimed it, if it runs on one."""
+    child_session_id: str = ""
+    """For a sub-agent: the session that it runs in, which begins in the same write as this event."""
+    wakes_at: datetime | None = None
+    """For `sleep`: when it ends."""
 
 
 class ToolCallFinished(Message):
@@ -219,6 +300,8 @@ class ToolCallFinished(Message):
     outcome: Outcome = "OUTCOME_UNSPECIFIED"
     text: str = ""
     attachments: list[Attachment] = Field(default_factory=list)
+    usage: Usage | None = None
+    """For a sub-agent: what it and its own sub-agents used. It is added to this run's."""
 
 
 class CancelRequested(Message):
@@ -235,6 +318,8 @@ class RunFinished(Message):
     usage: Usage | None = None
     stop_reason: StopReason = "STOP_REASON_UNSPECIFIED"
     """Why the model's last turn ended. OUTPUT_LIMIT and REFUSAL mean that `text` is no whole answer."""
+    output_json: str = ""
+    """If the run had an output schema and completed: its answer, digit for digit."""
 
 
 class RunError(Message):
@@ -256,7 +341,7 @@ class Delta(Message):
 
 
 class Approval(Message):
-    """A question to a person about one tool call."""
+    """A request for a person's word on one tool call, or for the answer to a question."""
     id: str = ""
     session_id: str = ""
     run_id: str = ""
@@ -292,6 +377,20 @@ class Approval(Message):
     """Set if a rule's condition could not be evaluated: which rule, and why."""
     exact_target_digest: str = ""
     """A finer fingerprint, which also tells `?key=staging` from `?key=prod`. If set, it is the one that counts."""
+    question: Question | None = None
+    """Set for the kind QUESTION."""
+    ancestor_session_ids: list[str] = Field(default_factory=list)
+    """For a sub-agent's approval: the sessions above its own, from the root down."""
+
+
+class Question(Message):
+    text: str = ""
+    options: list[str] = Field(default_factory=list)
+    """Answers to choose from. Unless `answer_schema_json` says otherwise, any other text will do too."""
+    answer_schema_json: str = ""
+    """Set if an MCP server asks: what the answer must fit. Give an object as JSON, and anything else as plain text."""
+    tool_state_json: str = ""
+    """What that server needs back with the answer. Opaque."""
 
 
 class Decision(Message):
@@ -320,7 +419,7 @@ class Session(Message):
     state: SessionState = "SESSION_STATE_UNSPECIFIED"
     last_seq: int = 0
     pending_approvals: list[Approval] = Field(default_factory=list)
-    """Very large approvals are left out once 2 MiB is reached; `open_calls` names them all."""
+    """Its own, and then its descendants'. Very large ones are left out once 2 MiB is reached; ListApprovals has them all."""
     usage: Usage | None = None
     """The total over all runs."""
     labels: dict[str, str] = Field(default_factory=dict)
@@ -334,8 +433,11 @@ class Session(Message):
     last_error: RunError | None = None
     """Why the current run is delayed, or why the latest one failed."""
     next_retry_at: datetime | None = None
+    """When the current run tries again or, with `not_before`, begins."""
     created_at: datetime | None = None
     updated_at: datetime | None = None
+    parent_session_id: str = ""
+    """Set for a sub-agent's session."""
 
 
 class OpenCall(Message):
@@ -348,13 +450,16 @@ class OpenCall(Message):
     approval_id: str = ""
     """Its latest approval, if any."""
     expires_at: datetime | None = None
-    """When that approval, or a client call, times out."""
+    """When that approval, or a client call, times out, or a sleep ends."""
     unsent: bool = False
     """It is approved and started, but its tool could not be reached. It waits for the tool."""
     worker_tool: str = ""
     """While it is AWAITING_WORKER and offered to none: a fingerprint of the tool that a worker must have."""
     offer: Offer | None = None
     """The offer that a worker may claim or, if the call is STARTED, has claimed."""
+    child_session_id: str = ""
+    """While it is AWAITING_CHILD: the sub-agent's session, and what that is doing."""
+    child_activity: Activity = "ACTIVITY_UNSPECIFIED"
 
 
 class Offer(Message):
@@ -383,12 +488,14 @@ class QueuedRun(Message):
 
 
 class Attachment(Message):
-    """An image for the model."""
+    """An image, a PDF or a text file for the model. A text file needs `data`, and becomes part of the text."""
     media_type: str = ""
-    """Such as 'image/png'."""
+    """Such as 'image/png', 'application/pdf' or 'text/csv'. Empty: as `data` shows, or else plain text."""
     data: bytes | None = None
     url: str | None = None
     """Passed on to the provider, never fetched."""
+    name: str = ""
+    """A document's file name, for the model. Optional."""
 
 
 class ClientTool(Message):
@@ -410,7 +517,7 @@ class GetSessionResponse(Message):
 
 class ListApprovalsRequest(Message):
     session_id: str = ""
-    """Empty: every session of the tenant."""
+    """With its descendants. Empty: every session of the tenant."""
     state: ApprovalState = "APPROVAL_STATE_UNSPECIFIED"
     """Unspecified means PENDING."""
     page_size: int = 0
@@ -425,6 +532,44 @@ class ListApprovalsResponse(Message):
     """Oldest first. A page may be short or empty and still have a successor."""
     next_page_token: str = ""
     """Empty on the last page."""
+
+
+class GetUsageRequest(Message):
+    since: datetime | None = None
+    """Default: the start of this month, in UTC. Usage is kept by the minute, and a minute counts if any of it lies in the period."""
+    until: datetime | None = None
+    """Default: no end."""
+
+
+class GetUsageResponse(Message):
+    usage: Usage | None = None
+    """The total, deleted sessions included."""
+    rows: list[UsageRow] = Field(default_factory=list)
+    """By agent, then model. A sub-agent's steps count under its own name. At most 2,000."""
+    max_cost_micros_per_month: int = 0
+    """The tenant's `max_cost_per_month`, or zero."""
+
+
+class UsageRow(Message):
+    agent: str = ""
+    model: str = ""
+    usage: Usage | None = None
+    model_calls: int = 0
+
+
+class ScheduleRecord(Message):
+    """What has come of a schedule's ticks."""
+    done_until: datetime | None = None
+    """No tick up to this time will fire any more."""
+    fired: int = 0
+    last_fired_at: datetime | None = None
+    last_session_id: str = ""
+    skipped: int = 0
+    """Ticks that came while the session of the one before was busy."""
+    skipped_at: list[datetime] = Field(default_factory=list)
+    """The latest 20 of those."""
+    timing: str = ""
+    """The cron line and time zone that these ticks were of."""
 
 
 class AgentDefinition(Message):
@@ -443,6 +588,27 @@ class AgentDefinition(Message):
     """For a call that no rule matches. Unspecified means ASK."""
     budget: Budget | None = None
     """A `max_steps` of zero means 100."""
+    fallback: list[str] = Field(default_factory=list)
+    """The rest are as the keys of an `[agents.NAME]` table. Models are named by their tables."""
+    output_schema_json: str = ""
+    builtins: list[str] = Field(default_factory=list)
+    compaction: str = ""
+    """Empty, 'window' or 'summary'."""
+    compaction_model: str = ""
+    max_depth: int = 0
+    """Zero means 3."""
+    sub_agents: list[SubAgent] = Field(default_factory=list)
+
+
+class SubAgent(Message):
+    """Another of the tenant's own agents, as a tool."""
+    name: str = ""
+    """The tool's name."""
+    description: str = ""
+    agent: str = ""
+    """A call runs its current version."""
+    parameters_json: str = ""
+    """A JSON Schema for the arguments. Empty: {'task': '...'}."""
 
 
 class WorkerTool(Message):
@@ -526,6 +692,12 @@ class StartRunRequest(Message):
     """Globs. If there are any, this run has only those of its agent's tools that match one. A name that the agent lacks is refused. `client_tools` are not affected."""
     agent_version: str = ""
     """For an agent from PutAgent. Empty: its current version."""
+    output_schema_json: str = ""
+    """A JSON Schema for this run's answer, in place of the agent's."""
+    budget: Budget | None = None
+    """Lower limits for this run. Where the agent's are lower still, those hold."""
+    not_before: datetime | None = None
+    """The run waits in the store until this time, at most ten years away. Its session is busy meanwhile."""
 
 
 class StartRunResponse(Message):
@@ -621,6 +793,45 @@ class RetryRunResponse(Message):
     """As in StartRunResponse."""
 
 
+class ForkSessionRequest(Message):
+    request_id: str = ""
+    session_id: str = ""
+    after_step: int = 0
+    """The last step to keep, with its calls' results. Zero keeps only the run's message."""
+    run_id: str = ""
+    """Empty: the current run, or else the latest."""
+    new_session_id: str = ""
+    """Empty: a minted id."""
+    text: str = ""
+    """A message to go on with. Optional."""
+    instructions: str = ""
+    """Added to the agent's present instructions, in place of what the original's request added."""
+
+
+class ForkSessionResponse(Message):
+    session_id: str = ""
+    run_id: str = ""
+    fork: Fork | None = None
+    """Where it came from, and which calls the original has sent since. The model is told the same."""
+
+
+class ListSchedulesRequest(Message):
+    pass
+
+
+class ListSchedulesResponse(Message):
+    schedules: list[Schedule] = Field(default_factory=list)
+
+
+class Schedule(Message):
+    name: str = ""
+    cron: str = ""
+    time_zone: str = ""
+    agent: str = ""
+    next_at: datetime | None = None
+    record: ScheduleRecord | None = None
+
+
 class GetApprovalRequest(Message):
     approval_id: str = ""
 
@@ -631,7 +842,7 @@ class GetApprovalResponse(Message):
 
 class WatchApprovalsRequest(Message):
     session_id: str = ""
-    """Empty: every session of the tenant."""
+    """With its descendants. Empty: every session of the tenant."""
     agent: str = ""
     """Empty: every agent."""
 
@@ -745,6 +956,9 @@ DECIDE = Method("Decide", DecideRequest, DecideResponse)
 SUBMIT_TOOL_RESULT = Method("SubmitToolResult", SubmitToolResultRequest, SubmitToolResultResponse)
 CANCEL_RUN = Method("CancelRun", CancelRunRequest, CancelRunResponse)
 RETRY_RUN = Method("RetryRun", RetryRunRequest, RetryRunResponse)
+FORK_SESSION = Method("ForkSession", ForkSessionRequest, ForkSessionResponse)
+GET_USAGE = Method("GetUsage", GetUsageRequest, GetUsageResponse)
+LIST_SCHEDULES = Method("ListSchedules", ListSchedulesRequest, ListSchedulesResponse)
 GET_SESSION = Method("GetSession", GetSessionRequest, GetSessionResponse)
 GET_APPROVAL = Method("GetApproval", GetApprovalRequest, GetApprovalResponse)
 LIST_APPROVALS = Method("ListApprovals", ListApprovalsRequest, ListApprovalsResponse)

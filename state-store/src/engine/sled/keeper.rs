@@ -73,10 +73,14 @@ impl Keeper {
             (true, false) => tracing::info!("the disk has room again; writes go on"),
             _ => {}
         }
+        // Once sled has found the disk full, its reads fail until it is opened anew.
+        if opened.records().read_failed.swap(false, Ordering::Relaxed) && self.is_full {
+            return Err(self.refusal());
+        }
         if self.job.is_some() || (self.is_full && opened.is_folding()) {
             return Ok(());
         }
-        let reserve = disk.wanted_reserve(file_bytes).min(disk.free + disk.reserved);
+        let reserve = disk.next_reserve(file_bytes);
         if reserve != disk.reserved {
             self.folder.reserve(reserve);
         }

@@ -107,13 +107,14 @@ impl Engine for SledEngine {
 
     // One lookup is nearly always cached, and cheaper than a hand-off to another thread.
     async fn get(&self, key: &[u8]) -> Result<Option<Record>> {
-        self.records()?.get(key)
+        self.records()?.read(|records| records.get(key))
     }
 
     async fn scan(&self, scan: Scan) -> Result<Vec<(Key, Record)>> {
         let (records, scanners) =
             (self.records()?, self.scanners.as_ref().ok_or_else(|| self.stopped())?);
-        scanners.spawn_blocking(move || records.scan(scan)).await.map_err(|_| self.stopped())?
+        let scanned = scanners.spawn_blocking(move || records.read(|records| records.scan(scan)));
+        scanned.await.map_err(|_| self.stopped())?
     }
 
     async fn write(&self, write: Write) -> Result<Written> {

@@ -3,7 +3,7 @@
 //! A reader looks in the overlay first. A change leaves it only once the tree has it, so whatever
 //! the reader then finds in the tree is no older, and was synced in the journal before.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -23,6 +23,8 @@ pub(super) struct Records {
     /// How often erasure was asked for, and how many of those times a copy has covered.
     pub(super) to_erase: AtomicU64,
     pub(super) erased: AtomicU64,
+    /// A read has met an error of the disk, since the keeper last looked.
+    pub(super) read_failed: AtomicBool,
 }
 
 /// How far a compaction has come.
@@ -39,8 +41,17 @@ pub(super) enum Copying {
 impl Records {
     pub(super) fn new(tree: Tree) -> Self {
         let to_erase = u64::from(tree.usage.lock().holds_deleted).into();
-        let (overlay, erased) = Default::default();
-        Self { overlay, tree: tree.into(), copying: Copying::No.into(), to_erase, erased }
+        let (overlay, erased, read_failed) = Default::default();
+        let (tree, copying) = (tree.into(), Copying::No.into());
+        Self { overlay, tree, copying, to_erase, erased, read_failed }
+    }
+
+    /// Reads for a caller, and notes a failure for the keeper.
+    pub(super) fn read<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        read(self).inspect_err(|error| {
+            let is_of_disk = matches!(error, super::EngineError::Unavailable(_));
+            self.read_failed.fetch_or(is_of_disk, Ordering::Relaxed);
+        })
     }
 
     pub(super) fn holds_deleted(&self) -> bool {

@@ -103,6 +103,13 @@ impl Disk {
         (file_bytes / 32).max(1).next_multiple_of(16 * MIB).min(self.total / 4)
     }
 
+    /// What the reserve should hold now. It never grows into the last free bytes, since sled also
+    /// writes while it is read.
+    pub(super) fn next_reserve(self, file_bytes: u64) -> u64 {
+        let growth = self.free.saturating_sub(self.fold_bytes() / 2);
+        self.wanted_reserve(file_bytes).min(self.reserved + growth)
+    }
+
     /// What is left beside the reserve and one fold. `None` if the disk counts as full.
     pub(super) fn spare(self, file_bytes: u64) -> Option<u64> {
         (self.free + self.reserved).checked_sub(self.wanted_reserve(file_bytes) + self.fold_bytes())
@@ -126,6 +133,14 @@ mod tests {
             usage.note_change(30 * MIB, 30 * MIB);
             assert!(usage.wants_copy(2 * file + 30 * MIB, Duration::ZERO, false));
         }
+    }
+
+    #[test]
+    fn the_reserve_leaves_room_for_reads_and_keeps_what_it_has() {
+        let next = |free, reserved| Disk { total: 96 * MIB, free, reserved }.next_reserve(MIB);
+        assert_eq!(next(60 * MIB, 0), 16 * MIB);
+        assert_eq!(next(14 * MIB, 0), 10 * MIB);
+        assert_eq!(next(0, 16 * MIB), 16 * MIB);
     }
 
     #[test]

@@ -4,6 +4,7 @@ import { call, explain } from "./api.js";
 import { argumentsBlock } from "./arguments.js";
 import { Controls } from "./decision.js";
 import { badge, button, fill, folded, h, linkTo, withKey } from "./dom.js";
+import { sessionLink } from "./entries.js";
 import { Feed } from "./session.js";
 import { clock, decided, isLater, isPending, standingVotes, stateBadge, votes, word } from "./words.js";
 
@@ -95,6 +96,7 @@ export class ApprovalView {
     this.#shown = approval.revision;
     const edited = approval.revision > 1 && badge(`edited · revision ${approval.revision}`, "warn");
     fill(this.#arguments, h("h2", { class: "label" }, "Arguments", edited), argumentsBlock(approval.arguments_json));
+    if (approval.question) drawQuestion(this.#arguments, approval.question, approval);
     this.#arguments.classList.remove("stale");
     const proposed = approval.proposed_arguments_json;
     this.#proposed.hidden = !proposed;
@@ -120,8 +122,9 @@ export class ApprovalView {
   }
 
   /** Why the reader may not decide, if so. @param {Approval} approval */
-  #whyNot({ approvers }) {
+  #whyNot({ approvers, question }) {
     const { name, roles } = this.#identity;
+    if (question && roles.includes("caller")) return "";
     if (!roles.includes("approver")) return "Your token can read approvals, but lacks the role approver.";
     return approvers.length && !approvers.includes(name) ? "You are not among this rule's approvers." : "";
   }
@@ -152,15 +155,28 @@ export class ApprovalView {
 }
 
 /** @param {Approval} approval */
-function ending({ state }) {
+function ending({ state, question }) {
   const endings = new Map([
     ["approved", "Approved, with the arguments above."],
-    ["denied", "Denied. The model is told."],
-    ["responded", "Answered in the tool's place."],
+    ["denied", question ? "Declined." : "Denied. The model is told."],
+    ["responded", question ? "Answered." : "Answered in the tool's place."],
     ["expired", "Nobody decided in time."],
     ["withdrawn", "Withdrawn: a cancel or a newer message came first."],
   ]);
   return endings.get(word(state)) ?? "Settled.";
+}
+
+/**
+ * A tool's question stands above the arguments of its call. Those of `ask_user` would only repeat it.
+ * @param {HTMLElement} section
+ * @param {NonNullable<Approval["question"]>} question
+ * @param {Approval} approval
+ */
+function drawQuestion(section, { text, answer_schema_json }, { tool }) {
+  if (tool === "ask_user" && !answer_schema_json) fill(section);
+  section.prepend(h("h2", { class: "label" }, "Question"), folded(text, "question"));
+  if (!answer_schema_json) return;
+  section.append(h("h2", { class: "label" }, "The answer must fit"), argumentsBlock(answer_schema_json));
 }
 
 /** @param {HTMLElement} head @param {Approval} approval */
@@ -185,7 +201,8 @@ function drawHead(head, approval) {
       { class: "facts" },
       fact("Rule", approval.rule),
       fact("Agent", approval.agent),
-      fact("Session", h("a", { href: linkTo("sessions", approval.session_id) }, approval.session_id)),
+      fact("Session", sessionLink(approval.session_id)),
+      fact("On behalf of", approval.ancestor_session_ids[0] && sessionLink(approval.ancestor_session_ids[0])),
       fact("Asked", clock(approval.requested_at, "age")),
       fact("Expiry", isPending(approval) && approval.expires_at && clock(approval.expires_at, "expiry")),
     ),

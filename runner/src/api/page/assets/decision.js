@@ -38,6 +38,7 @@ export class Controls {
   }
 
   #showButtons() {
+    if (this.#approval.question) return this.#showOptions(this.#approval.question.options);
     const repeats = this.#approval.kind === "APPROVAL_KIND_UNKNOWN_OUTCOME";
     const send = () => void this.#send({ verdict: "VERDICT_APPROVE", remember: this.#remember.checked });
     const approve = button(repeats ? "Send again" : "Approve", "primary", send, "a");
@@ -55,6 +56,22 @@ export class Controls {
         button("Deny", "danger", () => this.#deny(), "d"),
       ),
       this.#rememberChoice(),
+    );
+  }
+
+  /** @param {string[]} options */
+  #showOptions(options) {
+    const toAnswer = (/** @type {string} */ result) => ({ verdict: "VERDICT_RESPOND", result });
+    const write = () => this.#showForm("Answer", "The run goes on with it.", "Send the answer", "", toAnswer);
+    fill(
+      this.#body,
+      h(
+        "div",
+        { class: "buttons" },
+        ...options.map((option) => button(option, "option", () => void this.#send(toAnswer(option)))),
+        button(options.length ? "Something else" : "Answer", options.length ? "" : "primary", write, "r"),
+        button("Decline", "danger", () => void this.#send({ verdict: "VERDICT_DENY" })),
+      ),
     );
   }
 

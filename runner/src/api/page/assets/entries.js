@@ -28,10 +28,20 @@ export const reasoning = (text) => h("details", { class: "reasoning" }, h("summa
 /** @param {Child[]} content */
 export const milestone = (...content) => h("li", { class: "entry milestone" }, ...content);
 
+/** @param {string} id */
+export const sessionLink = (id) => h("a", { href: linkTo("sessions", id) }, id);
+
 /** @param {RunFinished} run */
 export function runEnd({ status, steps, usage, error }) {
   const line = h("p", { class: "line" }, stateBadge(status), `${count(steps, "step")} · ${tokensUsed(usage)}`);
   return milestone(line, error && folded(error.message, "quote"));
+}
+
+/** @param {Approval} approval */
+function approvalBadge(approval) {
+  if (!isPending(approval)) return stateBadge(approval.state);
+  const label = approval.question ? "awaits an answer" : "awaits approval";
+  return h("a", { class: "badge live", href: linkTo("approvals", approval.id) }, label);
 }
 
 /** One tool call, from the model's request to its outcome. */
@@ -45,6 +55,8 @@ export class CallCard {
   #warned = false;
   /** How many decisions have been told, by approval. @type {Map<string, number>} */
   #told = new Map();
+  /** @type {Map<string, HTMLElement>} */
+  #relayed = new Map();
 
   /** @param {CallRef} call @param {boolean} highlighted */
   constructor(call, highlighted) {
@@ -72,8 +84,14 @@ export class CallCard {
     }
     this.#told.set(approval.id, approval.decisions.length);
     this.#setArguments(approval);
-    const link = h("a", { class: "badge live", href: linkTo("approvals", approval.id) }, "awaits approval");
-    fill(this.#status, isPending(approval) ? link : stateBadge(approval.state));
+    fill(this.#status, approvalBadge(approval));
+  }
+
+  /** An approval of the sub-agent that this call started, or of one below it. @param {Approval} approval */
+  relayed(approval) {
+    const line = this.#relayed.get(approval.id) ?? this.#story.appendChild(h("p", { class: "line hint" }));
+    this.#relayed.set(approval.id, line);
+    fill(line, h("span", { class: "clip" }, `${approval.agent}: ${approval.tool}`), approvalBadge(approval));
   }
 
   /** @param {NonNullable<SessionEvent["tool_call_started"]>} call @param {string} time */
@@ -81,7 +99,9 @@ export class CallCard {
     this.#startedAt = time;
     this.#setArguments(call);
     if (call.attempt > 1) this.#tell(`Sent again, attempt ${call.attempt}`);
-    fill(this.#status, badge(call.client ? "with the caller" : "running", "live"));
+    if (call.child_session_id) this.#tell("In the session ", sessionLink(call.child_session_id));
+    if (call.wakes_at) this.#tell(`Until ${new Date(call.wakes_at).toLocaleString()}`);
+    fill(this.#status, badge(call.client ? "with the caller" : call.wakes_at ? "sleeping" : "running", "live"));
   }
 
   /** @param {NonNullable<SessionEvent["tool_call_finished"]>} call @param {string} time */
@@ -89,7 +109,7 @@ export class CallCard {
     const took = this.#startedAt && duration(Date.parse(time) - Date.parse(this.#startedAt));
     fill(this.#status, took && h("span", { class: "hint took" }, took), stateBadge(outcome));
     if (text) this.#story.append(folded(text, `output ${word(outcome)}`));
-    if (attachments.length) this.#tell(count(attachments.length, "image"));
+    if (attachments.length) this.#tell(count(attachments.length, "attachment"));
   }
 
   /** @param {Child[]} content */

@@ -142,12 +142,15 @@ function newRow(approval) {
       "span",
       { class: "line" },
       h("b", { class: "clip" }, approval.tool),
+      approval.question && badge("question", "live"),
       approval.may_have_run && badge("may have run", "warn"),
       approval.doubt && badge("in doubt", "warn"),
       approval.quorum > 1 && badge(`${votes(approval)} of ${approval.quorum}`, "live"),
       clock(approval.requested_at, "age"),
     ),
-    h("code", { class: "clip" }, preview(approval.arguments_json) || "no arguments"),
+    approval.question
+      ? h("span", { class: "clip" }, approval.question.text.slice(0, 200))
+      : h("code", { class: "clip" }, preview(approval.arguments_json) || "no arguments"),
     h(
       "span",
       { class: "line hint" },

@@ -1,7 +1,7 @@
 // Folds a session's events and deltas into a transcript.
 
 import { fill, folded, h, prose } from "./dom.js";
-import { CallCard, message, milestone, reasoning, runEnd } from "./entries.js";
+import { CallCard, message, milestone, reasoning, runEnd, sessionLink } from "./entries.js";
 import { count, tokensUsed, word } from "./words.js";
 
 export class Timeline {
@@ -53,16 +53,18 @@ export class Timeline {
   /** @param {SessionEvent} event */
   #show(event) {
     const said = event.run_started ?? event.message_received;
-    const approval = (event.approval_requested ?? event.approval_decided)?.approval;
+    const { approval, via_call_id } = event.approval_requested ?? event.approval_decided ?? {};
     const { actor, time } = event;
+    if (event.run_started) this.#showOrigin(event.run_started);
     if (event.run_started?.retry_of) {
       this.#entries.append(milestone(`${actor} retried the run`));
     } else if (said) {
       const via = !["anonymous", "fermata"].includes(actor) && `via ${actor}`;
       const busy = event.message_received && `sent while busy: ${word(event.message_received.if_busy)}`;
       const note = [via, busy].filter(Boolean).join(" · ");
-      const images = said.attachments.length > 0 && h("p", { class: "hint" }, count(said.attachments.length, "image"));
-      this.#entries.append(message("user", "User", note, time, folded(said.text, ""), images));
+      const files = said.attachments.length > 0 && count(said.attachments.length, "attachment");
+      const attached = files && h("p", { class: "hint" }, files);
+      this.#entries.append(message("user", "User", note, time, folded(said.text, ""), attached));
     } else if (event.history_imported) {
       for (const { role, text, tool_calls } of event.history_imported.messages) {
         const calls = tool_calls.map((call) => folded(`${call.tool} ${call.arguments_json}`, "output"));
@@ -70,6 +72,14 @@ export class Timeline {
       }
     } else if (event.model_responded) {
       this.#showTurn(event.model_responded, time);
+    } else if (event.history_summarized) {
+      const { text, facts, failure } = event.history_summarized;
+      const summary = folded([text, ...facts].join("\n"), "quote");
+      this.#entries.append(
+        message("imported", "Summary", failure || "of what the model no longer sees", time, summary),
+      );
+    } else if (approval && via_call_id) {
+      this.#card({ call_id: via_call_id, tool: "sub-agent" }).relayed(approval);
     } else if (approval) {
       this.#card(approval).asked(approval);
     } else if (event.tool_call_started) {
@@ -83,12 +93,22 @@ export class Timeline {
     }
   }
 
+  /** @param {NonNullable<SessionEvent["run_started"]>} run */
+  #showOrigin({ parent, fork, not_before }) {
+    const above = parent?.ancestors.at(-1);
+    if (above) this.#entries.append(milestone("A sub-agent of ", sessionLink(above.session_id)));
+    if (fork) this.#entries.append(milestone(`Forked after step ${fork.after_step} of `, sessionLink(fork.session_id)));
+    if (not_before) this.#entries.append(milestone(`Not before ${new Date(not_before).toLocaleString()}`));
+  }
+
   /** @param {ModelResponded} turn @param {string} time */
-  #showTurn({ parts, step, usage }, time) {
+  #showTurn({ parts, step, usage, model, output_problem }, time) {
     const texts = parts.map((part) =>
       part.text ? folded(part.text, "") : part.reasoning && reasoning(folded(part.reasoning, "")),
     );
-    this.#entries.append(message("model", "Model", `step ${step} · ${tokensUsed(usage)}`, time, ...texts));
+    const note = [`step ${step}`, model, tokensUsed(usage)].filter(Boolean).join(" · ");
+    const misfit = output_problem && folded(`It does not fit the output schema: ${output_problem}`, "quote");
+    this.#entries.append(message("model", "Model", note, time, ...texts, misfit));
     for (const { tool_call } of parts) if (tool_call) this.#card(tool_call);
   }
 

@@ -40,6 +40,8 @@ interface Approval {
   approvers: string[];
   quorum: number;
   rememberable: boolean;
+  question?: { text: string; options: string[]; answer_schema_json: string };
+  ancestor_session_ids: string[];
 }
 
 interface Answer {
@@ -53,6 +55,7 @@ interface Answer {
 interface Usage {
   input_tokens: string;
   output_tokens: string;
+  cost_micros: string;
 }
 
 interface RunError {
@@ -83,6 +86,8 @@ interface ModelResponded {
   parts: { text?: string; reasoning?: string; tool_call?: CallRef }[];
   step: number;
   usage?: Usage;
+  model: string;
+  output_problem: string;
 }
 
 interface RunFinished {
@@ -97,13 +102,19 @@ interface SessionEvent {
   seq: string;
   time: string;
   actor: string;
-  run_started?: Said & { retry_of: string };
+  run_started?: Said & {
+    retry_of: string;
+    not_before?: string;
+    parent?: { ancestors: { session_id: string }[] };
+    fork?: { session_id: string; after_step: number };
+  };
   message_received?: Said & { if_busy: string };
   history_imported?: { messages: (Said & { role: string; tool_calls: CallRef[] })[] };
   model_responded?: ModelResponded;
-  approval_requested?: { approval: Approval };
-  approval_decided?: { approval: Approval };
-  tool_call_started?: CallRef & { attempt: number; rule: string; approval_id: string; client: boolean };
+  history_summarized?: { text: string; facts: string[]; failure: string };
+  approval_requested?: { approval: Approval; via_call_id: string };
+  approval_decided?: { approval: Approval; via_call_id: string };
+  tool_call_started?: CallRef & { attempt: number; client: boolean; child_session_id: string; wakes_at?: string };
   tool_call_finished?: CallRef & Said & { outcome: string };
   cancel_requested?: object;
   run_finished?: RunFinished;

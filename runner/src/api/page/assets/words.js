@@ -54,7 +54,11 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
 /** @param {Usage | undefined} usage */
 export function tokensUsed(usage) {
   const [input, output] = [usage?.input_tokens, usage?.output_tokens].map((n) => BigInt(n ?? 0).toLocaleString("en"));
-  return `${input} tokens in, ${output} out`;
+  const dollars = Number(usage?.cost_micros ?? 0) / 1e6;
+  const cost = dollars
+    ? ` · $${dollars.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 6 })}`
+    : "";
+  return `${input} tokens in, ${output} out${cost}`;
 }
 
 /** `RUN_STATUS_LIMIT_REACHED` reads "limit reached". @param {string} value */
