@@ -20,7 +20,7 @@ const PAUSING_AT_ONCE: usize = 256;
 pub struct Client {
     runner: RunnerServiceClient<Channel>,
     agent: String,
-    world: World,
+    pub world: World,
 }
 
 impl Client {
@@ -109,16 +109,38 @@ impl Client {
         Ok(self.runner.clone().converse(tokio_stream::once(request)).await?.into_inner())
     }
 
+    /// Starts a run, and waits until it sleeps.
+    pub async fn fall_asleep(&self) -> Result<()> {
+        let (_, session_id) = self.start(TENANT, Script::Sleep, |it| it.agent += "-sleepy").await?;
+        self.first(session_id, |kind| match kind {
+            pb::event::Kind::ToolCallStarted(call) => call.wakes_at.map(drop),
+            _ => None,
+        })
+        .await
+    }
+
     /// Waits for the end of the session's first call.
     pub async fn first_outcome(&self, session_id: String) -> Result<pb::Outcome> {
+        self.first(session_id, |kind| match kind {
+            pb::event::Kind::ToolCallFinished(finished) => Some(finished.outcome()),
+            _ => None,
+        })
+        .await
+    }
+
+    async fn first<T>(
+        &self,
+        session_id: String,
+        pick: fn(pb::event::Kind) -> Option<T>,
+    ) -> Result<T> {
         let request = pb::WatchSessionRequest { session_id, follow: true, ..Default::default() };
         let mut responses = self.runner.clone().watch_session(request).await?.into_inner();
         loop {
             let response = responses.message().await?.context("the stream ended")?;
             if let Some(pb::watch_session_response::Response::Event(event)) = response.response
-                && let Some(pb::event::Kind::ToolCallFinished(finished)) = event.kind
+                && let Some(picked) = event.kind.and_then(pick)
             {
-                return Ok(finished.outcome());
+                return Ok(picked);
             }
         }
     }

@@ -16,6 +16,7 @@ mod retention;
 mod service;
 mod services;
 mod settings;
+mod sleeping;
 mod soak;
 mod steps;
 mod streaming;
@@ -74,6 +75,7 @@ async fn run_chosen(settings: &Settings) -> Result<()> {
             Workload::Growth => growth::run(settings).await,
             Workload::Streaming => streaming::run(settings).await,
             Workload::Parked => parked::run(settings).await,
+            Workload::Sleeping => sleeping::run(settings).await,
             Workload::Resume => resume::run(settings).await,
             Workload::Retention => retention::run(settings).await,
             Workload::Burst => overload::burst(settings).await,

@@ -11,7 +11,7 @@ use crate::services::{Cost, Each, Restart, Services};
 use crate::settings::Settings;
 
 /// For the last commits to be folded, and the allocator to return what it no longer needs.
-const SETTLING: Duration = Duration::from_secs(3);
+pub const SETTLING: Duration = Duration::from_secs(3);
 const LISTINGS: usize = 21;
 const RESTARTS: usize = 3;
 

@@ -23,6 +23,8 @@ pub enum Workload {
     Streaming,
     /// Memory, idle CPU, listing and restart, with many paused sessions.
     Parked,
+    /// Memory, idle CPU and a timer's delay, with as many sleeping runs.
+    Sleeping,
     /// CPU for an approval or a message, after 100 steps and after 5,000.
     Resume,
     /// Disk and memory while 100,000 sessions come and go.
@@ -64,7 +66,7 @@ pub struct Settings {
     #[arg(long, env = "FERMATA_BENCH_DATABASE_URL", hide_env_values = true)]
     pub database_url: Option<String>,
 
-    /// How long `throughput`, `latency`, `streaming` and the idling of `parked` last.
+    /// How long `throughput`, `latency`, `streaming` and the idling of `parked` and `sleeping` last.
     #[arg(long, env = "FERMATA_BENCH_SECONDS", default_value_t = 5, value_parser = positive())]
     pub seconds: usize,
 

@@ -32,6 +32,8 @@ pub enum Script {
     Deploy,
     /// Calls `work` so many times, and then `deploy` so many times.
     WorkThenDeploy { steps: usize, deploys: usize },
+    /// Calls `work`, and then sleeps for a day.
+    Sleep,
     /// Leaves its one answer open, for the ticker.
     Stream,
 }
@@ -44,7 +46,8 @@ impl Script {
             (Self::WorkThenDeploy { steps, deploys }, _) => {
                 (step < steps + deploys).then_some("deploy")
             }
-            (Self::Deploy, 0) => Some("work"),
+            (Self::Deploy | Self::Sleep, 0) => Some("work"),
+            (Self::Sleep, _) => Some("sleep"),
             (Self::Deploy, 1) => Some("deploy"),
             (Self::Deploy | Self::Stream, _) => None,
         }
@@ -59,7 +62,7 @@ struct Job {
 }
 
 impl Job {
-    /// Whether it has got as far as it may: to its answer, or to a call that nobody approved.
+    /// Whether it has got as far as it may: to its answer, a sleep, or a call that nobody approved.
     fn is_at_rest(&self) -> bool {
         let step = self.tool_entries.len();
         self.model_calls == step + 1 && self.next_tool().is_none()
@@ -67,7 +70,7 @@ impl Job {
 
     fn next_tool(&self) -> Option<&'static str> {
         let tool = self.script.tool_at(self.tool_entries.len());
-        tool.filter(|tool| *tool != "deploy" || self.may_deploy)
+        tool.filter(|tool| *tool != "sleep" && (*tool != "deploy" || self.may_deploy))
     }
 }
 
@@ -251,7 +254,11 @@ fn turn_with_call(tool: &str, job: JobId, step: usize) -> String {
     let start = r#"data: {"choices":[{"index":0,"delta":{"tool_calls":[{"index":0,"#;
     let end = "}]}}]}\n\n";
     let name = format!(r#""id":"call_{step}","type":"function","function":{{"name":"{tool}"}}"#);
-    let arguments = format!(r#""function":{{"arguments":"{{\"job\":{job},\"step\":{step}}}"}}"#);
+    let members = match tool {
+        "sleep" => r#"\"seconds\":86400"#.to_owned(),
+        _ => format!(r#"\"job\":{job},\"step\":{step}"#),
+    };
+    let arguments = format!(r#""function":{{"arguments":"{{{members}}}"}}"#);
     let finish = turn_end("tool_calls");
     format!("{TEXT_START}On it.{TEXT_END}{start}{name}{end}{start}{arguments}{end}{finish}")
 }

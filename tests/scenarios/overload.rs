@@ -50,7 +50,8 @@ async fn a_burst_beyond_the_runners_memory_waits_in_the_store_and_finishes() {
     answering.open();
     all_complete(&runs).await;
     assert_eq!(world.provider.requests().len(), RUNS);
-    assert!(world.runner().peak_memory() < 128 * MIB);
+    let peak = world.runner().peak_memory();
+    assert!(peak < 128 * MIB, "{} MiB", peak / MIB);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 const ALIAS_BYTES: usize = 64;
+pub const NAME_BYTES: usize = 128;
 const HASH_BYTES: usize = 12;
 
 /// The name by which a model knows a tool. It depends on nothing but `name`, so a stored history
@@ -30,6 +31,14 @@ pub fn hashed(name: &str) -> String {
     alias.push('_');
     alias.push_str(&fermata_common::digest(name.as_bytes())[..HASH_BYTES]);
     alias
+}
+
+/// For the name of a tool, as people give it.
+pub fn check_name(name: &str) -> Result<(), String> {
+    if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(|c| is_allowed(c) || c == '.') {
+        return Err(format!("a name is 1 to {NAME_BYTES} ASCII letters, digits, `_`, `-` or `.`"));
+    }
+    Ok(())
 }
 
 pub fn is_valid(name: &str) -> bool {

@@ -52,7 +52,8 @@ pub(crate) fn take_in(
     attachments: &mut Vec<pb::Attachment>,
 ) -> Result<(), String> {
     for (index, mut attachment) in std::mem::take(attachments).into_iter().enumerate() {
-        if let ("", Some(Source::Data(data))) = (attachment.media_type.as_str(), &attachment.source) {
+        if let ("", Some(Source::Data(data))) = (attachment.media_type.as_str(), &attachment.source)
+        {
             attachment.media_type = media_type(data).unwrap_or("text/plain").into();
         }
         match read(&attachment).map_err(|problem| format!("[{index}] {problem}"))? {

@@ -214,7 +214,8 @@ async fn apply(
 ) -> Result<pb::Accepted> {
     let run = match input {
         Input::Message(message) => {
-            let steered = head.state.run.as_ref().filter(|run| !run.is_cancelling());
+            let is_root = head.state.ancestors().is_empty();
+            let steered = head.state.run.as_ref().filter(|run| is_root && !run.is_cancelling());
             if let Some(run) = steered.filter(|_| message.if_busy() == pb::IfBusy::Steer)
                 && let Some(Kind::RunStarted(current)) = kind_at(records, head, run.started).await?
                 && let Some(asked) = &message.run

@@ -60,7 +60,7 @@ async fn a_typed_run_with_files_can_be_repeated_forked_and_accounted_for() {
     for _ in 0..2 {
         assert_eq!(
             ask(&world, &run.split(' ').collect::<Vec<_>>()).await.with(0).out,
-            "{\"n\":1.10}\n"
+            "{\"n\": 1.10}\n"
         );
     }
     assert_contains(&world.provider.last_request().text(), "[Attached file: notes.md]\n# Notes");
@@ -80,7 +80,7 @@ async fn a_typed_run_with_files_can_be_repeated_forked_and_accounted_for() {
         .await
         .with(0);
     assert_contains(&forked.out, "lookup {}: ok");
-    assert_eq!(ask(&world, &["run", "--session", "t"]).await.with(0).out, "{\"n\":1.10}\n");
+    assert_eq!(ask(&world, &["run", "--session", "t"]).await.with(0).out, "{\"n\": 1.10}\n");
     assert_contains(
         &ask(&world, &["sessions", "fork", "s", "--after-step", "9"]).await.with(2).err,
         "0 to 2",

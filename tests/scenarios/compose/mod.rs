@@ -1,6 +1,7 @@
 //! Runs that compose: typed answers, questions, timers, sub-agents, summaries, forks and money.
 
 mod documents;
+mod example;
 mod fallback;
 mod forks;
 mod money;
@@ -32,7 +33,7 @@ async fn reason(run: &Run<'_>) -> (pb::RunStatus, String) {
 async fn config_error(toml: &str) -> String {
     let world = World::with([]).config(toml).prepare().await;
     let checked = fermata(["check", "--config"]).arg(world.path("fermata.toml")).output().unwrap();
-    assert_eq!(checked.status.code(), Some(2), "{toml}");
+    assert_eq!(checked.status.code(), Some(1), "{toml}");
     String::from_utf8(checked.stderr).unwrap()
 }
 

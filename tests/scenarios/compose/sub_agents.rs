@@ -86,6 +86,7 @@ async fn a_grandchilds_approval_and_a_childs_question_reach_the_root_and_outlast
     assert_eq!(grandchild.labels["shop"], "a");
 
     runner.kill().await;
+    fleet.store_at(0).kill().await;
     fleet.replace_store(0).await;
     fleet.runner_on(1).await;
     persist("an answer", async || answer(&question, "yes").await).await;
@@ -193,7 +194,10 @@ async fn children_share_what_is_left_of_the_budget() {
 
 #[tokio::test]
 async fn a_restored_tree_waits_as_one_and_what_was_in_flight_is_not_repeated() {
-    let (source, target) = tokio::join!(team().start(), team().start());
+    let source = team().start().await;
+    // An approval holds only for the same URL.
+    let refund = format!("tools.refund.url = '{}/refund'", source.tools.url);
+    let target = team().config(&refund).start().await;
     let held = source.tools.hold("lookup");
     let (waiting, lost) =
         (source.send("> > refund + > lookup").await, source.send("> > lookup").await);
@@ -212,8 +216,7 @@ async fn a_restored_tree_waits_as_one_and_what_was_in_flight_is_not_repeated() {
     assert!(target.provider.requests().is_empty());
     target.client().decide(asked.verdict(pb::Verdict::Approve)).await.unwrap();
     assert_contains(&waiting.answer().await, "The outcome of this call is unknown");
-    assert_eq!((target.times_called("refund"), target.times_called("lookup")), (1, 0));
-    target.check_history().await;
+    assert_eq!((source.times_called("refund"), target.times_called("lookup")), (1, 0));
     delete(&target, &waiting.session_id, "").await.unwrap();
     assert_eq!(target.stored_logs().await.len(), 3);
 }

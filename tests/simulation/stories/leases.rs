@@ -167,7 +167,9 @@ fn a_runner_that_loses_a_race_for_one_session_soon_claims_the_next() {
                 world.begin_slow_call(id, 10 * SECOND).await;
             }
             IDS.iter().for_each(|id| world.holder(id).unwrap().kill("kills"));
-            let moved = || IDS.iter().filter(|id| world.holder(id).is_some()).count();
+            // One may have ended before the last is claimed.
+            let has_moved = |id| world.holder(id).is_some() || world.stored(id).run().is_none();
+            let moved = || IDS.into_iter().filter(|id| has_moved(id)).count();
             world.until("one session moves", || moved() > 0).await;
             let time = world.until("all have", || moved() == IDS.len()).await;
             assert!(time < SECOND / 4, "seed {seed}: {time:?}");

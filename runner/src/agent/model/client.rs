@@ -86,6 +86,7 @@ impl Model for HttpModel {
         prompt: &Prompt,
         on_delta: OnDelta<'_>,
     ) -> Result<Turn, ModelError> {
+        self.price.look_up().await;
         let (keys, secrets) = self.read_keys(tenant).await?;
         let outcome = timeout(self.deadlines.attempt, self.attempt(prompt, &keys, on_delta)).await;
         let outcome = outcome.unwrap_or_else(|_| {

@@ -50,6 +50,15 @@ impl Price {
         Self::Listed { model: model.into(), url: url.into(), by_url: OnceLock::new() }
     }
 
+    /// Has the list read by one task while the others wait, where each would otherwise block a thread.
+    pub async fn look_up(&self) {
+        static READING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        if matches!(self, Self::Listed { by_url, .. } if by_url.get().is_none()) {
+            let _turn = READING.lock().await;
+            self.cost_micros(&pb::Usage::default(), Time::from_millis(0));
+        }
+    }
+
     pub fn cost_micros(&self, usage: &pb::Usage, now: Time) -> Option<u64> {
         // An estimate is mostly prompt. The list refuses parts that are larger than their whole.
         let input = usage.input_tokens.saturating_add(usage.estimated_tokens) as f64;

@@ -15,7 +15,7 @@ use super::{
     selection::Selection,
     special,
     target::Fingerprint,
-    toolset::{CLIENT_PREFIX, CLIENT_TARGET, check_name},
+    toolset::{CLIENT_PREFIX, CLIENT_TARGET},
 };
 use crate::agent::alias::{self, alias};
 use crate::agent::prompt::READ_RESULT;
@@ -99,7 +99,7 @@ impl Catalog {
     }
 
     fn check_free(&self, name: &str) -> Result<(), String> {
-        check_name(name)?;
+        crate::agent::alias::check_name(name)?;
         if name == READ_RESULT {
             return Err(format!("{READ_RESULT} is the name of a built-in tool"));
         }

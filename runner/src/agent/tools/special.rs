@@ -5,7 +5,8 @@ use std::time::Duration;
 use fermata_proto as pb;
 use serde::Deserialize;
 
-use super::{IfUnknown, Runs, Tool, toolset::check_name};
+use super::{IfUnknown, Runs, Tool};
+use crate::agent::alias::check_name;
 
 const ASK_USER: &str = r#"{"type":"object","properties":{
 "question":{"type":"string","minLength":1,"maxLength":10000},

@@ -13,7 +13,7 @@ use super::{
     IfUnknown, Runs, Special, Tool, answer, mcp,
     schema::{PATTERNS, Schema},
 };
-use crate::agent::alias;
+use crate::agent::alias::{self, NAME_BYTES, check_name};
 use crate::agent::prompt::ToolSpec;
 use crate::blocking;
 
@@ -21,7 +21,6 @@ use crate::blocking;
 pub(super) const CLIENT_PREFIX: &str = "client.";
 /// The target of every tool that the caller runs.
 pub(super) const CLIENT_TARGET: &str = "client";
-const NAME_BYTES: usize = 128;
 /// About the most that a pattern takes for each that it counts as.
 const PATTERN_BYTES: usize = 128 << 10;
 
@@ -202,13 +201,4 @@ pub fn matcher(globs: &[String]) -> Result<GlobSet, String> {
         set.add(Glob::new(glob).map_err(|error| error.to_string())?);
     }
     set.build().map_err(|error| error.to_string())
-}
-
-/// For the name of a configured tool or a client tool.
-pub(super) fn check_name(name: &str) -> Result<(), String> {
-    let allowed = |c| alias::is_allowed(c) || c == '.';
-    if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(allowed) {
-        return Err(format!("a name is 1 to {NAME_BYTES} ASCII letters, digits, `_`, `-` or `.`"));
-    }
-    Ok(())
 }
