@@ -48,6 +48,7 @@ impl Session {
             Kind::CallStarted(started) => self.start_call(started)?,
             Kind::CallFinished(finished) => {
                 spend(state, finished.usage)?;
+                count_setbacks(state, finished);
                 let run = woken(state)?;
                 let id = run.call_mut(&finished.call_id)?.id.clone();
                 run.calls.retain(|call| call.id != id);
@@ -194,4 +195,15 @@ fn spend(state: &mut State, usage: Option<pb::Usage>) -> Result<()> {
         add_usage(&mut state.usage, &usage);
     }
     Ok(())
+}
+
+fn count_setbacks(state: &mut State, end: &pb::ToolCallFinished) {
+    let mut more = end.setbacks.unwrap_or_default();
+    more.denied = more.denied.saturating_add((end.outcome() == pb::Outcome::Denied).into());
+    more.unknown = more.unknown.saturating_add((end.outcome() == pb::Outcome::Unknown).into());
+    if state.parent.is_some() && more != pb::Setbacks::default() {
+        let all = state.setbacks.get_or_insert_default();
+        all.denied = all.denied.saturating_add(more.denied);
+        all.unknown = all.unknown.saturating_add(more.unknown);
+    }
 }

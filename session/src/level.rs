@@ -55,6 +55,7 @@ fn is_new_state(state: &State) -> bool {
     is_new_usage(state.usage)
         || state.agent_version.is_some()
         || state.parent.is_some()
+        || state.setbacks.is_some()
         || state.run.as_ref().is_some_and(|run| {
             run.overtime
                 || run.fallbacks > 0
@@ -108,7 +109,9 @@ fn is_new_to_runners(event: &pb::Event) -> bool {
             !(started.worker_id.is_empty() && started.child_session_id.is_empty())
                 || started.wakes_at.is_some()
         }
-        Some(Kind::ToolCallFinished(end)) => end.usage.is_some() || has_documents(&end.attachments),
+        Some(Kind::ToolCallFinished(end)) => {
+            end.usage.is_some() || end.setbacks.is_some() || has_documents(&end.attachments)
+        }
         Some(Kind::ModelResponded(turn)) => {
             let texts =
                 [&turn.asked_again, &turn.prompt_digest, &turn.output_json, &turn.output_problem];

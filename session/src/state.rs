@@ -34,6 +34,8 @@ pub struct State {
     pub bookmark: Option<Arc<pb::Bookmark>>,
     /// Set for a sub-agent's session.
     pub parent: Option<Arc<pb::Parent>>,
+    /// Counted only for a sub-agent.
+    pub setbacks: Option<pb::Setbacks>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,6 +11,9 @@ use crate::{
     state::{State, Status},
 };
 
+/// How a sub-agent's result begins if it had setbacks, which its own words might leave out.
+pub const SETBACKS: &str = "[Of the sub-agent's calls, ";
+
 /// Refuses a sub-agent's session, saying that it `cannot` do something.
 pub fn require_root(state: &State, cannot: &str) -> Result<()> {
     let Some(root) = state.ancestors().first() else { return Ok(()) };
@@ -65,7 +68,9 @@ pub fn report(
             Some(Kind::ApprovalDecided(it)) => {
                 Kind::ApprovalDecided(pb::ApprovalDecided { via_call_id, ..it.clone() })
             }
-            Some(Kind::RunFinished(end)) => Kind::ToolCallFinished(result_of(&call, end)),
+            Some(Kind::RunFinished(end)) => {
+                Kind::ToolCallFinished(result_of(&call, end, child.setbacks))
+            }
             _ => continue,
         };
         parent.record(kind)?;
@@ -111,7 +116,11 @@ fn is_restored(state: &State) -> bool {
     state.run.as_ref().is_some_and(|run| matches!(run.status, Status::Restored { .. }))
 }
 
-fn result_of(call: &OpenCall, end: &pb::RunFinished) -> pb::ToolCallFinished {
+fn result_of(
+    call: &OpenCall,
+    end: &pb::RunFinished,
+    setbacks: Option<pb::Setbacks>,
+) -> pb::ToolCallFinished {
     let (outcome, text) = match end.status() {
         RunStatus::Completed if end.output_json.is_empty() => (Outcome::Ok, end.text.clone()),
         RunStatus::Completed => (Outcome::Ok, end.output_json.clone()),
@@ -134,7 +143,14 @@ fn result_of(call: &OpenCall, end: &pb::RunFinished) -> pb::ToolCallFinished {
             )
         }
     };
+    let text = match setbacks {
+        Some(pb::Setbacks { denied, unknown }) => format!(
+            "{SETBACKS}{denied} were denied and {unknown} have an unknown outcome. Do not have them made again.]\n{text}"
+        ),
+        None => text,
+    };
     pb::ToolCallFinished {
+        setbacks,
         call_id: call.id.to_string(),
         tool: call.tool.clone(),
         outcome: outcome.into(),

@@ -40,6 +40,7 @@ fn read_state(stored: pb::Checkpoint) -> Read<State> {
         level: Level(stored.level),
         bookmark: stored.bookmark.map(Into::into),
         parent: stored.parent.map(Into::into),
+        setbacks: stored.setbacks,
         last_run: stored.last_run.map(read_ended).transpose()?,
     })
 }
@@ -167,6 +168,7 @@ impl From<&State> for pb::Checkpoint {
             level: state.level.0,
             bookmark: state.bookmark.as_deref().cloned(),
             parent: state.parent.as_deref().cloned(),
+            setbacks: state.setbacks,
             seq: state.seq.0,
             revision: state.revision,
             agent: state.agent.clone(),

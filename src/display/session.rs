@@ -10,6 +10,8 @@ pub fn table(look: Look, sessions: &[pb::Session], now: Time) -> String {
     let mut table = Table::new(&headings, &["EVENTS", "LABELS"]);
     for session in sessions {
         let error = session.last_error.iter().map(|error| error.reason.clone());
+        let start = session.next_retry_at.filter(|_| session.last_error.is_none());
+        let error = error.chain(start.map(|_| format!("starts {}", words::time(start))));
         table.add(&[
             &session.id,
             &words::name(session.state()),

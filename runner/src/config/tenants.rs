@@ -48,7 +48,13 @@ pub(super) fn max_costs(
         let mut usable = agents.values().filter(|agent| name == ANY_TENANT || agent.serves(name));
         (usable.try_for_each(|agent| agent.require_prices()))
             .and_then(|()| {
-                api.models.values().try_for_each(|(model, _)| require_price(model.as_ref()))
+                let priced =
+                    api.models.values().try_for_each(|(model, _)| require_price(model.as_ref()));
+                priced.map_err(|why| {
+                    format!(
+                        "{why}; or keep it from agents from code, with `models` in [api_agents]"
+                    )
+                })
             })
             .map_err(|why| Mistake::at(&["tenants", name, "max_cost_per_month"], why))?;
         Ok((name.clone(), cap.micros))

@@ -277,6 +277,14 @@ export interface ToolCallFinished {
   attachments: Attachment[];
   /** For a sub-agent: what it and its own sub-agents used. It is added to this run's. */
   usage?: Usage;
+  /** For a sub-agent, if it had any. `text` begins with the same. */
+  setbacks?: Setbacks;
+}
+
+/** How many calls of a sub-agent, and of its own sub-agents, ended in these ways. */
+export interface Setbacks {
+  denied: number;
+  unknown: number;
 }
 
 /** The run was told to stop. No call starts after this; `run_finished` follows. */

@@ -47,8 +47,14 @@ pub fn worker_result(draft: &mut Draft, result: &pb::WorkerResult) -> Result<Run
     } else {
         let outcome = if is_error { Outcome::Error } else { Outcome::Ok }.into();
         let (call_id, tool) = (call.id.to_string(), call.tool);
-        let finished =
-            pb::ToolCallFinished { call_id, tool, outcome, text, attachments, usage: None };
+        let finished = pb::ToolCallFinished {
+            call_id,
+            tool,
+            outcome,
+            text,
+            attachments,
+            ..Default::default()
+        };
         draft.record(Kind::ToolCallFinished(finished))?;
     }
     Ok(draft.run()?.id.clone())

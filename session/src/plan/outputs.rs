@@ -58,7 +58,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                     outcome: if *is_error { Outcome::Error } else { Outcome::Ok }.into(),
                     text: text.clone(),
                     attachments: attachments.clone(),
-                    usage: None,
+                    ..Default::default()
                 }));
             }
             Output::NotSent { why } if !is_repeat => return self.not_sent(call, why),

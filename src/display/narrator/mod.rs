@@ -110,7 +110,7 @@ impl Narrator {
         if run.not_before.is_some() {
             notes += &self.look.line(
                 Tone::Faint,
-                &format!("The run waits until {}.", words::time(run.not_before)),
+                &format!("The run does not begin before {}.", words::time(run.not_before)),
             );
         }
         if self.voice == Voice::Live {

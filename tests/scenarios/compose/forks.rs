@@ -64,7 +64,8 @@ async fn a_fork_repeats_nothing_by_itself_and_takes_over_no_approval() {
         fork(&world, pb::ForkSessionRequest { text: "Sure?".into(), ..fork_of(&run, 2) }).await;
     assert_eq!((whole.answer().await, origin.later_calls), ("Done.".into(), vec![]));
     assert_eq!(world.provider.last_request().arguments()[1], r#"{"order":8}"#);
-    let (of_paused, _) = fork(&world, fork_of(&branch, 1)).await;
+    let (of_paused, origin) = fork(&world, fork_of(&branch, 1)).await;
+    assert_eq!(origin.later_calls[0].arguments, r#"{"order":8}"#, "the first original's call");
     of_paused.answer().await;
     assert_contains(world.provider.last_request().results()[1], "did not run");
     assert_eq!((world.times_called("lookup"), world.times_called("refund")), (1, 1));

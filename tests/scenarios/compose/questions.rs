@@ -73,7 +73,7 @@ server.run()
 #[tokio::test]
 #[ignore = "needs python3 with the mcp package"]
 async fn the_official_servers_input_required_is_a_question_and_the_approval_still_holds() {
-    let turns = [calls("rail_book", r#"{"train":"ICE 5"}"#), says("Done.")];
+    let turns = [calls("rail__book", r#"{"train":"ICE 5"}"#), says("Done.")];
     let world = World::with(turns)
         .config("mcp.rail.command = ['python3', '$DIR/server.py']")
         .prepare()

@@ -165,7 +165,11 @@ async fn delegation_gets_round_no_rule_default_or_narrowing() {
     let lax = "agents.helper.default_action = 'allow'\nagents.helper.tools = ['helper', 'refund', 'lookup', 'deploy', 'script']";
     let rules = "tools = ['helper', 'refund', 'lookup']\nrules = [{ tool = 'helper', action = 'allow' }, { tool = 'deploy', action = 'deny' }]";
     let world = team().config(lax).agent(rules).start().await;
-    assert_contains(&world.send("> > deploy").await.answer().await, "denies it");
+    let denied = world.send("> > deploy").await;
+    assert_contains(&denied.answer().await, "denies it");
+    let result = denied.result("helper").await;
+    assert_eq!(result.setbacks, Some(pb::Setbacks { denied: 1, unknown: 0 }));
+    assert!(result.text.starts_with("[Of the sub-agent's calls, 1 were denied"));
     let narrowed = pb::StartRunRequest { tools: vec!["helper".into()], ..message("> lookup") };
     assert_contains(&world.start_run(narrowed).await.answer().await, "denies it");
     // The parent has this tool, and asks by default.

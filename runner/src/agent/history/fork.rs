@@ -68,6 +68,12 @@ impl Branch {
                     self.exchanges.iter_mut().skip(1).for_each(|earlier| earlier.is_pinned = false);
                     self.add(user(&start.text, &start.attachments), true);
                 }
+                // A fork of a fork does not undo the first original's calls either.
+                if let Some(earlier) = &start.fork {
+                    self.later_ids.resize(earlier.later_calls.len(), String::new());
+                    self.fork.later_calls.clone_from(&earlier.later_calls);
+                    self.fork.more_calls = earlier.more_calls;
+                }
                 if is_the_run {
                     (self.run, self.is_past_step) =
                         (Some((start.clone(), 0)), self.fork.after_step == 0);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fermata_common::limits::clip;
 use fermata_proto::{self as pb, Outcome};
+use fermata_session::tree;
 
 use super::{
     Window, chars,
@@ -71,11 +72,10 @@ impl SummaryJob {
         for (_, call) in
             conversation.calls.numbered().filter(|(_, call)| (from..end).contains(&call.entry))
         {
-            let Some(result) = call
-                .result
-                .as_ref()
-                .filter(|it| matches!(it.outcome, Outcome::Denied | Outcome::Unknown))
-            else {
+            let Some(result) = call.result.as_ref().filter(|it| {
+                matches!(it.outcome, Outcome::Denied | Outcome::Unknown)
+                    || it.text.starts_with(tree::SETBACKS)
+            }) else {
                 continue;
             };
             let (arguments, why) = (

@@ -56,6 +56,7 @@ fn named(name: &str, schema_json: &str) -> Result<Tool, String> {
         r#"{{"type":"object","properties":{{"value":{{{inner}}}}},"required":["value"]{outer}}}"#
     );
     special::tool(name, DESCRIPTION, &wrapped, Special::Output { is_wrapped: true })
+        .map_err(|why| why.replace("/properties/value", ""))
 }
 
 /// The answer in a turn's text or, with `is_call`, in the repaired arguments of the output tool.

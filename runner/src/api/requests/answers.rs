@@ -101,7 +101,7 @@ impl Answers {
             outcome: if request.is_error { Outcome::Error } else { Outcome::Ok }.into(),
             text: request.text,
             attachments: request.attachments,
-            usage: None,
+            ..Default::default()
         };
         self.submitter
             .submit(

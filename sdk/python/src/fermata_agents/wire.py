@@ -302,6 +302,14 @@ class ToolCallFinished(Message):
     attachments: list[Attachment] = Field(default_factory=list)
     usage: Usage | None = None
     """For a sub-agent: what it and its own sub-agents used. It is added to this run's."""
+    setbacks: Setbacks | None = None
+    """For a sub-agent, if it had any. `text` begins with the same."""
+
+
+class Setbacks(Message):
+    """How many calls of a sub-agent, and of its own sub-agents, ended in these ways."""
+    denied: int = 0
+    unknown: int = 0
 
 
 class CancelRequested(Message):
