@@ -122,10 +122,11 @@ async fn a_real_model_gives_typed_output_over_each_api() {
     let schema = r#"{"type":"object","properties":{"city":{"type":"string"}},"required":["city"]}"#;
     for api in ["openai", "anthropic", "openai-responses"] {
         let world = weather_world(api).await;
-        world.reload("agents.ops.default_action = 'allow'").await;
+        // A very small model manages this only if it has no other tool.
+        world.reload("agents.ops.tools = []").await;
         let request = pb::StartRunRequest {
             output_schema_json: schema.into(),
-            ..message("What is the weather in Paris?")
+            ..message("Which city is the Eiffel Tower in?")
         };
         let run = world.start_run(request).await;
         let finished = run.finished().await;

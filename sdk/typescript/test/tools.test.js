@@ -71,7 +71,7 @@ test("a long number arrives with every digit, or the call does not run", async (
 });
 
 test("whatever a function does gives one result", async (t) => {
-  const image = { media_type: "image/png", data: "AAEC" };
+  const image = { media_type: "image/png", data: "AAEC", name: "" };
   const circle = {};
   circle.self = circle;
   const behaviours = {
