@@ -216,7 +216,7 @@ async fn stalled_watchers_share_one_bound_and_each_can_still_get_every_event() {
     };
     let stalled = join_all((0..WATCHERS).map(|_| watch(0))).await;
     assert_eq!(run.events().await.len() as u64, last_seq, "a watcher that reads is served");
-    let grown = runner.peak_memory() - before;
+    let grown = runner.peak_memory().saturating_sub(before);
     assert!(grown < 110 * MIB, "{} MiB for {WATCHERS} watchers", grown / MIB);
 
     let mut cut_off = 0;
@@ -277,6 +277,6 @@ async fn client_tools_with_many_unicode_patterns_are_refused_before_they_are_com
     let client_tools = ignoring_case("[a-z][^@]");
     let run = world.start_run(pb::StartRunRequest { client_tools, ..message("Hi") }).await;
     assert_eq!(run.answer().await, "Done.");
-    let grown = world.runner().peak_memory() - before;
+    let grown = world.runner().peak_memory().saturating_sub(before);
     assert!(grown < 24 * MIB, "{} MiB", grown / MIB);
 }

@@ -126,7 +126,9 @@ async fn messages_with_large_images_make_prompts_that_a_provider_takes() {
 #[tokio::test]
 async fn a_runner_holds_only_the_next_of_the_queued_messages() {
     const QUEUED: usize = 40;
-    let world = World::start([calls("refund", "{}"), says("Done.")]).await;
+    // With no price, the bundled list would be read within the measurement.
+    let setup = World::with([calls("refund", "{}"), says("Done.")]);
+    let world = setup.config("models.main.price = { input = 0, output = 0 }").start().await;
     let run = world.send("Refund").await;
     let approval = run.next_approval().await;
     for number in 0..QUEUED {
@@ -140,6 +142,6 @@ async fn a_runner_holds_only_the_next_of_the_queued_messages() {
     approval.approve().await;
     thinking.reached(1).await;
     assert!(world.provider.last_request().user_texts().last().unwrap().starts_with("1xxx"));
-    let grown = (runner.peak_memory() - before) >> 20;
+    let grown = runner.peak_memory().saturating_sub(before) >> 20;
     assert!(grown < QUEUED * 3 / 4, "{grown} MiB");
 }
