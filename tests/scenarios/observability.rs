@@ -73,6 +73,19 @@ async fn metrics_count_what_was_committed_and_what_waits() {
 }
 
 #[tokio::test]
+async fn metrics_count_cost_and_fallbacks() {
+    let spare = "[models.spare]\nbase_url = '$MODEL/v1'\nmodel = 'second'\nprice = { input = 5, output = 50 }";
+    let setup = World::with([says("Done.")]).config(spare).agent("fallback = ['spare']");
+    let world = setup.runner_flags(["--http", "127.0.0.1:0"]).start().await;
+    world.provider.interject([fails(401, "Key")]);
+    assert_eq!(world.send("Go").await.answer().await, "Done.");
+    for (name, value) in [("cost_micros", 1000.0), ("model_fallbacks", 1.0)] {
+        let series = format!("fermata_{name}_total{{agent=ops}}");
+        until_reads(&world.runner(), "runner-http", &series, value).await;
+    }
+}
+
+#[tokio::test]
 async fn log_lines_name_the_session_and_hold_no_content() {
     let turns = [calls("refund", json!({ "note": PRIVATE })), says(PRIVATE)];
     let world = World::with(turns)
