@@ -53,10 +53,8 @@ pub fn attachment(path: &str) -> anyhow::Result<pb::Attachment> {
 
 /// US dollars, as millionths of one.
 pub fn dollars(text: &str) -> anyhow::Result<u64> {
-    let dollars =
-        text.trim_start_matches('$').parse().ok().filter(|it: &f64| (1e-6..=1e9).contains(it));
-    Ok((dollars.context("write a number of US dollars above zero, such as 2.50")? * 1e6).round()
-        as u64)
+    let micros = text.trim_start_matches('$').parse().ok().and_then(fermata_session::micros);
+    micros.context("write a number of US dollars above zero, such as 2.50")
 }
 
 /// A time, or how long ago.

@@ -11,7 +11,7 @@ use crate::services::{Cost, Each, Restart, Services};
 use crate::settings::Settings;
 
 /// For the last commits to be folded, and the allocator to return what it no longer needs.
-pub const SETTLING: Duration = Duration::from_secs(3);
+const SETTLING: Duration = Duration::from_secs(3);
 const LISTINGS: usize = 21;
 const RESTARTS: usize = 3;
 
@@ -60,12 +60,7 @@ async fn measure(
     client: &mut Client,
     sessions: usize,
 ) -> Result<Figures> {
-    sleep(SETTLING).await;
-    let idling = async {
-        sleep(settings.duration()).await;
-        Ok(())
-    };
-    let ((), idle) = services.cost_of(idling).await?;
+    let idle = cost_of_idling(settings, services).await?;
     let memory = services.memory()?;
 
     let mut listings = Vec::new();
@@ -97,6 +92,16 @@ async fn measure(
         memory_after_restart: services.memory()?,
         stored_bytes: services.stats().await?.stored_bytes,
     })
+}
+
+pub async fn cost_of_idling(settings: &Settings, services: &Services) -> Result<Cost> {
+    sleep(SETTLING).await;
+    let idling = async {
+        sleep(settings.duration()).await;
+        Ok(())
+    };
+    let ((), idle) = services.cost_of(idling).await?;
+    Ok(idle)
 }
 
 async fn count_pending(client: &Client) -> Result<usize> {

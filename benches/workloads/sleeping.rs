@@ -4,10 +4,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
-use tokio::time::sleep;
 
 use crate::client::{Client, TENANT};
-use crate::parked::SETTLING;
+use crate::parked::cost_of_idling;
 use crate::report::{self, Times, mebibytes, millis, percent, row};
 use crate::services::Services;
 use crate::settings::Settings;
@@ -22,12 +21,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
     Services::with(settings, async |services, client| {
         let starts = futures::stream::iter(0..runs).map(|_| client.fall_asleep());
         starts.buffer_unordered(STARTING_AT_ONCE).try_collect::<()>().await?;
-        sleep(SETTLING).await;
-        let idling = async {
-            sleep(settings.duration()).await;
-            Ok(())
-        };
-        let ((), idle) = services.cost_of(idling).await?;
+        let idle = cost_of_idling(settings, services).await?;
         let memory = services.memory()?;
         row(
             "memory: both, store, runner",

@@ -70,6 +70,11 @@ pub fn narrowed(one: pb::Budget, other: pb::Budget) -> pb::Budget {
     }
 }
 
+/// A cap in millionths of a dollar. `None` unless it is from one of those to a billion dollars.
+pub fn micros(dollars: f64) -> Option<u64> {
+    (1e-6..=1e9).contains(&dollars).then(|| (dollars * 1e6).round() as u64)
+}
+
 /// Such as `$2.50` or `$0.000135`.
 pub fn dollars(micros: u64) -> String {
     let fraction = format!("{:06}", micros % 1_000_000);

@@ -93,6 +93,15 @@ fn approval_and_call(event: &pb::Event) -> Option<(&pb::Approval, &str)> {
     }
 }
 
+/// A turn's text, without its reasoning.
+pub fn text_of(parts: &[pb::Part]) -> String {
+    let texts = parts.iter().filter_map(|part| match &part.kind {
+        Some(pb::part::Kind::Text(text)) => Some(text.as_str()),
+        _ => None,
+    });
+    texts.collect()
+}
+
 /// The model that an event's text came from, and what that used.
 pub fn model_call_in(kind: &Stored) -> Option<(&str, &pb::Usage)> {
     match kind {

@@ -24,7 +24,7 @@ mod time;
 pub mod tree;
 mod wire;
 
-pub use budget::{dollars, narrowed};
+pub use budget::{dollars, micros, narrowed};
 pub use call::{CallPhase, Offer, OpenCall, Sends, Wait, WorkerStage};
 pub use draft::{Answer, Draft, Ending, SYSTEM_ACTOR};
 pub use error::{Error, ErrorKind, Result};

@@ -37,15 +37,16 @@ pub async fn fire(
         records.refuse_during_restore().await?;
         let (stamp, record) = read().await?;
         let mut record = record.unwrap_or_default();
-        let is_known = record.timing == tick.timing;
+        // A new or changed schedule makes up for no tick.
+        let counts = record.timing == tick.timing || !tick.missed;
         let is_done = record.done_until.map(Time::from) >= Some(time.into());
-        if is_done && (is_known || !tick.missed) {
+        if is_done && counts {
             return Ok(pb::FireScheduleResponse { record: Some(record) });
         }
         record.timing.clone_from(&tick.timing);
         record.done_until = if is_done { record.done_until } else { Some(time) };
 
-        let is_due = !is_done && (is_known || !tick.missed);
+        let is_due = !is_done && counts;
         let last = match SessionKey::new(&tenant, &record.last_session_id) {
             Ok(last) => skip_damaged(records.head(&last).await)?.flatten(),
             Err(_) => None,

@@ -67,12 +67,9 @@ pub(crate) struct Money {
 
 impl<'de> Deserialize<'de> for Money {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let dollars =
-            f64::deserialize(deserializer).ok().filter(|dollars| (1e-6..=1e9).contains(dollars));
+        let micros = f64::deserialize(deserializer).ok().and_then(fermata_session::micros);
         let example = "must be a number of US dollars from 0.000001 to a billion, such as 2.50; leave it out for no cap";
-        Ok(Self {
-            micros: (dollars.ok_or_else(|| de::Error::custom(example))? * 1e6).round() as u64,
-        })
+        Ok(Self { micros: micros.ok_or_else(|| de::Error::custom(example))? })
     }
 }
 

@@ -94,6 +94,7 @@ impl AgentConfig {
                 "a scripted model finds its place only in native history",
             ));
         }
+        // By itself first, so that a mistake names the right key.
         parts.catalog.source(&self.tools).map_err(|why| Mistake::at(&["tools"], why))?;
         let tools = special::builtins(&self.builtins)
             .and_then(|own| parts.catalog.source_with(&self.tools, own));
@@ -101,6 +102,7 @@ impl AgentConfig {
         let rules = Rules::new(name, &self.rules, self.default_action)
             .map_err(|mistake| Mistake::from(mistake).within(&["rules"]))?;
         let reach = Reach::new(&self.tools, parts.tables);
+        let judged = reach.with_descendants(parts.tables);
         for (index, rule) in self.rules.iter().enumerate() {
             if self.builtins.contains(&rule.tool) {
                 return Err(Mistake::at(
@@ -108,7 +110,7 @@ impl AgentConfig {
                     "no rule is asked about a built-in tool; leave this one out",
                 ));
             }
-            (reach.with_descendants(parts.tables).check(&rule.tool))
+            (judged.check(&rule.tool))
                 .map_err(|why| Mistake::at(&["rules", &index.to_string(), "tool"], why))?;
         }
         let rules = Arc::new(rules);

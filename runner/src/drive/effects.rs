@@ -90,18 +90,18 @@ impl Performer<'_> {
         let call = ModelCall::new(agent, run, transcript, tools, cures, state.seq, self.now);
         drop(log_context);
 
+        let tenant = self.log.lease.session.tenant.clone();
         if let Some(job) = transcript.summary_due(window, call.dropped) {
             let writer = match &agent.compaction {
                 Compaction::Summary(Some(writer)) => writer.clone(),
                 _ => model,
             };
-            let (tenant, now) = (self.log.lease.session.tenant.clone(), self.now);
+            let now = self.now;
             return self.propose(writer.clone(), async move {
                 ModelOutcome::Summary(summarize(job, writer.as_ref(), &tenant, now).await)
             });
         }
         topic.begin_turn(&run.id, &call);
-        let tenant = self.log.lease.session.tenant.clone();
         let probe = self.observer.model_call(model.as_ref(), &call);
         self.work.model_call = Some(call.clone());
         self.propose(model.clone(), async move {

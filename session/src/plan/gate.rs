@@ -17,7 +17,7 @@ const MAX_ATTEMPTS: u32 = 5;
 const MAX_DENIALS: u32 = 3;
 
 /// Stands where a rule's name would.
-pub(super) const BUILT_IN: &str = "built-in";
+pub const BUILT_IN: &str = "built-in";
 pub(super) const SUPERSEDED: &str = "the user sent a new message first.";
 pub(super) const DO_NOT_REPEAT: &str =
     "\nDo not repeat this call. Find another way, or tell the user.";

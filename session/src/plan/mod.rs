@@ -18,6 +18,7 @@ mod workers;
 use std::collections::BTreeMap;
 
 pub use self::{
+    gate::BUILT_IN,
     planning::{Entropy, Outage, Planning},
     policy::{IfUnknown, Loaded, Lookup, Policy, Request, Route, Tool},
     proposer::{Next, Proposer, Taker},

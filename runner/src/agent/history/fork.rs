@@ -3,8 +3,11 @@
 use std::collections::VecDeque;
 
 use fermata_common::{Error, Reason, Result, limits};
-use fermata_proto::{self as pb, Outcome, Role, part};
-use fermata_session::event::{Event, Kind, calls_in};
+use fermata_proto::{self as pb, Outcome, Role};
+use fermata_session::{
+    event::{Event, Kind, calls_in, text_of},
+    plan::BUILT_IN,
+};
 use prost::Message;
 
 /// The copy is one event. Past this, its oldest messages are left out.
@@ -101,10 +104,9 @@ impl Branch {
             }
             Kind::CallStarted(started) => self.note_start(started),
             Kind::CallFinished(end) => {
-                let later = self.later_ids.iter().position(|id| *id == end.call_id);
-                later
-                    .into_iter()
-                    .for_each(|index| self.fork.later_calls[index].outcome = end.outcome);
+                if let Some(index) = self.later_ids.iter().position(|id| *id == end.call_id) {
+                    self.fork.later_calls[index].outcome = end.outcome;
+                }
                 let message = pb::HistoryMessage {
                     attachments: end.attachments.clone(),
                     ..result(&end.call_id, end.outcome(), &end.text)
@@ -192,7 +194,7 @@ impl Branch {
             call.arguments_json.clone_from(&started.arguments_json);
             *ended = result(&started.call_id, Outcome::Unknown, NO_RESULT);
         });
-        if is_copied || !self.is_past_step || started.attempt > 1 || started.rule == "built-in" {
+        if is_copied || !self.is_past_step || started.attempt > 1 || started.rule == BUILT_IN {
             return;
         }
         if self.later_ids.len() == LATER_CALLS {
@@ -233,10 +235,6 @@ fn user(text: &str, attachments: &[pb::Attachment]) -> pb::HistoryMessage {
 
 /// Without its reasoning, which is bound to the original's prompt.
 fn assistant(turn: &pb::ModelResponded) -> pb::HistoryMessage {
-    let texts = turn.parts.iter().filter_map(|part| match &part.kind {
-        Some(part::Kind::Text(text)) => Some(text.as_str()),
-        _ => None,
-    });
     let is_nameable = |call: &&pb::ToolCall| limits::check_id("tool", &call.tool).is_ok();
     let calls =
         calls_in(turn).filter(|call| !call.reissued).filter(is_nameable).map(|call| pb::ToolCall {
@@ -247,7 +245,7 @@ fn assistant(turn: &pb::ModelResponded) -> pb::HistoryMessage {
         });
     pb::HistoryMessage {
         role: Role::Assistant.into(),
-        text: texts.collect(),
+        text: text_of(&turn.parts),
         tool_calls: calls.collect(),
         ..Default::default()
     }

@@ -102,7 +102,7 @@ impl SummaryJob {
             event: pb::HistorySummarized {
                 text: earlier.text,
                 facts,
-                messages: end.max(from) as u64,
+                messages: end as u64,
                 ..Default::default()
             },
             max_chars,

@@ -1,7 +1,10 @@
 //! Whether a turn with no calls is an answer. If it is a slip, the model is asked again, and told why.
 
 use fermata_proto::{self as pb, StopReason};
-use fermata_session::{Cause, RunFailure, event::calls_in};
+use fermata_session::{
+    Cause, RunFailure,
+    event::{calls_in, text_of},
+};
 
 use crate::agent::prompt::Prompt;
 
@@ -105,26 +108,20 @@ impl LastTurn {
             StopReason::MalformedCall => {
                 "the model kept trying to call a tool, and no call could be read; check that the server parses this model's tool calls"
             }
-            StopReason::Refusal if needs_output => {
+            StopReason::Refusal if needs_output || self.text.trim().is_empty() => {
                 "the model or a content filter declined to answer"
             }
             _ if !self.text.trim().is_empty() => return None,
             StopReason::OutputLimit => {
                 "the model reached its output limit before it answered; raise max_output_tokens"
             }
-            StopReason::Refusal => "the model or a content filter declined to answer",
-            StopReason::End | StopReason::Cancelled | StopReason::Unspecified => return None,
+            StopReason::Refusal
+            | StopReason::End
+            | StopReason::Cancelled
+            | StopReason::Unspecified => return None,
         };
         Some(Cause::NoAnswer.because(why))
     }
-}
-
-pub(super) fn text_of(parts: &[pb::Part]) -> String {
-    let texts = parts.iter().filter_map(|part| match &part.kind {
-        Some(pb::part::Kind::Text(text)) => Some(text.as_str()),
-        _ => None,
-    });
-    texts.collect()
 }
 
 /// Whether the text is a tool call, and not an answer that speaks of one.

@@ -135,10 +135,9 @@ impl ModelLoop<'_> {
                 let recorder = Recorder { model: model.as_ref(), call };
                 let approved = self.awaiting_reissue(&planning.draft)?;
                 let mut turn = recorder.turn(&turn, self.tools, approved, planning.entropy);
-                self.tools
-                    .and_then(Toolset::output)
-                    .into_iter()
-                    .for_each(|tool| output::take(&mut turn, tool));
+                if let Some(tool) = self.tools.and_then(Toolset::output) {
+                    output::take(&mut turn, tool);
+                }
                 self.memory.last_turn.check_next(&mut turn, &call.prompt);
                 planning.draft.record(Kind::ModelResponded(turn))
             }

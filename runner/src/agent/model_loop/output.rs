@@ -2,10 +2,9 @@
 
 use fermata_common::limits;
 use fermata_proto::{self as pb, StopReason, part};
-use fermata_session::event::calls_in;
+use fermata_session::event::{calls_in, text_of};
 use prost::Message;
 
-use super::answer::text_of;
 use crate::agent::tools::{Tool, read_output};
 
 const NOT_ALONE: &str =

@@ -3,12 +3,9 @@
 use std::time::Duration;
 
 use fermata_proto::{self as pb, StopReason};
-use fermata_session::Time;
+use fermata_session::{Time, event::text_of};
 
-use super::{
-    answer::text_of,
-    turn::{stored_name, usage_of},
-};
+use super::turn::{stored_name, usage_of};
 use crate::agent::{
     history::SummaryJob,
     model::{Failure, Model, ModelError},

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{Special, Tool, special};
+use super::{Special, Tool, schema::bare_faults, special};
 use crate::agent::arguments::{self, members};
 
 const NAME: &str = "final_answer";
@@ -69,8 +69,7 @@ pub fn read_output(tool: &Tool, said: &str, is_call: bool) -> Result<String, Str
         .map_err(|error| format!("it is not JSON: {error}"))?;
     let arguments = if is_wrapped && !is_call { &format!(r#"{{"value":{json}}}"#) } else { json };
     arguments::check_object(arguments)?;
-    tool.check(arguments)
-        .map_err(|why| why.replace("the arguments do not fit the tool's schema: ", ""))?;
+    tool.check(arguments).map_err(bare_faults)?;
     let value = members(arguments)?.into_iter().find(|(key, _)| is_wrapped && key == "value");
     Ok(value.map_or(arguments, |(_, value)| value).to_owned())
 }

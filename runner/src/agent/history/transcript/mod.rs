@@ -244,8 +244,10 @@ impl Conversation {
                 .filter(|(_, it)| matches!(it, Entry::User(_)))
                 .map(|(entry, _)| entry)
                 .last();
-            let note = Some(notes::of_fork(fork)).filter(|note| !note.is_empty());
-            note.into_iter().for_each(|note| self.entries.push(Entry::Note(note)));
+            let note = notes::of_fork(fork);
+            if !note.is_empty() {
+                self.entries.push(Entry::Note(note));
+            }
         }
         if run.retry_of.is_empty() && (run.fork.is_none() || !run.text.is_empty()) {
             self.task = Some(self.add_message(seq, &run.text, &run.attachments));

@@ -10,7 +10,10 @@ use serde_json::{Value, json, value::RawValue};
 use super::text::Text;
 use crate::agent::{
     arguments::{self, members},
-    tools::{schema::Schema, secrets::Secrets},
+    tools::{
+        schema::{Schema, bare_faults},
+        secrets::Secrets,
+    },
 };
 
 /// It is stored with the approval, and sent back whole.
@@ -179,9 +182,7 @@ fn respond(question: &pb::Question, answer: Option<&str>) -> Result<Continuation
         let action = if content.is_some() { ACCEPT } else { "decline" };
         let content = content.zip(form).map(|(content, form)| {
             arguments::check_object(&content)?;
-            let misfit =
-                |why: String| why.replace("the arguments do not fit the tool's schema: ", "");
-            Schema::compile(form.get())?.0.check(&content).map_err(misfit)?;
+            Schema::compile(form.get())?.0.check(&content).map_err(bare_faults)?;
             RawValue::from_string(content).map_err(|error| error.to_string())
         });
         input_responses.insert(key, Response { action, content: content.transpose()? });

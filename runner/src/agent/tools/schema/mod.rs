@@ -21,6 +21,7 @@ const ANY_OBJECT: &str = r#"{"type":"object","properties":{}}"#;
 /// A schema up to this deep, without references, compiles on any thread's stack.
 const SHALLOW: usize = 12;
 const LARGE_STACK_BYTES: usize = 64 * 1024 * 1024;
+const MISFIT: &str = "the arguments do not fit the tool's schema: ";
 const FAULTS_SHOWN: usize = 8;
 const FAULT_BYTES: usize = 400;
 /// A longer value is not quoted, so that it cannot crowd out what is wrong with it.
@@ -109,9 +110,14 @@ impl Schema {
         } else {
             vec![describe(&first, &self.patterns)]
         };
-        let message = format!("the arguments do not fit the tool's schema: {}", faults.join("; "));
+        let message = format!("{MISFIT}{}", faults.join("; "));
         Err(clip(&message, limits::ERROR_MESSAGE_BYTES).to_owned())
     }
+}
+
+/// An error of `Schema::check`, for a value that is not a call's arguments.
+pub fn bare_faults(error: String) -> String {
+    error.replace(MISFIT, "")
 }
 
 fn read(json: &str) -> Result<Json, String> {
