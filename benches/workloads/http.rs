@@ -24,7 +24,7 @@ impl Connection {
         Ok(Self { socket, buffer: Vec::with_capacity(4096) })
     }
 
-    /// `None` once the client has gone.
+    /// `None` once the client has gone. It reads a response too, whose status is then the `path`.
     pub async fn request(&mut self) -> Result<Option<Request<'_>>> {
         self.buffer.clear();
         let head_bytes = loop {
@@ -44,6 +44,14 @@ impl Connection {
         let (head, body) = self.buffer.split_at(head_bytes);
         let path = str::from_utf8(head)?.split(' ').nth(1).context("a request has no path")?;
         Ok(Some(Request { path, body }))
+    }
+
+    pub async fn post(&mut self, path: &str, json: &str) -> Result<()> {
+        let length = json.len();
+        let request = format!(
+            "POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n{json}"
+        );
+        Ok(self.socket.write_all(request.as_bytes()).await?)
     }
 
     pub async fn respond(&mut self, media_type: &str, body: &str) -> Result<()> {

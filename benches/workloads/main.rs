@@ -4,6 +4,7 @@
 mod approval;
 mod client;
 mod disk;
+mod gateway;
 mod growth;
 mod http;
 mod listing;
@@ -72,6 +73,7 @@ async fn run_chosen(settings: &Settings) -> Result<()> {
             Workload::Throughput => steps::throughput(settings).await,
             Workload::Latency => steps::latency(settings).await,
             Workload::Approval => approval::run(settings).await,
+            Workload::Gateway => gateway::run(settings).await,
             Workload::Growth => growth::run(settings).await,
             Workload::Streaming => streaming::run(settings).await,
             Workload::Parked => parked::run(settings).await,

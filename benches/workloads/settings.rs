@@ -17,6 +17,8 @@ pub enum Workload {
     Latency,
     /// The time from sending a decision to the tool's entry.
     Approval,
+    /// What a gateway adds to a call, and its calls a second.
+    Gateway,
     /// Time and storage for one run of 50 steps, and one of 500.
     Growth,
     /// The delay of tokens on their way from the model to watchers.
@@ -66,11 +68,11 @@ pub struct Settings {
     #[arg(long, env = "FERMATA_BENCH_DATABASE_URL", hide_env_values = true)]
     pub database_url: Option<String>,
 
-    /// How long `throughput`, `latency`, `streaming` and the idling of `parked` and `sleeping` last.
+    /// How long `throughput`, `latency`, `gateway`, `streaming` and the idling of `parked` and `sleeping` last.
     #[arg(long, env = "FERMATA_BENCH_SECONDS", default_value_t = 5, value_parser = positive())]
     pub seconds: usize,
 
-    /// Runs at once in `throughput`.
+    /// Runs at once in `throughput`, and callers in `gateway`.
     #[arg(long, env = "FERMATA_BENCH_LANES", default_value_t = 64, value_parser = positive())]
     pub lanes: usize,
 

@@ -36,6 +36,8 @@ pub enum Script {
     Sleep,
     /// Leaves its one answer open, for the ticker.
     Stream,
+    /// Its caller calls `work` once, with no model.
+    OneCall,
 }
 
 impl Script {
@@ -46,10 +48,10 @@ impl Script {
             (Self::WorkThenDeploy { steps, deploys }, _) => {
                 (step < steps + deploys).then_some("deploy")
             }
-            (Self::Deploy | Self::Sleep, 0) => Some("work"),
+            (Self::Deploy | Self::Sleep | Self::OneCall, 0) => Some("work"),
             (Self::Sleep, _) => Some("sleep"),
             (Self::Deploy, 1) => Some("deploy"),
-            (Self::Deploy | Self::Stream, _) => None,
+            (Self::Deploy | Self::Stream | Self::OneCall, _) => None,
         }
     }
 }
@@ -65,7 +67,8 @@ impl Job {
     /// Whether it has got as far as it may: to its answer, a sleep, or a call that nobody approved.
     fn is_at_rest(&self) -> bool {
         let step = self.tool_entries.len();
-        self.model_calls == step + 1 && self.next_tool().is_none()
+        let model_calls = if matches!(self.script, Script::OneCall) { 0 } else { step + 1 };
+        self.model_calls == model_calls && self.next_tool().is_none()
     }
 
     fn next_tool(&self) -> Option<&'static str> {
@@ -240,7 +243,7 @@ pub fn prompt(job: JobId) -> String {
     format!("Do the job {}", mark(job, 0))
 }
 
-fn mark(job: JobId, step: usize) -> String {
+pub fn mark(job: JobId, step: usize) -> String {
     format!("@{job}:{step}@")
 }
 

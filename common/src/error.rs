@@ -78,6 +78,8 @@ reasons! {
     ForeignHost = "FOREIGN_HOST", PermissionDenied;
     CrossSite = "CROSS_SITE", PermissionDenied;
     NoSuchMethod = "NO_SUCH_METHOD", Unimplemented;
+    GatewayNotFound = "GATEWAY_NOT_FOUND", NotFound;
+    ToolNotFound = "TOOL_NOT_FOUND", NotFound;
 }
 
 impl Reason {
@@ -122,6 +124,7 @@ impl From<fermata_session::Error> for Error {
             ErrorKind::StaleRevision => Reason::StaleRevision,
             ErrorKind::NotRememberable => Reason::NotRememberable,
             ErrorKind::CallClosed => Reason::CallClosed,
+            ErrorKind::RequestIdReused => Reason::RequestIdReused,
         };
         reason.because(error.message)
     }

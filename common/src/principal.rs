@@ -27,10 +27,11 @@ pub enum Role {
     Runner,
     Deployer,
     Worker,
+    Gateway,
 }
 
 impl Role {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Caller,
         Self::Approver,
         Self::Delegate,
@@ -39,6 +40,7 @@ impl Role {
         Self::Runner,
         Self::Deployer,
         Self::Worker,
+        Self::Gateway,
     ];
 
     pub fn name(self) -> &'static str {
@@ -51,6 +53,7 @@ impl Role {
             Self::Runner => "runner",
             Self::Deployer => "deployer",
             Self::Worker => "worker",
+            Self::Gateway => "gateway",
         }
     }
 }

@@ -69,3 +69,26 @@ def test_a_refund_waits_for_staff_through_a_kill_of_the_backend(language, tmp_pa
             assert web.post(f"/approvals/{asked}", json={"approve": True}).is_success
             assert fermata.attach("customer-ada").result(60).text == "Refunded 120 EUR for order 7."
             assert web.post(f"/approvals/{asked}", json={"approve": False}).status_code == 409
+
+
+@pytest.mark.parametrize("language", COMMANDS)
+def test_a_front_end_reaches_only_its_own_chat_and_sees_what_staff_approve(language, tmp_path):
+    local = Fermata.local(tmp_path, config=HERE / "fermata.toml")
+    with local as fermata, backend(language, fermata.url) as web:
+        message = {"id": "m", "role": "user", "parts": [{"type": "text", "text": "Order 7 broke."}]}
+        request, said = {"id": "customer-ada", "messages": [message]}, ""
+        assert web.post("/customers/bob/chat/ai-sdk", json=request).status_code == 403
+        with web.stream("POST", "/customers/ada/chat/ai-sdk", json=request) as reply:
+            assert reply.headers["x-vercel-ai-ui-message-stream"] == "v1"
+            for line in filter(lambda line: line.startswith("data: {"), reply.iter_lines()):
+                chunk = json.loads(line.removeprefix("data: "))
+                said += chunk.get("delta", "")
+                if asked := chunk.get("approvalId"):
+                    assert web.post(f"/approvals/{asked}", json={"approve": True}).is_success
+        assert said == "Let me refund that. Refunded 120 EUR for order 7."
+
+        assert len(web.get("/customers/ada/chat/ai-sdk/customer-ada/messages").json()) == 2
+        assert web.get("/customers/bob/chat/ai-sdk/customer-ada/stream").status_code == 403
+        thread = {"id": "customer-bob", "threadId": "customer-ada", "runId": "r"}
+        assert web.post("/customers/bob/chat/ag-ui", json=thread).status_code == 403
+        assert "Refunded 120 EUR" in web.post("/customers/ada/chat/ag-ui", json=thread).text

@@ -18,7 +18,7 @@ mod webhook;
 mod workers;
 
 pub use agent::{model, prompt, rules, tools};
-pub use api::{LiveConfig, Runner, Settings, json_routes, page};
+pub use api::{LiveConfig, Runner, Settings, json_routes, mcp, page};
 pub use capacity::Capacity;
 pub use fermata_common::proto_json;
 

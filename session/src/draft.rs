@@ -160,12 +160,15 @@ impl Draft {
         Ok(())
     }
 
-    /// Ends the current run, whose calls must all have ended. `answer` is its last turn.
+    /// Ends the current run, whose calls must all have ended. `answer` is its last turn. A gateway's
+    /// run has none, and ends with its call's result.
     pub fn finish_run(&mut self, ending: Ending, answer: Option<Answer>) -> Result<()> {
         let (run, Answer { text, stop_reason, output_json }) =
             (self.run()?, answer.unwrap_or_default());
+        let result = self.session.index.result.as_ref();
         self.record(Kind::RunFinished(pb::RunFinished {
-            text,
+            text: result.map_or(text, |(_, text)| text.to_string()),
+            outcome: result.map_or(0, |(outcome, _)| (*outcome).into()),
             stop_reason: stop_reason.into(),
             output_json: if ending == Ending::Completed { output_json } else { String::new() },
             steps: run.step,

@@ -24,6 +24,7 @@ pub enum ErrorKind {
     StaleRevision,
     NotRememberable,
     CallClosed,
+    RequestIdReused,
 }
 
 impl ErrorKind {

@@ -7,7 +7,7 @@ use fermata_proto::{self as pb, Activity, IfBusy};
 use crate::{
     approval,
     call::{CallPhase, OpenCall, Sends, Wait, WorkerStage},
-    error::Result,
+    error::{Error, Result},
     event::{Event, Kind, calls_in},
     ids::{ApprovalId, CallId, RunId, Seq, SessionId},
     log_index::{CallRecord, LogIndex},
@@ -27,7 +27,8 @@ impl Session {
         let Self { state, index } = self;
         state.seq = event.seq;
         match event.kind {
-            Kind::HistoryImported(_) | Kind::Relayed => {}
+            Kind::HistoryImported(_) => {}
+            Kind::Relayed => note_asking(state),
             Kind::HistorySummarized(summary) => spend(state, summary.usage)?,
             Kind::Queued(message, start) => self.enqueue(event, message, start)?,
             Kind::RunStarted(start) => self.start_run(event, start)?,
@@ -42,6 +43,7 @@ impl Session {
                     expires: approval.expires_at.map(Into::into),
                 };
                 index.note_approval(approval, event.seq);
+                note_asking(state);
             }
             Kind::ApprovalChanged(approval) => index.note_approval(approval, event.seq),
             Kind::ApprovalSettled(approval) => self.settle_approval(event.seq, approval)?,
@@ -49,10 +51,12 @@ impl Session {
             Kind::CallFinished(finished) => {
                 spend(state, finished.usage)?;
                 count_setbacks(state, finished);
+                let is_answer = state.gateway.is_some();
+                index.result = is_answer.then(|| (finished.outcome(), (*finished.text).into()));
                 let run = woken(state)?;
                 let id = run.call_mut(&finished.call_id)?.id.clone();
                 run.calls.retain(|call| call.id != id);
-                run.needs_model = true;
+                run.needs_model = !is_answer;
                 index.calls.remove(&id);
             }
             Kind::CancelRequested => state.current_run_mut()?.status = Status::Cancelling,
@@ -109,7 +113,15 @@ impl Session {
         self.state.run = Some(Run { retry, ..Run::new(RunId::new(event.run_id)?, event.seq) });
         let (text, attachments) = Default::default();
         self.index.start = Some(pb::RunStarted { text, attachments, ..start.clone() }.into());
-        Ok(())
+        let Some(proposed) = &start.gateway_call else { return Ok(()) };
+        self.state.gateway = Some(Arc::new(pb::GatewayCheckpoint {
+            caller: proposed.caller.clone(),
+            digest: proposed.digest.clone(),
+            takes_repeats: proposed.expects_approval,
+            handed_over_at: None,
+        }));
+        (self.state.current_run_mut()?.needs_model, self.index.result) = (false, None);
+        self.open_call(proposed.call.as_ref().ok_or_else(|| Error::missing("call"))?)
     }
 
     fn add_turn(&mut self, seq: Seq, turn: &pb::ModelResponded) -> Result<()> {
@@ -118,16 +130,19 @@ impl Session {
         (run.step, run.responded, run.retry) = (turn.step, Some(seq), None);
         run.unread_steering.take_if(|steering| *steering <= Seq(turn.prompt_seq));
         run.needs_model = run.unread_steering.is_some() || !turn.asked_again.is_empty();
-        for call in calls_in(turn).filter(|call| !call.reissued) {
-            let (id, tool) = (CallId::new(&call.call_id)?, call.tool.clone());
-            let record = CallRecord {
-                problem: (!call.problem.is_empty()).then(|| call.problem.clone()),
-                arguments_json: call.arguments_json.clone(),
-                ..CallRecord::default()
-            };
-            self.index.calls.insert(id.clone(), record.into());
-            run.calls.push(OpenCall { id, tool, phase: CallPhase::Proposed, sends: Sends::Never });
-        }
+        calls_in(turn).filter(|call| !call.reissued).try_for_each(|call| self.open_call(call))
+    }
+
+    fn open_call(&mut self, call: &pb::ToolCall) -> Result<()> {
+        let (id, tool) = (CallId::new(&call.call_id)?, call.tool.clone());
+        let record = CallRecord {
+            problem: (!call.problem.is_empty()).then(|| call.problem.clone()),
+            arguments_json: call.arguments_json.clone(),
+            ..CallRecord::default()
+        };
+        self.index.calls.insert(id.clone(), record.into());
+        let open = OpenCall { id, tool, phase: CallPhase::Proposed, sends: Sends::Never };
+        self.state.current_run_mut()?.calls.push(open);
         Ok(())
     }
 
@@ -187,6 +202,11 @@ fn woken(state: &mut State) -> Result<&mut Run> {
     let run = state.current_run_mut()?;
     run.set_paused(false);
     Ok(run)
+}
+
+/// Once people are asked about a gateway's call, repeating it must not ask them again.
+fn note_asking(state: &mut State) {
+    state.gateway.iter_mut().for_each(|call| Arc::make_mut(call).takes_repeats = true);
 }
 
 fn spend(state: &mut State, usage: Option<pb::Usage>) -> Result<()> {

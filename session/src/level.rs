@@ -56,6 +56,7 @@ fn is_new_state(state: &State) -> bool {
         || state.agent_version.is_some()
         || state.parent.is_some()
         || state.setbacks.is_some()
+        || state.gateway.is_some()
         || state.run.as_ref().is_some_and(|run| {
             run.overtime
                 || run.fallbacks > 0
@@ -79,6 +80,7 @@ pub fn is_new_start(start: &pb::RunStarted) -> bool {
         || start.not_before.is_some()
         || start.parent.is_some()
         || start.fork.is_some()
+        || start.gateway_call.is_some()
         || has_documents(&start.attachments)
 }
 
@@ -121,7 +123,7 @@ fn is_new_to_runners(event: &pb::Event) -> bool {
         }
         Some(Kind::ApprovalRequested(it)) if !it.via_call_id.is_empty() => true,
         Some(Kind::ApprovalDecided(it)) if !it.via_call_id.is_empty() => true,
-        Some(Kind::RunFinished(end)) => !end.output_json.is_empty(),
+        Some(Kind::RunFinished(end)) => !end.output_json.is_empty() || end.outcome != 0,
         _ => approval_in(event).is_some_and(|approval| {
             !(approval.doubt.is_empty() && approval.proposed_arguments_json.is_empty())
                 || approval.kind() == pb::ApprovalKind::Question

@@ -18,6 +18,8 @@ pub struct LogIndex {
     pub(crate) calls: BTreeMap<CallId, Arc<CallRecord>>,
     /// How queued runs will start. A plan needs only the next.
     pub(crate) queued: BTreeMap<RunId, Arc<pb::RunStarted>>,
+    /// How the run's call ended, if it came through a gateway.
+    pub(crate) result: Option<(pb::Outcome, Arc<str>)>,
 }
 
 /// What the log says of an open call.

@@ -36,6 +36,8 @@ pub struct State {
     pub parent: Option<Arc<pb::Parent>>,
     /// Counted only for a sub-agent.
     pub setbacks: Option<pb::Setbacks>,
+    /// Set for a session of calls through a gateway.
+    pub gateway: Option<Arc<pb::GatewayCheckpoint>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

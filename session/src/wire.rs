@@ -41,6 +41,7 @@ fn read_state(stored: pb::Checkpoint) -> Read<State> {
         bookmark: stored.bookmark.map(Into::into),
         parent: stored.parent.map(Into::into),
         setbacks: stored.setbacks,
+        gateway: stored.gateway.map(Into::into),
         last_run: stored.last_run.map(read_ended).transpose()?,
     })
 }
@@ -169,6 +170,7 @@ impl From<&State> for pb::Checkpoint {
             bookmark: state.bookmark.as_deref().cloned(),
             parent: state.parent.as_deref().cloned(),
             setbacks: state.setbacks,
+            gateway: state.gateway.as_deref().cloned(),
             seq: state.seq.0,
             revision: state.revision,
             agent: state.agent.clone(),

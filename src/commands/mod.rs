@@ -9,6 +9,7 @@ mod completions;
 mod demo;
 mod dev;
 mod init;
+mod mcp;
 mod restore;
 mod run;
 mod runner;
@@ -40,6 +41,8 @@ pub enum Command {
     Token(token::Args),
     /// Send a message to an agent, or chat with it, with approval prompts.
     Run(run::Args),
+    /// Serve a gateway to an MCP client, on standard input and output.
+    Mcp(mcp::Args),
     /// List, read and answer approvals.
     Approvals(approvals::Args),
     /// List, read, cancel, retry, fork and delete sessions.
@@ -73,6 +76,7 @@ impl Command {
             Self::Token(args) => token::run(args).await,
             Self::Demo(args) => demo::run(args).await,
             Self::Run(args) => run::run(args).await,
+            Self::Mcp(args) => mcp::run(args).await,
             Self::Approvals(args) => approvals::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
             Self::Agents(args) => agents::run(args).await,

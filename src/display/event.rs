@@ -28,6 +28,10 @@ fn describe(kind: Option<&Kind>) -> (&'static str, String) {
         approval.as_ref().map(describe).unwrap_or_default()
     };
     match kind {
+        Some(Kind::RunStarted(pb::RunStarted {
+            gateway_call: Some(pb::GatewayCall { gateway, call: Some(call), .. }),
+            ..
+        })) => ("run_started", format!("{gateway}: {} {}", call.tool, call.arguments_json)),
         Some(Kind::RunStarted(run)) => ("run_started", format!("{}: {}", run.agent, run.text)),
         Some(Kind::MessageReceived(message)) => {
             ("message_received", format!("{}: {}", words::name(message.if_busy()), message.text))

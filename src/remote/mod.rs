@@ -7,6 +7,7 @@ mod listing;
 mod runner;
 mod stranger;
 mod watch;
+mod web;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -42,6 +43,7 @@ pub type Store = Remote<StateStoreServiceClient<Transport>>;
 
 /// How long a call fails before the person is told that it is being repeated.
 const QUIET_RETRIES: Duration = Duration::from_secs(2);
+const MAY_HAVE_LANDED: &str = "the request may or may not have been carried out";
 
 /// Lets a mutation be sent again without happening twice.
 pub fn request_id() -> String {
@@ -129,7 +131,7 @@ impl<C> Remote<C> {
             if untried == 0 && !(is_worth_waiting && patience.wait().await) {
                 let failure = self.failure(&fault);
                 return Err(match may_have_landed {
-                    true => failure.context("the request may or may not have been carried out"),
+                    true => failure.context(MAY_HAVE_LANDED),
                     false => failure,
                 });
             }
@@ -194,8 +196,13 @@ impl<C> Remote<C> {
         self.endpoints[self.endpoint.get()].uri()
     }
 
-    /// Uses the open connection, or else the next server that takes one.
     async fn connect(&self) -> Result<C, Fault> {
+        let channel = MapResponse::new(self.channel().await?, stranger::require_grpc as Check);
+        Ok((self.client)(InterceptedService::new(channel, self.credentials.clone())))
+    }
+
+    /// Uses the open connection, or else the next server that takes one.
+    async fn channel(&self) -> Result<Channel, Fault> {
         let (mut cause, mut untrusted) = (String::new(), false);
         for _ in &self.endpoints {
             if self.channel.borrow().is_some() {
@@ -211,13 +218,11 @@ impl<C> Remote<C> {
                 }
             }
         }
-        let Some(channel) = self.channel.borrow().clone() else {
+        self.channel.borrow().clone().ok_or_else(|| {
             let fault = if untrusted { Fault::Untrusted } else { Fault::NoConnection };
             let stranger = Stranger::in_handshake(&cause);
-            return Err(stranger.map_or(fault(cause), Fault::Stranger));
-        };
-        let channel = MapResponse::new(channel, stranger::require_grpc as Check);
-        Ok((self.client)(InterceptedService::new(channel, self.credentials.clone())))
+            stranger.map_or(fault(cause), Fault::Stranger)
+        })
     }
 
     fn failure(&self, fault: &Fault) -> anyhow::Error {

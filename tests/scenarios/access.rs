@@ -11,8 +11,10 @@ use tonic::{Code, Request, Status, Streaming};
 
 use crate::support::*;
 
-const ROLES: [&str; 8] =
-    ["caller", "approver", "delegate", "operator", "admin", "runner", "deployer", "worker"];
+const ROLES: [&str; 9] = [
+    "caller", "approver", "delegate", "operator", "admin", "runner", "deployer", "worker",
+    "gateway",
+];
 const READERS: &[&str] = &["caller", "approver"];
 
 /// The roles that get past each RPC's door with an empty request.
@@ -26,6 +28,7 @@ const ADMITTED: &[(&str, &[&str])] = &[
     ("RunnerService/CancelRun", &["caller", "operator"]),
     ("RunnerService/RetryRun", &["caller", "operator"]),
     ("RunnerService/ForkSession", &["caller"]),
+    ("RunnerService/CallTool", &["caller", "gateway"]),
     ("RunnerService/GetUsage", &["caller", "approver", "operator"]),
     ("RunnerService/ListSchedules", &["caller", "approver", "operator"]),
     ("RunnerService/GetSession", READERS),

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use fermata_common::toml_file::TomlFile;
 use fermata_runner::{
     LiveConfig,
-    agent::Agent,
+    agent::{Agent, gateway},
     config::Config,
     model::Model,
     tools::{Call, Executor, Output, Runs, Tool, ToolSource, Toolset},
@@ -56,31 +56,34 @@ pub async fn config(process: &Arc<Process>) -> LiveConfig {
     for (model, _) in config.api_agents.models.values_mut() {
         *model = Arc::new(StrictModel { process: process.clone(), is_wordy: false });
     }
-    for (name, agent) in &CONFIGURED.agents {
-        let configured = agent.tools.toolset().await.unwrap();
-        let tools = configured.iter().cloned().map(|mut tool: Tool| {
-            if let Runs::Here(executor) = &mut tool.runs {
-                *executor =
-                    Arc::new(LedgerTool { name: tool.name.clone(), process: process.clone() });
-            }
-            tool
-        });
-        let tools = Arc::new(Toolset::new(tools.collect()));
-        let is_wordy = name == "wordy" || name == "diarist";
-        let model: Arc<dyn Model> = Arc::new(StrictModel { process: process.clone(), is_wordy });
-        let agent = Agent {
-            fallback: agent
-                .fallback
-                .iter()
-                .map(|(_, retry_for)| (model.clone(), *retry_for))
-                .collect(),
-            model,
-            tools: Arc::new(Source { tools, process: process.clone() }),
-            ..Agent::clone(agent)
-        };
-        config.agents.insert(name.clone(), Arc::new(agent));
+    for agent in config.agents.values_mut() {
+        *agent = simulated(agent, process).await;
+    }
+    for gateway in config.gateways.values_mut() {
+        if let gateway::Source::Own(agent) = &mut gateway.source {
+            *agent = simulated(agent, process).await;
+        }
     }
     config
+}
+
+async fn simulated(agent: &Agent, process: &Arc<Process>) -> Arc<Agent> {
+    let configured = agent.tools.toolset().await.unwrap();
+    let tools = configured.iter().cloned().map(|mut tool: Tool| {
+        if let Runs::Here(executor) = &mut tool.runs {
+            *executor = Arc::new(LedgerTool { name: tool.name.clone(), process: process.clone() });
+        }
+        tool
+    });
+    let tools = Arc::new(Toolset::new(tools.collect()));
+    let is_wordy = agent.name == "wordy" || agent.name == "diarist";
+    let model: Arc<dyn Model> = Arc::new(StrictModel { process: process.clone(), is_wordy });
+    Arc::new(Agent {
+        fallback: agent.fallback.iter().map(|(_, retry_for)| (model.clone(), *retry_for)).collect(),
+        model,
+        tools: Arc::new(Source { tools, process: process.clone() }),
+        ..agent.clone()
+    })
 }
 
 struct Source {

@@ -36,6 +36,7 @@ const MUST_OCCUR: &str = "approvals by a quorum, approvals denied, approvals edi
     calls run by workers, calls stopped on workers, claims that came too late, worker crashes, \
     worker freezes, graceful stops of workers, workers given up, \
     sub-agents, approvals of sub-agents, questions answered, sleeps, runs put off, ticks, summaries, \
+    calls through a gateway, stored results given to repeats, \
     results read back, sessions with a bookmark, watchers that connect, write conflicts, writes that fail, writes that land and fail";
 
 #[derive(Default)]

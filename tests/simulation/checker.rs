@@ -8,7 +8,7 @@ use fermata_proto::{self as pb, ApprovalState, IfBusy, Outcome, RunStatus, event
 
 use crate::{
     agents::{MAX_STEPS, SMALL_AMOUNT, policy, result_of},
-    compose,
+    compose, gateway,
     model::{SAW_A_GAP, marks},
     promises,
     sim::{Promise, Sim},
@@ -30,6 +30,7 @@ pub fn check(sim: &Sim, losses: Losses) {
         sim.broke(promise_behind(&violation), violation);
     }
     compose::check_history(sim, &witness);
+    gateway::check_history(sim, &witness);
     for session in witness.sessions.values() {
         check_consent(sim, &witness, session);
         check_calls(sim, &witness, session, losses);
@@ -149,7 +150,7 @@ fn check_runs(sim: &Sim, session: &Session) {
                     Some("MAX_STEPS") => steps >= MAX_STEPS,
                     Some("NO_ANSWER") => end.stop_reason() == pb::StopReason::MalformedCall,
                     Some("MODEL_REFUSED") => sim.count("model failures") > 0,
-                    _ => end.status() == RunStatus::Completed && steps > 0,
+                    _ => end.status() == RunStatus::Completed && (steps > 0) == (end.outcome == 0),
                 };
                 sim.require(justified, Promise::NoStrangeError, format_args!("{end:?}"));
             }
@@ -172,6 +173,7 @@ fn check_runs(sim: &Sim, session: &Session) {
 fn check_order(sim: &Sim, session: &Session) {
     let mut open = Vec::new();
     for kind in session.kinds() {
+        open.extend(gateway::call_in(kind).map(|call| &call.call_id));
         match kind {
             Kind::ModelResponded(turn) => {
                 let new = calls_in(turn).filter(|call| call.tool == "pay" && !call.reissued);

@@ -7,6 +7,7 @@ mod clients;
 mod compose;
 mod disk;
 mod faults;
+mod gateway;
 mod model;
 mod network;
 mod process;

@@ -82,6 +82,10 @@ async fn begin(world: World, has_workers: bool) {
     for number in 0..sim.within(1..=3) {
         world.clients.spawn(world.clone().converse(format!("s{number}"), agents));
     }
+    for _ in 0..if sim.faults().older_store { 0 } else { sim.pick(&[0, 1, 3]) } {
+        let gateway = if has_workers { "hired" } else { "desk" };
+        world.clients.spawn(world.clone().call_from_outside(gateway));
+    }
     if has_workers && sim.chance(0.3) {
         sim.pause(0..=1500).await;
         world.deploy("second").await;

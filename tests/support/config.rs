@@ -75,7 +75,7 @@ impl Config {
     pub fn widen(&self, policy: &mut Policy) {
         let is = |table: &Value, key, word| table.get(key).and_then(Value::as_str) == Some(word);
         let config = self.complete();
-        for (_, agent) in section(&config, "agents") {
+        for (_, agent) in section(&config, "agents").chain(section(&config, "gateways")) {
             if is(agent, "default_action", "allow") {
                 policy.unasked.push("*".to_owned());
             }

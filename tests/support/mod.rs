@@ -6,6 +6,7 @@
 mod client;
 mod config;
 mod fleet;
+mod outside;
 #[path = "../../state-store/tests/support/postgres.rs"]
 mod postgres;
 mod process;
@@ -23,6 +24,7 @@ mod world;
 pub use client::*;
 pub use fermata_proto as pb;
 pub use fleet::*;
+pub use outside::*;
 pub use postgres::Cluster;
 pub use process::*;
 pub use provider::*;

@@ -109,7 +109,12 @@ impl Session {
         let current = self.run.as_ref() == Some(&event.run_id);
         match kind {
             Kind::HistoryImported(_) | Kind::MessageReceived(_) => Ok(()),
-            Kind::RunStarted(_) => {
+            Kind::RunStarted(start) => {
+                start
+                    .gateway_call
+                    .iter()
+                    .flat_map(|it| &it.call)
+                    .try_for_each(|it| self.propose(it))?;
                 (self.step, self.cancelled) = (0, false);
                 require(self.run.replace(event.run_id.clone()).is_none(), "two runs at once")?;
                 require(!self.ended_runs.contains(&event.run_id), "a run started after its end")
@@ -160,16 +165,20 @@ impl Session {
                 open_call(&mut self.calls, &call.call_id)?;
                 continue;
             }
-            let new = Call {
-                tool: call.tool.clone(),
-                arguments: call.arguments_json.clone(),
-                runnable: call.problem.is_empty(),
-                ..Call::default()
-            };
-            let unique = self.calls.insert(call.call_id.clone(), new).is_none();
-            require(unique && !call.call_id.is_empty(), "a call id is empty or repeated")?;
+            self.propose(call)?;
         }
         require(turn.step == previous + 1, "a step was skipped or repeated")
+    }
+
+    fn propose(&mut self, call: &pb::ToolCall) -> Checked {
+        let new = Call {
+            tool: call.tool.clone(),
+            arguments: call.arguments_json.clone(),
+            runnable: call.problem.is_empty(),
+            ..Call::default()
+        };
+        let unique = self.calls.insert(call.call_id.clone(), new).is_none();
+        require(unique && !call.call_id.is_empty(), "a call id is empty or repeated")
     }
 
     fn ask(&mut self, approval: &pb::Approval) -> Checked {

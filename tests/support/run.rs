@@ -97,6 +97,10 @@ impl<'w> Run<'w> {
             })
             .await;
         *self.approvals_seen.lock() = seq;
+        self.approval(asked)
+    }
+
+    pub fn approval(&self, asked: pb::Approval) -> Approval<'w> {
         Approval { world: self.world, credentials: self.credentials.clone(), asked }
     }
 

@@ -1,13 +1,17 @@
 """A support backend: customers chat, and staff approve the larger refunds."""
 
 import json
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated
+from typing import Annotated, Literal
+from urllib.parse import quote
 
-from fastapi import Body, FastAPI, Request
+import httpx
+from fastapi import Body, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import Field
+from starlette.background import BackgroundTask
 
 from fermata_agents import Agent, AsyncFermata, Call, FermataError, tool
 
@@ -36,11 +40,13 @@ async def refund(order: int, amount: Annotated[int, Field(gt=0)], call: Call) ->
 
 support = Agent("support", instructions="You help our customers.", tools=[list_orders, refund])
 fermata = AsyncFermata(agents=[support])
+# The runner writes at least every 15 seconds.
+runner = httpx.AsyncClient(timeout=60, limits=httpx.Limits(max_connections=None), trust_env=False)
 
 
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-    async with fermata:
+    async with fermata, runner:
         yield
 
 
@@ -69,6 +75,35 @@ async def chat(customer: str, text: Annotated[str, Body(embed=True)]) -> Streami
                 yield json.dumps({"status": event.run_finished.status}) + "\n"
 
     return StreamingResponse(lines(), media_type="application/x-ndjson")
+
+
+@app.post("/customers/{customer}/chat/{protocol}")
+@app.get("/customers/{customer}/chat/{protocol}/{chat}/{view}")
+async def front_end(
+    request: Request,
+    customer: str,
+    protocol: Literal["ai-sdk", "ag-ui"],
+    chat: str = "",
+    view: Literal["stream", "messages"] = "stream",
+) -> StreamingResponse:
+    """For `useChat` and AG-UI. A customer reaches only the chat that has their name."""
+    session, path = f"customer-{customer}", f"/chat/support/{protocol}"
+    body = await request.json() if request.method == "POST" else None
+    if (body.get("id" if protocol == "ai-sdk" else "threadId") if body else chat) != session:
+        raise HTTPException(403, f"your chat's id is {session}")
+    if not body:
+        path += f"/{quote(session, safe='')}/{view}"
+    headers = {
+        # A token with only the role `caller`, so that customers cannot approve.
+        "authorization": f"Bearer {os.environ.get('FERMATA_CHAT_TOKEN', 'none')}",
+        "fermata-context": json.dumps({"customer": customer}),
+    }
+    url = f"{fermata.url}{path}?wait"
+    reply = await runner.send(
+        runner.build_request(request.method, url, json=body, headers=headers), stream=True
+    )
+    close = BackgroundTask(reply.aclose)
+    return StreamingResponse(reply.aiter_raw(), reply.status_code, reply.headers, background=close)
 
 
 @app.get("/approvals")

@@ -60,6 +60,30 @@ app.post("/customers/:customer/messages", async (c) => {
   });
 });
 
+// For `useChat` and AG-UI. A customer reaches only the chat that has their name.
+async function frontEnd(customer: string, chat: unknown, path: string, init: RequestInit): Promise<Response> {
+  if (chat !== `customer-${customer}`) return new Response(`your chat's id is customer-${customer}`, { status: 403 });
+  const headers = {
+    // A token with only the role `caller`, so that customers cannot approve.
+    authorization: `Bearer ${process.env.FERMATA_CHAT_TOKEN ?? "none"}`,
+    "fermata-context": Buffer.from(JSON.stringify({ customer })).toString("latin1"),
+    "content-type": "application/json",
+  };
+  const reply = await fetch(`${fermata.url}/chat/support/${path}?wait`, { ...init, headers });
+  return new Response(reply.body, reply);
+}
+
+app.post("/customers/:customer/chat/:protocol{(?:ai-sdk|ag-ui)}", async (c) => {
+  const [{ customer, protocol }, body] = [c.req.param(), z.looseObject({}).parse(await c.req.json())];
+  const init = { method: "POST", body: JSON.stringify(body), signal: c.req.raw.signal };
+  return frontEnd(customer, protocol === "ai-sdk" ? body.id : body.threadId, protocol, init);
+});
+
+app.get("/customers/:customer/chat/ai-sdk/:chat/:view{(?:stream|messages)}", (c) => {
+  const { customer, chat, view } = c.req.param();
+  return frontEnd(customer, chat, `ai-sdk/${encodeURIComponent(chat)}/${view}`, { signal: c.req.raw.signal });
+});
+
 app.get("/approvals", async (c) => {
   const pending = [];
   for await (const it of fermata.listApprovals({ agent: support.name })) {

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{
     Agent, Agents,
+    gateway::Gateways,
     stored::{ApiAgents, Built, version_of},
 };
 use crate::blocking;
@@ -25,20 +26,32 @@ pub struct Directory {
 #[derive(Default)]
 pub struct Configured {
     pub agents: Agents,
+    pub gateways: Gateways,
     api: ApiAgents,
     /// By version, with their size together.
     built: Mutex<(BTreeMap<String, Arc<Built>>, usize)>,
 }
 
 impl Configured {
+    /// An agent, or what stands in for one in a gateway's runs.
+    pub fn get(&self, name: &str) -> Option<&Arc<Agent>> {
+        self.agents.get(name).or_else(|| self.gateways.get(name)?.own())
+    }
+
+    /// Of all that [`Self::get`] gives.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        let own = self.gateways.values().filter_map(|gateway| gateway.own());
+        self.agents.keys().chain(own.map(|agent| &agent.name))
+    }
+
     /// The names under which the store queues sessions that this runner can take.
     pub fn queues(&self) -> impl Iterator<Item = String> {
         let stored = self.takes_stored().then(|| STORED_AGENTS.to_owned());
-        self.agents.keys().cloned().chain(stored)
+        self.names().cloned().chain(stored)
     }
 
     pub fn has_queue(&self, name: &str) -> bool {
-        self.agents.contains_key(name) || (name == STORED_AGENTS && self.takes_stored())
+        self.get(name).is_some() || (name == STORED_AGENTS && self.takes_stored())
     }
 
     pub fn takes_stored(&self) -> bool {
@@ -82,8 +95,9 @@ impl Directory {
         self.configured.read().clone()
     }
 
-    pub fn replace(&self, agents: Agents, api: ApiAgents) {
-        *self.configured.write() = Arc::new(Configured { agents, api, built: Mutex::default() });
+    pub fn replace(&self, agents: Agents, gateways: Gateways, api: ApiAgents) {
+        let built = Mutex::default();
+        *self.configured.write() = Arc::new(Configured { agents, gateways, api, built });
     }
 
     pub async fn list_stored(&self, tenant: &str) -> Result<Vec<pb::StoredAgent>> {

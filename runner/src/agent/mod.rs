@@ -6,6 +6,7 @@ pub mod attachment;
 pub(crate) mod cure;
 pub(crate) mod definition;
 pub(crate) mod directory;
+pub mod gateway;
 pub(crate) mod history;
 pub(crate) mod json_text;
 pub mod model;

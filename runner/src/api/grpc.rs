@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Runner, paced::pace};
+use super::{Runner, chat, mcp, paced::pace};
 
 /// Well above a request's limit, so that one somewhat over it is refused without ending its stream.
 const DECODED_BYTES: usize = 16 << 20;
@@ -26,12 +26,13 @@ pub fn routes(runner: Runner, auth: Auth) -> Routes {
     Routes::from(paced(&runner, unpaced(runner.clone(), auth).into_axum_router())).prepare()
 }
 
-/// The same RPCs as JSON, with `/openapi.json`.
+/// The same RPCs as JSON, with `/openapi.json`, the gateways and the chat protocols.
 pub fn json_routes(runner: Runner, guard: Guard) -> Router {
-    paced(
-        &runner,
-        json::router(unpaced(runner.clone(), guard.auth.clone()), SERVICE_NAME, &[], guard),
-    )
+    let auth = guard.auth.clone();
+    let protocols = mcp::routes(runner.clone(), auth.clone());
+    let protocols = protocols.merge(chat::routes(runner.clone(), auth.clone()));
+    let rpcs = json::router(unpaced(runner.clone(), auth), SERVICE_NAME, &[], guard.clone());
+    paced(&runner, rpcs.merge(guard.protect(protocols)))
 }
 
 fn unpaced(runner: Runner, auth: Auth) -> Routes {
@@ -94,6 +95,7 @@ service! {
         start_run(StartRunRequest, trace) -> StartRunResponse;
         retry_run(RetryRunRequest, trace) -> RetryRunResponse;
         fork_session(ForkSessionRequest, trace) -> ForkSessionResponse;
+        call_tool(CallToolRequest, trace) -> CallToolResponse;
         get_usage(GetUsageRequest) -> GetUsageResponse;
         list_schedules(ListSchedulesRequest) -> ListSchedulesResponse;
         cancel_run(CancelRunRequest) -> CancelRunResponse;

@@ -1,6 +1,8 @@
 //! What callers reach: the requests, and the transports that carry them.
 
+mod chat;
 mod grpc;
+pub mod mcp;
 mod paced;
 pub mod page;
 mod requests;

@@ -9,7 +9,7 @@ use std::{
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
-use http_body::Frame;
+use http_body::{Frame, SizeHint};
 
 use crate::live::{Backlog, Parked, SMALL_BYTES};
 
@@ -70,6 +70,14 @@ impl http_body::Body for Paced {
             this.state = State::Parked(this.backlog.park((body, rest), this.largest, PATIENCE));
         }
         Poll::Ready(Some(Ok(Frame::data(slice))))
+    }
+
+    /// So that a whole reply goes out with its length, in one piece.
+    fn size_hint(&self) -> SizeHint {
+        match &self.state {
+            State::Ready(body, rest) if rest.is_empty() => body.size_hint(),
+            _ => SizeHint::default(),
+        }
     }
 
     fn is_end_stream(&self) -> bool {

@@ -12,7 +12,7 @@ use tokio_util::sync::DropGuard;
 
 use super::requests::{Accounts, Answers, Converse, Directory, Reads, Runs, Submitter, Work};
 use crate::{
-    agent::{Agents, ApiAgents, directory},
+    agent::{Agents, ApiAgents, directory, gateway::Gateways},
     capacity::Capacity,
     drive::{CallRoom, Context, Roster, metrics::Metrics},
     fleet::{Link, keep_claiming},
@@ -44,6 +44,7 @@ pub struct Settings {
 pub struct LiveConfig {
     pub agents: Agents,
     pub api_agents: ApiAgents,
+    pub gateways: Gateways,
     /// As `Capacity::tenant_runs`.
     pub tenant_runs: BTreeMap<String, u32>,
     /// The most that a month may cost, in millionths of a dollar, by tenant or "*". Zero: no cap.
@@ -56,10 +57,10 @@ pub struct LiveConfig {
 /// Runs agents, and answers `RunnerService`'s requests. Clones share it.
 #[derive(Clone)]
 pub struct Runner {
-    drivers: Arc<Context>,
-    runs: Arc<Runs>,
+    pub(super) drivers: Arc<Context>,
+    pub(super) runs: Arc<Runs>,
     answers: Arc<Answers>,
-    reads: Arc<Reads>,
+    pub(super) reads: Arc<Reads>,
     directory: Directory,
     work: Arc<Work>,
     accounts: Arc<Accounts>,
@@ -164,8 +165,9 @@ impl Runner {
     /// Each run goes by this config from its next plan on. What is in flight goes on as it is.
     pub fn reload(&self, config: LiveConfig) {
         let Context { agents, metrics, roster, webhook_events, .. } = &*self.drivers;
-        metrics.add_agents(config.agents.keys());
-        agents.replace(config.agents, config.api_agents);
+        let own_rules = config.gateways.iter().filter(|(_, gateway)| gateway.own().is_some());
+        metrics.add_agents(config.agents.keys().chain(own_rules.map(|(name, _)| name)));
+        agents.replace(config.agents, config.gateways, config.api_agents);
         roster.set_tenant_runs(config.tenant_runs);
         *webhook_events.lock() = config.webhook_events;
         *self.drivers.tenant_costs.lock() = config.tenant_costs;
@@ -246,6 +248,7 @@ requests! {
     runs.start_run(StartRunRequest, traceparent) -> pb::StartRunResponse;
     runs.retry_run(RetryRunRequest, traceparent) -> pb::RetryRunResponse;
     runs.fork_session(ForkSessionRequest, traceparent) -> pb::ForkSessionResponse;
+    runs.call_tool(CallToolRequest, traceparent) -> pb::CallToolResponse;
     accounts.get_usage(GetUsageRequest) -> pb::GetUsageResponse;
     accounts.list_schedules(ListSchedulesRequest) -> pb::ListSchedulesResponse;
     runs.cancel_run(CancelRunRequest) -> pb::CancelRunResponse;

@@ -14,11 +14,11 @@ use crate::agent::{
     model::Model,
     options::Options,
     rules::{Action, RuleConfig, Rules},
-    tools::{Catalog, special},
+    tools::{Catalog, ToolSource, special},
 };
 
 const HISTORY_VARIABLE: &str = "FERMATA_HISTORY_MAX_CHARS";
-const RETRY_FOR: Duration = Duration::from_secs(30 * 60);
+pub(super) const RETRY_FOR: Duration = Duration::from_secs(30 * 60);
 const STEPS: RangeInclusive<u64> = 1..=STEPS_LIMIT as u64;
 const TOKENS: RangeInclusive<u64> = 1..=1_000_000_000_000;
 const CHARS: RangeInclusive<u64> = 1..=1_000_000_000;
@@ -80,6 +80,51 @@ impl Parts<'_> {
         })?;
         Ok((model.clone(), self.tables.models[name].retry_for.unwrap_or(RETRY_FOR)))
     }
+
+    /// For the agent or the gateway `name`.
+    pub fn ruled_tools(
+        &self,
+        name: &str,
+        globs: &[String],
+        builtins: &[String],
+        configs: &[RuleConfig],
+        default_action: Action,
+    ) -> Result<(Arc<dyn ToolSource>, Arc<Rules>), Mistake> {
+        // By itself first, so that a mistake names the right key.
+        self.catalog.source(globs).map_err(|why| Mistake::at(&["tools"], why))?;
+        let tools =
+            special::builtins(builtins).and_then(|own| self.catalog.source_with(globs, own));
+        let tools = tools.map_err(|why| Mistake::at(&["builtins"], why))?;
+        let rules = Rules::new(name, configs, default_action)
+            .map_err(|mistake| Mistake::from(mistake).within(&["rules"]))?;
+        let reach = Reach::new(globs, self.tables);
+        let judged = reach.with_descendants(self.tables);
+        for (index, rule) in configs.iter().enumerate() {
+            if builtins.contains(&rule.tool) {
+                return Err(Mistake::at(
+                    &["rules", &index.to_string(), "tool"],
+                    "no rule is asked about a built-in tool; leave this one out",
+                ));
+            }
+            (judged.check(&rule.tool))
+                .map_err(|why| Mistake::at(&["rules", &index.to_string(), "tool"], why))?;
+        }
+        let rules = Arc::new(rules);
+        Ok((CheckedSource::wrap(tools, name, &rules, configs, &reach), rules))
+    }
+
+    /// Covers the `own` tables and those of the tools, but not their layout, comments or any secret
+    /// that they name.
+    pub fn digest(&self, own: &[(&str, &str)], globs: &[String], history_chars: u64) -> String {
+        let reach = Reach::new(globs, self.tables);
+        let used = (own.iter().copied())
+            .chain(reach.tools().map(|tool| ("tools", tool)))
+            .chain(reach.servers().map(|server| ("mcp", server)))
+            .map(|(section, name)| (name, self.raw.get(section).and_then(|it| it.get(name))));
+        let mut used = serde_json::json!([used.collect::<Vec<_>>(), history_chars]);
+        used.sort_all_objects();
+        fermata_common::digest(used.to_string().as_bytes())
+    }
 }
 
 impl AgentConfig {
@@ -94,33 +139,23 @@ impl AgentConfig {
                 "a scripted model finds its place only in native history",
             ));
         }
-        // By itself first, so that a mistake names the right key.
-        parts.catalog.source(&self.tools).map_err(|why| Mistake::at(&["tools"], why))?;
-        let tools = special::builtins(&self.builtins)
-            .and_then(|own| parts.catalog.source_with(&self.tools, own));
-        let tools = tools.map_err(|why| Mistake::at(&["builtins"], why))?;
-        let rules = Rules::new(name, &self.rules, self.default_action)
-            .map_err(|mistake| Mistake::from(mistake).within(&["rules"]))?;
-        let reach = Reach::new(&self.tools, parts.tables);
-        let judged = reach.with_descendants(parts.tables);
-        for (index, rule) in self.rules.iter().enumerate() {
-            if self.builtins.contains(&rule.tool) {
-                return Err(Mistake::at(
-                    &["rules", &index.to_string(), "tool"],
-                    "no rule is asked about a built-in tool; leave this one out",
-                ));
-            }
-            (judged.check(&rule.tool))
-                .map_err(|why| Mistake::at(&["rules", &index.to_string(), "tool"], why))?;
-        }
-        let rules = Arc::new(rules);
-        let tools = CheckedSource::wrap(tools, name, &rules, &self.rules, &reach);
+        let (tools, rules) = parts.ruled_tools(
+            name,
+            &self.tools,
+            &self.builtins,
+            &self.rules,
+            self.default_action,
+        )?;
         let history_max_chars = history_max_chars(self.history_max_chars, parts.env)?;
         let agent = Agent {
             name: name.into(),
             description: self.description.clone(),
             instructions: self.instructions.clone(),
-            config_digest: self.digest(name, parts.raw, &reach, history_max_chars),
+            config_digest: parts.digest(
+                &[("agents", name), ("models", &self.model)],
+                &self.tools,
+                history_max_chars,
+            ),
             tenants: self.tenants.clone(),
             budget: pb::Budget {
                 max_steps: bounded("max_steps", self.max_steps, STEPS)?
@@ -172,27 +207,18 @@ impl AgentConfig {
         if self.resume == Resume::Reissue && self.history != HistoryMode::Text {
             return Err(Mistake::at(&["resume"], r#""reissue" needs history = "text""#));
         }
-        let Some(tenants) = &self.tenants else { return Ok(()) };
-        if tenants.is_empty() || tenants.iter().any(|tenant| tenant == "*") {
-            let message = "list tenants by name, or leave the key out to serve them all";
-            return Err(Mistake::at(&["tenants"], message));
-        }
-        (tenants.iter().try_for_each(|tenant| check_name(tenant)))
-            .map_err(|message| Mistake::at(&["tenants"], message))
+        check_tenants(self.tenants.as_deref())
     }
+}
 
-    /// Covers the agent's table and those it uses, but not their layout, comments or any secret that
-    /// they name.
-    fn digest(&self, name: &str, raw: &toml::Table, reach: &Reach, history_chars: u64) -> String {
-        let used = [("agents", name), ("models", &self.model)]
-            .into_iter()
-            .chain(reach.tools().map(|tool| ("tools", tool)))
-            .chain(reach.servers().map(|server| ("mcp", server)))
-            .map(|(section, name)| (name, raw.get(section).and_then(|tables| tables.get(name))));
-        let mut used = serde_json::json!([used.collect::<Vec<_>>(), history_chars]);
-        used.sort_all_objects();
-        fermata_common::digest(used.to_string().as_bytes())
+pub(super) fn check_tenants(tenants: Option<&[String]>) -> Result<(), Mistake> {
+    let Some(tenants) = tenants else { return Ok(()) };
+    if tenants.is_empty() || tenants.iter().any(|tenant| tenant == "*") {
+        let message = "list tenants by name, or leave the key out to serve them all";
+        return Err(Mistake::at(&["tenants"], message));
     }
+    (tenants.iter().try_for_each(|tenant| check_name(tenant)))
+        .map_err(|message| Mistake::at(&["tenants"], message))
 }
 
 pub(super) fn named<'a>(agents: &'a Agents, name: &str) -> Result<&'a Arc<Agent>, String> {

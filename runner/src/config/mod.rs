@@ -2,6 +2,7 @@
 
 mod agent;
 mod api_agents;
+mod gateway;
 mod listed;
 mod reach;
 mod schedules;
@@ -19,6 +20,7 @@ use serde::Deserialize;
 
 use crate::agent::{
     Agents, ApiAgents,
+    gateway::Gateways,
     model::ModelConfig,
     tools::{Catalog, McpConfig, ToolConfig},
 };
@@ -40,6 +42,7 @@ pub struct Config {
     pub tenant_runs: BTreeMap<String, u32>,
     tenant_costs: BTreeMap<String, u64>,
     schedules: Vec<Schedule>,
+    gateways: Gateways,
     summary: String,
     /// Points at the first rule that has to tell people apart.
     needs_auth: Option<FileError>,
@@ -58,6 +61,7 @@ struct Tables {
     webhook: Option<webhook::Table>,
     tenants: BTreeMap<String, tenants::Table>,
     schedules: BTreeMap<String, schedules::Table>,
+    gateways: BTreeMap<String, gateway::Table>,
 }
 
 /// What is wrong, and at which key.
@@ -129,11 +133,13 @@ impl Config {
         let mut config = (tables.build(&file.parse()?, base_dir, env, earlier))
             .map_err(|mistake| mistake.locate(file))?;
         let agents = tables.agents.iter().map(|(name, it)| (vec!["agents", name], &it.rules));
-        config.needs_auth = (agents.chain([(vec!["api_agents"], &tables.api_agents.rules)]))
-            .find_map(|(table, rules)| {
+        let gateways = tables.gateways.iter().map(|(name, it)| (vec!["gateways", name], &it.rules));
+        let from_code = (vec!["api_agents"], &tables.api_agents.rules);
+        config.needs_auth =
+            (agents.chain(gateways).chain([from_code])).find_map(|(table, rules)| {
                 Some(agent::need_of_auth(rules)?.within(&table).locate(file))
             });
-        let warnings = warnings::find(&tables, &config.agents, base_dir, env);
+        let warnings = warnings::find(&tables, &config.agents, &config.gateways, base_dir, env);
         config.warnings = warnings.into_iter().map(|warning| warning.locate(file)).collect();
         Ok(config)
     }
@@ -146,6 +152,7 @@ impl Config {
             tenant_runs: self.tenant_runs.clone(),
             tenant_costs: self.tenant_costs.clone(),
             schedules: self.schedules.clone(),
+            gateways: self.gateways.clone(),
             webhook: self.webhook.clone(),
             webhook_events: self.webhook_events,
         }
@@ -175,7 +182,7 @@ impl Tables {
         env: Env,
         earlier: &Catalog,
     ) -> Result<Config, Mistake> {
-        if self.agents.is_empty() && self.models.is_empty() {
+        if self.agents.is_empty() && self.models.is_empty() && self.gateways.is_empty() {
             let advice = "add [models.main], and a table such as [agents.assistant] unless your agents come from code";
             return Err(Mistake::at(&[], format!("no agents; {advice}")));
         }
@@ -193,6 +200,11 @@ impl Tables {
             agents.insert(name.clone(), Arc::new(agent));
         }
         agent::check_sub_agents(self, &agents)?;
+        let mut gateways = Gateways::new();
+        for (name, table) in &self.gateways {
+            let gateway = table.build(name, &parts).map_err(|m| m.within(&["gateways", name]))?;
+            gateways.insert(name.clone(), gateway);
+        }
         let schedules = self.schedules.iter().map(|(name, table)| {
             table.build(name, &agents).map_err(|it| it.within(&["schedules", name]))
         });
@@ -206,6 +218,7 @@ impl Tables {
         Ok(Config {
             tenant_costs: tenants::max_costs(&self.tenants, &agents, &api_agents)?,
             schedules,
+            gateways,
             agents,
             api_agents,
             catalog,

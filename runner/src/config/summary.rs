@@ -4,11 +4,18 @@ use fermata_common::{Host, SystemHost, duration_from_proto};
 use fermata_session::dollars;
 use humantime::format_duration;
 
-use super::{Tables, agent::AgentConfig, reach::Reach};
+use super::{Tables, agent::AgentConfig, gateway, reach::Reach};
 use crate::{
-    agent::{Agent, Agents, ApiAgents, rules::RuleConfig, stored::covers},
+    agent::{
+        Agent, Agents, ApiAgents,
+        rules::{Action, RuleConfig},
+        stored::covers,
+    },
     schedules::Schedule,
 };
+
+/// A label and its text.
+type Row = (&'static str, String);
 
 pub(super) fn write(
     tables: &Tables,
@@ -20,10 +27,14 @@ pub(super) fn write(
     for (config, agent) in tables.agents.values().zip(agents.values()) {
         lines.push(format!("agent {}", agent.name));
         let rows = rows(config, agent, tables).into_iter();
-        lines.extend(rows.map(|(label, text)| format!("  {label:8}{text}")));
+        lines.extend(rows.map(indented));
+    }
+    for (name, gateway) in &tables.gateways {
+        lines.push(format!("gateway {name}, at /mcp/{name}"));
+        lines.extend(gateway_rows(gateway, tables).into_iter().map(indented));
     }
     let (tools, rules) = (&tables.api_agents.tools, &tables.api_agents.rules);
-    if agents.is_empty()
+    if (agents.is_empty() && !tables.models.is_empty())
         || !tools.is_empty()
         || !rules.is_empty()
         || api.models.len() < tables.models.len()
@@ -64,7 +75,7 @@ pub(super) fn write(
     lines.iter().map(|line| line.replace(char::is_control, " ") + "\n").collect()
 }
 
-fn rows(config: &AgentConfig, agent: &Agent, tables: &Tables) -> Vec<(&'static str, String)> {
+fn rows(config: &AgentConfig, agent: &Agent, tables: &Tables) -> Vec<Row> {
     let reach = Reach::new(&config.tools, tables);
     let tools =
         [reach.names(), config.builtins.iter().map(String::as_str).collect()].concat().join(", ");
@@ -85,11 +96,32 @@ fn rows(config: &AgentConfig, agent: &Agent, tables: &Tables) -> Vec<(&'static s
         ("budget", budget),
     ];
     rows.extend(agent.tenants.as_ref().map(|tenants| ("tenants", tenants.join(", "))));
-    let rules =
-        config.rules.iter().enumerate().map(|(at, rule)| describe(rule, &config.rules[..at]));
-    let rules = rules.chain([format!("{:6}by default", config.default_action)]);
-    rows.extend(rules.enumerate().map(|(at, text)| (if at == 0 { "rules" } else { "" }, text)));
+    rows.extend(rule_rows(&config.rules, config.default_action));
     rows
+}
+
+fn gateway_rows(table: &gateway::Table, tables: &Tables) -> Vec<Row> {
+    let mut rows = match &table.agent {
+        Some(agent) if table.tools.is_empty() => vec![("tools", format!("those of {agent}"))],
+        Some(agent) => vec![("tools", format!("those of {agent}: {}", table.tools.join(", ")))],
+        None => vec![("tools", Reach::new(&table.tools, tables).names().join(", "))],
+    };
+    rows.extend(table.tenants.as_ref().map(|tenants| ("tenants", tenants.join(", "))));
+    match &table.agent {
+        Some(agent) => rows.push(("rules", format!("those of {agent}"))),
+        None => rows.extend(rule_rows(&table.rules, table.default_action.unwrap_or_default())),
+    }
+    rows
+}
+
+fn rule_rows(rules: &[RuleConfig], default_action: Action) -> impl Iterator<Item = Row> {
+    let texts = rules.iter().enumerate().map(|(at, rule)| describe(rule, &rules[..at]));
+    let texts = texts.chain([format!("{default_action:6}by default")]);
+    texts.enumerate().map(|(at, text)| (if at == 0 { "rules" } else { "" }, text))
+}
+
+fn indented((label, text): Row) -> String {
+    format!("  {label:8}{text}")
 }
 
 fn describe(rule: &RuleConfig, earlier: &[RuleConfig]) -> String {

@@ -181,3 +181,34 @@ fn the_summary_points_out_a_rule_that_is_never_reached() {
     assert!(summary("").contains("deny  files.read_secret  (NEVER REACHED"));
     assert!(!summary("when = 'has(args.path)'").contains("NEVER"));
 }
+
+#[test]
+fn a_gateway_is_checked_like_an_agent_and_needs_no_model() {
+    let desk = |keys: &str| load(&format!("[gateways.desk]\n{keys}"));
+    let rule = "tools = ['files.*']\nrules = [{ action = 'ask', tool = ";
+    assert_refused(desk(""), 16, "gateways.desk", "give `tools`");
+    assert_refused(desk("tools = ['deploy']"), 17, "gateways.desk.tools", "client tool");
+    assert_refused(desk("tools = ['wipe']"), 17, "gateways.desk.tools", "matches no tool");
+    assert_refused(
+        desk("agent = 'ops'\ndefault_action = 'allow'"),
+        18,
+        "gateways.desk.default_action",
+        "own rules",
+    );
+    assert_refused(desk("agent = 'ops'\nhold = '2h'"), 18, "gateways.desk.hold", "an hour");
+    assert_refused(desk("agent = 'ops'\npage_url = 'x'"), 18, "gateways.desk.page_url", "https://");
+    assert_refused(load("[gateways.ops]\ntools = ['*']"), 16, "gateways.ops", "has this name too");
+    assert_refused(load("[gateways.'a/b']\nagent = 'ops'"), 16, "gateways.\"a/b\"", "letters");
+    for (rest, words) in
+        [("'wipe'", "can match no tool"), ("'*', rememberable = true", "remembered")]
+    {
+        assert!(desk(&format!("{rule}{rest} }}]")).err().unwrap().message.contains(words));
+    }
+    assert!(desk(&format!("{rule}'*', quorum = 2 }}]")).unwrap().require_auth_free().is_err());
+
+    let alone = load_with("mcp.files.command = ['sh']\ngateways.desk.tools = ['files.*']", &[]);
+    assert_eq!(
+        alone.unwrap().summary(),
+        "gateway desk, at /mcp/desk\n  tools   files.*\n  rules   ask   by default\n"
+    );
+}

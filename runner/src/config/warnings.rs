@@ -9,9 +9,15 @@ use std::{
 use serde_json::Value;
 
 use super::{Env, Mistake, Tables, reach::Reach};
-use crate::agent::Agents;
+use crate::agent::{Agents, gateway::Gateways};
 
-pub(super) fn find(tables: &Tables, agents: &Agents, base_dir: &Path, env: Env) -> Vec<Mistake> {
+pub(super) fn find(
+    tables: &Tables,
+    agents: &Agents,
+    gateways: &Gateways,
+    base_dir: &Path,
+    env: Env,
+) -> Vec<Mistake> {
     let tools = tables.tools.iter().map(|(name, t)| ("tools", name, &t.command, &t.cwd, &t.env));
     let servers = tables.mcp.iter().map(|(name, s)| ("mcp", name, &s.command, &s.cwd, &s.env));
     let mut warnings = Vec::new();
@@ -29,14 +35,18 @@ pub(super) fn find(tables: &Tables, agents: &Agents, base_dir: &Path, env: Env) 
     let schemas: BTreeMap<&str, Value> = (tables.tools.iter())
         .map(|(name, tool)| (&**name, serde_json::from_str(&tool.parameters).unwrap_or_default()))
         .collect();
-    for (name, config) in &tables.agents {
-        let reach = Reach::new(&config.tools, tables);
+    let of_agents =
+        tables.agents.iter().map(|(name, it)| ("agents", &agents[name], &it.tools, &it.rules));
+    let of_gateways = (tables.gateways.iter())
+        .filter_map(|(name, it)| Some(("gateways", gateways[name].own()?, &it.tools, &it.rules)));
+    for (section, agent, globs, rules) in of_agents.chain(of_gateways) {
+        let reach = Reach::new(globs, tables);
         let tools: Vec<_> = reach.tools().map(|tool| (tool, &schemas[tool])).collect();
-        for (index, rule) in config.rules.iter().enumerate() {
+        for (index, rule) in rules.iter().enumerate() {
             // The others wait until the servers have listed their tools.
             if reach.servers_of(&rule.tool).is_empty() {
-                let key = ["agents", name, "rules", &index.to_string(), "when"];
-                let found = agents[name].rules.lint(index, &tools);
+                let key = [section, &agent.name, "rules", &index.to_string(), "when"];
+                let found = agent.rules.lint(index, &tools);
                 warnings.extend(found.into_iter().map(|message| Mistake::at(&key, message)));
             }
         }

@@ -1,12 +1,12 @@
 //! One lease's task. It plans, commits, and only then acts.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{marker::PhantomData, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use fermata_common::{Error, Reason, Result, Time};
 use fermata_proto as pb;
 use fermata_session::{
     Cause, Draft, Lease, Run, RunFailure, SYSTEM_ACTOR, Session, State, event,
-    plan::{self, Effect, Fact, Pace, Plan, Situation, Then},
+    plan::{self, Effect, Fact, OneCall, Pace, Plan, Proposer, Situation, Then},
 };
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -24,7 +24,12 @@ use super::{
     work::Work,
 };
 use crate::{
-    agent::{cure, model_loop::ModelLoop, policy::AgentPolicy, recall::Recall},
+    agent::{
+        cure,
+        model_loop::{ModelLoop, ModelOutcome},
+        policy::AgentPolicy,
+        recall::Recall,
+    },
     blocking,
     live::Topic,
     store::{Reader, retry},
@@ -216,19 +221,30 @@ impl Driver {
     }
 
     fn plan(&self) -> Result<Plan> {
-        let (Self { session, recall, work, .. }, memory) = (self, &self.recall.memory);
-        let agent = self.agent.agent.as_deref();
-        let (tools, worked) = (work.tools.as_deref(), self.worked_until.elapsed());
-        let current_tools = tools.filter(|_| !work.tools_are_stale);
-        let sub_agents = &work.sub_agents;
-        let policy =
-            agent.map(|agent| AgentPolicy { agent, tools: current_tools, sub_agents, recall });
-        let (in_flight, shown_text) = (work.model_call.as_ref(), &|| self.topic.shown_text());
+        let worked = self.worked_until.elapsed();
+        if self.session.state.gateway.is_some() {
+            return self.plan_with(&OneCall(PhantomData), worked);
+        }
+        let (agent, tools) = (self.agent.agent.as_deref(), self.work.tools.as_deref());
+        let (in_flight, shown_text) = (self.work.model_call.as_ref(), &|| self.topic.shown_text());
+        let memory = &self.recall.memory;
+        self.plan_with(&ModelLoop { agent, tools, memory, in_flight, shown_text, worked }, worked)
+    }
+
+    fn plan_with(
+        &self,
+        proposer: &impl Proposer<Outcome = ModelOutcome>,
+        worked: Duration,
+    ) -> Result<Plan> {
+        let Self { session, recall, work, .. } = self;
+        let tools = work.tools.as_deref().filter(|_| !work.tools_are_stale);
+        let (agent, sub_agents) = (self.agent.agent.as_deref(), &work.sub_agents);
+        let policy = agent.map(|agent| AgentPolicy { agent, tools, sub_agents, recall });
         let situation = Situation {
             key: &self.log.lease.session,
             session,
             policy: policy.as_ref(),
-            proposer: &ModelLoop { agent, tools, memory, in_flight, shown_text, worked },
+            proposer,
             facts: &work.facts,
             in_flight: &work.in_flight,
             pace: self.pace(),

@@ -38,7 +38,6 @@ pub async fn bind_to_ancestors(
             "" => context
                 .agents
                 .configured()
-                .agents
                 .get(name)
                 .cloned()
                 .ok_or_else(|| unusable("this runner's config lacks it"))?,

@@ -60,7 +60,7 @@ impl RunAgent {
         }
         let find = async || {
             let own = match &state.agent_version {
-                None => configured.agents.get(&state.agent).cloned(),
+                None => configured.get(&state.agent).cloned(),
                 Some(version) => {
                     Some(context.stored_agent(&key.tenant, &state.agent, version).await?)
                 }

@@ -6,6 +6,7 @@ import { type Agent, withSubAgents } from "./agent.js";
 import { type Approval, bind, getApproval, watchApprovals } from "./approval.js";
 import { explain, FermataError, hasReason, type Log, warn } from "./errors.js";
 import { type Event, stored } from "./events.js";
+import { writeExactly } from "./json.js";
 import { Local, type LocalOptions } from "./local.js";
 import type { Output } from "./output.js";
 import { type ForkOptions, forkRequest, type StartOptions, startRequest } from "./requests.js";
@@ -16,7 +17,7 @@ import { type Init, requestId, Transport } from "./transport.js";
 import type * as wire from "./wire.js";
 import { Worker } from "./worker.js";
 
-const MUTATIONS = ["StartRun", "Decide", "SubmitToolResult", "CancelRun", "RetryRun", "ForkSession"];
+const MUTATIONS = ["StartRun", "Decide", "SubmitToolResult", "CancelRun", "RetryRun", "ForkSession", "CallTool"];
 const TAKE_OVER_MS = 5000;
 
 export interface Options {
@@ -240,6 +241,27 @@ export class Fermata implements AsyncDisposable {
   async fork<T>(session: string, options: ForkOptions<T>): Promise<Run<T>> {
     const { session_id, run_id } = await this.call("ForkSession", forkRequest(session, options));
     return new Run(this.#transport, session_id, run_id, "0", options.output);
+  }
+
+  /**
+   * Makes one call under a gateway's rules. The `text` of the run's result is the tool's. With a
+   * `requestId` of your own, even a restarted program makes the call only once.
+   */
+  async callTool(
+    gateway: string,
+    tool: string,
+    input: object = {},
+    options: { context?: object; requestId?: string } = {},
+  ): Promise<Run> {
+    checkKeys("callTool()", options, "context requestId");
+    const { session_id, run_id } = await this.call("CallTool", {
+      request_id: options.requestId,
+      gateway,
+      tool,
+      arguments_json: writeExactly(input),
+      context_json: options.context && writeExactly(options.context),
+    });
+    return new Run(this.#transport, session_id, run_id, "0");
   }
 
   async cancel(session: string, options: { runId?: string; clearQueue?: boolean } = {}): Promise<void> {

@@ -26,8 +26,16 @@ export class RunError extends FermataError {
   override name = "RunError";
 
   constructor(readonly finished: wire.RunFinished) {
-    super("aborted", finished.error?.reason ?? "CANCELLED", finished.error?.message ?? "the run was cancelled");
+    // For a call through a gateway, the reason is its outcome, such as OUTCOME_DENIED.
+    const { reason, message } = isFailedCall(finished)
+      ? { reason: finished.outcome, message: finished.text }
+      : (finished.error ?? { reason: "CANCELLED", message: "the run was cancelled" });
+    super("aborted", reason, message);
   }
+}
+
+export function isFailedCall({ outcome = "OUTCOME_UNSPECIFIED" }: wire.RunFinished): boolean {
+  return outcome !== "OUTCOME_UNSPECIFIED" && outcome !== "OUTCOME_OK";
 }
 
 export function unreachable(message: string, cause?: unknown): FermataError {

@@ -1,7 +1,7 @@
 // A run: its events, and its end.
 
 import { getApproval } from "./approval.js";
-import { FermataError, RunError } from "./errors.js";
+import { FermataError, isFailedCall, RunError } from "./errors.js";
 import { type Event, stored, Turn } from "./events.js";
 import { type Finished, type Output, typed } from "./output.js";
 import { requestId, Silence, SILENCE_MS, type Transport } from "./transport.js";
@@ -103,7 +103,7 @@ export class Run<T = unknown> implements AsyncIterable<Event> {
   /** Waits for the run's end, through any approvals. Throws a RunError unless it completed. */
   async result({ signal }: Stoppable = {}): Promise<Finished<T>> {
     const finished = this.#finished ?? (await this.#end(signal));
-    if (finished.status !== "RUN_STATUS_COMPLETED") throw new RunError(finished);
+    if (finished.status !== "RUN_STATUS_COMPLETED" || isFailedCall(finished)) throw new RunError(finished);
     return typed(finished, this.#output);
   }
 

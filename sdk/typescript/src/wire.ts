@@ -55,6 +55,20 @@ export interface RunStarted {
   parent?: Parent;
   /** Set for the first run of a fork. */
   fork?: Fork;
+  /** Set for a call through a gateway. The run has no message and no model, and ends with that call. */
+  gateway_call?: GatewayCall;
+}
+
+/** A call that a program or an outside agent proposed. */
+export interface GatewayCall {
+  gateway: string;
+  /** The token's name. */
+  caller: string;
+  call?: ToolCall;
+  /** Of the tool and its arguments, whatever their spacing and the order of their keys. */
+  digest: string;
+  /** The rules asked about it when it came in. */
+  expects_approval: boolean;
 }
 
 /** The call that a sub-agent's session was made for. Such a session has one run. */
@@ -293,7 +307,7 @@ export type CancelRequested = Record<string, never>;
 /** A run ended. A queued run that was cancelled gets this with no `run_started`. */
 export interface RunFinished {
   status: RunStatus;
-  /** The text of the model's last turn. */
+  /** The text of the model's last turn or, after a call through a gateway, that call's result. */
   text: string;
   error?: RunError;
   steps: number;
@@ -302,6 +316,8 @@ export interface RunFinished {
   stop_reason: StopReason;
   /** If the run had an output schema and completed: its answer, digit for digit. */
   output_json: string;
+  /** For a call through a gateway: how it ended. Its run completes even if the call was denied. */
+  outcome: Outcome;
 }
 
 export interface RunError {
@@ -823,6 +839,23 @@ export interface ForkSessionResponse {
   fork?: Fork;
 }
 
+export interface CallToolRequest {
+  /** Without one, each request is a call of its own. */
+  request_id: string;
+  gateway: string;
+  /** Its real name, such as "files.edit_file", or the one that MCP clients know. */
+  tool: string;
+  /** A JSON object, which the tool gets byte for byte. Empty means `{}`. */
+  arguments_json: string;
+  /** As in StartRunRequest. */
+  context_json: string;
+}
+
+export interface CallToolResponse {
+  session_id: string;
+  run_id: string;
+}
+
 export type ListSchedulesRequest = Record<string, never>;
 
 export interface ListSchedulesResponse {
@@ -965,6 +998,8 @@ export interface Calls {
   RetryRun: { request: RetryRunRequest; response: RetryRunResponse };
   /** Starts a new session with a copy of the conversation up to a step, and the agent as it is now. No call is sent again by itself, and no approval carries over. NOT_FOUND: no such session, run or agent. INVALID_ARGUMENT: no such step, or a sub-agent's session. FAILED_PRECONDITION: the new session exists. */
   ForkSession: { request: ForkSessionRequest; response: ForkSessionResponse };
+  /** Proposes one call of a gateway's tool, and returns once that is stored. It is a run with no model, under the gateway's rules; WaitRun gives its result. A `request_id` names the call for as long as its session is kept. NOT_FOUND: no such gateway or tool. UNAVAILABLE (TOOLS_UNAVAILABLE): the tool's server has never listed its tools, and nothing was stored. */
+  CallTool: { request: CallToolRequest; response: CallToolResponse };
   /** Gives the tokens and the cost of the tenant's model calls in a period. */
   GetUsage: { request: GetUsageRequest; response: GetUsageResponse };
   /** Lists the tenant's schedules in this runner's config. */

@@ -1,6 +1,7 @@
 //! What callers may do to a session without its lease. Each input adds events to a draft, or is
 //! refused. `pending` are the session's pending approvals.
 
+pub mod gateway;
 mod vote;
 mod worker;
 
@@ -17,7 +18,9 @@ use crate::{
     draft::{Draft, Ending},
     error::{Error, ErrorKind, Result},
     ids::{RunId, Seq},
-    limits, tree,
+    limits,
+    state::State,
+    tree,
 };
 
 /// How long a cancelled run waits for its sub-agents to end, so that it can count what they used.
@@ -31,7 +34,7 @@ pub fn message(
     request_id: &str,
 ) -> Result<RunId> {
     let (id, start) = checked_run(&message.run_id, message.run.as_ref())?;
-    tree::require_root(draft.state(), "takes no message")?;
+    require_conversation(draft.state(), "takes no message")?;
     if !message.history.is_empty() {
         if draft.state().seq > Seq(0) {
             let what = if start.fork.is_some() { "a fork" } else { "history" };
@@ -118,7 +121,7 @@ pub fn cancel(
 }
 
 pub fn retry(draft: &mut Draft, retry: &pb::RetryInput) -> Result<RunId> {
-    tree::require_root(draft.state(), "cannot be retried")?;
+    require_conversation(draft.state(), "cannot be retried")?;
     let summary = draft.state().summary();
     if summary != SessionState::Idle {
         return Err(busy(summary, "only a run that has ended can be retried"));
@@ -157,6 +160,15 @@ pub fn client_result(draft: &mut Draft, result: &pb::ToolCallFinished) -> Result
     let result = pb::ToolCallFinished { tool: call.tool.clone(), usage: None, ..result.clone() };
     draft.record(Kind::ToolCallFinished(result))?;
     Ok(draft.run()?.id.clone())
+}
+
+/// Refuses the session of a sub-agent or of a gateway's call, saying that it `cannot` do something.
+pub fn require_conversation(state: &State, cannot: &str) -> Result<()> {
+    if state.gateway.is_some() {
+        let message = format!("this session is for a call through a gateway, and {cannot}");
+        return Err(ErrorKind::Invalid.because(message));
+    }
+    tree::require_root(state, cannot)
 }
 
 fn checked_run(run_id: &str, start: Option<&pb::RunStarted>) -> Result<(RunId, pb::RunStarted)> {

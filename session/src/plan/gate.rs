@@ -203,7 +203,10 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             rule_digest: terms.rule_digest,
             approvers: terms.approvers,
             quorum: terms.quorum,
-            rememberable: terms.rememberable && kind == ApprovalKind::ToolCall,
+            // Each call through a gateway stands alone.
+            rememberable: terms.rememberable
+                && kind == ApprovalKind::ToolCall
+                && at.session.state.gateway.is_none(),
             ..Default::default()
         })
     }

@@ -6,6 +6,7 @@
 mod calls;
 mod children;
 mod gate;
+mod one_call;
 mod outputs;
 mod pauses;
 mod planning;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 
 pub use self::{
     gate::BUILT_IN,
+    one_call::OneCall,
     planning::{Entropy, Outage, Planning},
     policy::{IfUnknown, Loaded, Lookup, Policy, Request, Route, Tool},
     proposer::{Next, Proposer, Taker},

@@ -116,6 +116,14 @@ impl Narrator {
         if self.voice == Voice::Live {
             return notes;
         }
+        if let Some(pb::GatewayCall { gateway, call: Some(call), .. }) = &run.gateway_call {
+            let title = format!("Run {} (through the gateway {gateway})", event.run_id);
+            let proposed = format!("{} called {}", event.actor, call.tool);
+            let arguments = words::start_of(&call.arguments_json, self.most_chars());
+            return format!("\n{}", self.look.line(Tone::Faint, &title))
+                + &self.heading(event, Tone::Strong, &proposed)
+                + &self.look.quote(Tone::Faint, &arguments);
+        }
         let title = format!("Run {} ({} on {})", event.run_id, run.agent, run.model);
         let opening = match run.retry_of.as_str() {
             "" if run.fork.is_some() && run.text.is_empty() => String::new(),

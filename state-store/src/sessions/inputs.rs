@@ -5,9 +5,12 @@ use fermata_proto::{
     self as pb, delete_then_continue_request::Answer, event::Kind, submit_input_request,
 };
 use fermata_session::{
-    Draft, Level, RunId, Seq, SessionKey,
+    Draft, Level, RunId, Seq, SessionId, SessionKey,
     event::{self, approval_in},
-    input,
+    input::{
+        self,
+        gateway::{self, Place},
+    },
     level::{self, Old},
     narrowed,
 };
@@ -33,6 +36,8 @@ enum Input {
     ClientResult(pb::ToolCallFinished),
     WorkerClaim(pb::CallRef),
     WorkerResult(pb::WorkerResult),
+    Call(pb::CallInput),
+    HandOver(pb::HandOverInput),
 }
 
 impl Input {
@@ -48,6 +53,7 @@ impl Input {
             Self::Vote(_) => "Decide",
             Self::ClientResult(_) => "SubmitToolResult",
             Self::WorkerClaim(_) | Self::WorkerResult(_) => "ReportWork",
+            Self::Call(_) | Self::HandOver(_) => "CallTool",
         }
     }
 }
@@ -61,6 +67,8 @@ pub async fn take_input(
         Message(message) | NewerMessage(message) => Input::Message(message),
         Cancel(cancel) => Input::Cancel(cancel),
         Retry(retry) | NewerRetry(retry) => Input::Retry(retry),
+        Call(call) => Input::Call(call),
+        HandOver(result) => Input::HandOver(result),
     };
     accept(committer, &checked_origin(request.origin)?, request.session_id, &input).await
 }
@@ -103,13 +111,12 @@ async fn accept(
     session_id: String,
     input: &Input,
 ) -> Result<pb::Accepted> {
-    let key = SessionKey::new(&origin.tenant, &session_id)?;
+    let named = SessionKey::new(&origin.tenant, &session_id)?;
     let ticket = Ticket::new(origin, input.rpc())?;
-    let mut race = committer.race(&key);
+    let mut race = committer.race(&named);
     loop {
-        let old = committer.records.head(&key).await?;
-        let (mut accepted, change) = match decide(committer, origin, &key, old.as_ref(), input)
-            .await
+        let mut old = committer.records.head(&named).await?;
+        let (mut accepted, change) = match decide(committer, origin, &named, &mut old, input).await
         {
             Ok(decided) => decided,
             // A repeat may be refused for the very change that it made the first time.
@@ -139,12 +146,12 @@ async fn accept(
             }
             Some(mut change) => committer.commit(batch, old.as_ref(), &mut change, None).await?,
             None => {
-                batch.guard(&keys::heads().session(&key), old.map(|old| old.stamp));
+                batch.guard(&keys::heads().session(&named), old.map(|old| old.stamp));
                 committer.writer.write(batch).await? == Written::Synced
             }
         };
         if stored && needs_newer {
-            tracing::warn!(session = ?key, "an old runner took an input for a session that only an upgraded runner can go on with");
+            tracing::warn!(session = ?named, "an old runner took an input for a session that only an upgraded runner can go on with");
         }
         if stored {
             return Ok(accepted);
@@ -159,21 +166,35 @@ async fn accept(
     }
 }
 
-/// No change means that the input had nothing to add.
+/// No change means that the input had nothing to add. `old` is taken if it goes to a new session instead.
 async fn decide(
     committer: &Committer,
     origin: &pb::Origin,
     key: &SessionKey,
-    old: Option<&Stamped<Head>>,
+    old: &mut Option<Stamped<Head>>,
     input: &Input,
 ) -> Result<(pb::Accepted, Option<Change>)> {
-    let now = committer.writer.now();
+    let (now, mut key) = (committer.writer.now(), key.clone());
+    if let Input::Call(call) = input {
+        let found = old.as_ref().map(|old| &*old.value.state);
+        match gateway::place(found, call, now)? {
+            Place::Repeat(run, started) => {
+                let (session_id, run_id) = (key.id.to_string(), run.to_string());
+                let (after_seq, last_seq) = (started.previous().0, started.0);
+                let first =
+                    pb::Accepted { session_id, run_id, after_seq, last_seq, ..Default::default() };
+                return Ok((first, None));
+            }
+            Place::Findable => {}
+            Place::Spare => (key.id, *old) = (SessionId::new(&call.spare_session_id)?, None),
+        }
+    }
     let mut head = match (old, input) {
         (Some(old), _) => old.value.clone(),
-        (None, Input::Message(_)) => {
+        (None, Input::Message(_) | Input::Call(_)) => {
             Head::new(key.clone(), committer.writer.new_incarnation(), now)
         }
-        (None, _) => return Err(no_such_session(key)),
+        (None, _) => return Err(no_such_session(&key)),
     };
     let mut draft = head.draft(&origin.actor, now);
     let mut accepted = apply(&committer.records, &mut head, &mut draft, origin, input).await?;
@@ -186,7 +207,8 @@ async fn decide(
     }
     accepted.session_id = key.id.to_string();
     (accepted.after_seq, accepted.last_seq) = (head.state.seq.0, draft.state().seq.0);
-    let change = (!draft.events.is_empty()).then(|| conclude(head, draft, origin));
+    let is_changed = !draft.events.is_empty() || draft.state().gateway != head.state.gateway;
+    let change = is_changed.then(|| conclude(head, draft, origin));
     Ok((accepted, change.transpose()?))
 }
 
@@ -263,6 +285,11 @@ async fn apply(
         }
         Input::WorkerResult(result) => Some(input::worker_result(draft, result)?),
         Input::ClientResult(result) => Some(input::client_result(draft, result)?),
+        Input::Call(call) => Some(gateway::start(draft, call)?),
+        Input::HandOver(result) => {
+            gateway::hand_over(draft, result);
+            None
+        }
         Input::Vote(vote) => {
             // Read after the head, so that the head's guard covers it.
             let stored = records.existing_approval(&head.key.tenant, &vote.approval_id).await?;
@@ -277,8 +304,8 @@ async fn kind_at(records: &Records, head: &Head, seq: Seq) -> Result<Option<Kind
     Ok(records.events(head, seq.previous().0, 1).await?.pop().and_then(|event| event.kind))
 }
 
-/// As approved or, for a call that needed no approval, as the latest turn has them. Empty unless the
-/// call is on offer.
+/// As approved or, for a call that needed no approval, as it was proposed. Empty unless the call is on
+/// offer.
 async fn arguments_of(records: &Records, head: &Head, call_id: &str) -> Result<String> {
     let run = head.state.run.as_ref();
     let call = run.and_then(|run| run.call(call_id)).filter(|call| call.offer().is_some());
@@ -290,6 +317,9 @@ async fn arguments_of(records: &Records, head: &Head, call_id: &str) -> Result<S
         Some(Kind::ModelResponded(turn)) => event::calls_in(&turn)
             .find(|it| it.call_id == call_id)
             .map(|it| it.arguments_json.clone()),
+        Some(Kind::RunStarted(start)) => {
+            start.gateway_call.and_then(|it| it.call).map(|it| it.arguments_json)
+        }
         _ => None,
     };
     proposed

@@ -8,6 +8,7 @@ use crate::{
         BUILTINS, answer,
         sub_agents::{HELPER, both, obedient},
     },
+    gateway::DESK,
     support::*,
 };
 
@@ -52,11 +53,18 @@ pub async fn an_old_runner_takes_no_question_timer_or_child(engine: Engine) {
 }
 
 pub async fn questions_timers_children_and_schedules_wait_for_a_new_store(engine: Engine) {
-    let world = Mixed::with(engine, setup().config(HELPER).agent(BUILTINS).config(BEAT)).await;
+    let world =
+        Mixed::with(engine, setup().config(HELPER).agent(BUILTINS).config(BEAT).config(DESK)).await;
     world.start_old_store().await;
     let runner = world.start_runner().await;
     let later = pb::StartRunRequest { not_before: Some(Default::default()), ..message("lookup") };
     refused(runner.client().start_run(later).await, Code::FailedPrecondition, "UPGRADE_NEEDED");
+    let (gateway, tool) = ("desk".into(), "lookup".into());
+    let call = runner
+        .client()
+        .call_tool(pb::CallToolRequest { gateway, tool, ..Default::default() })
+        .await;
+    refused(call, Code::FailedPrecondition, "UPGRADE_NEEDED");
     let runs = [world.send("ask").await, world.send("nap").await, world.send("> lookup").await];
     for run in &runs {
         waits_for_upgrade(run).await;

@@ -1,6 +1,6 @@
 //! One call: JSON in, a gRPC request to the service, and its answer back as JSON or as events.
 
-use std::{convert::Infallible, future::poll_fn, pin::Pin, time::Duration};
+use std::{future::poll_fn, pin::Pin};
 
 use axum::{
     body::Body,
@@ -8,23 +8,16 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::{Buf, BytesMut};
-use futures::StreamExt;
 use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use http_body::Body as _;
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor, Value};
-use tokio::time::timeout;
 use tonic::{Code, Status, service::Routes};
 use tower::ServiceExt;
 
-use super::Refusal;
-use crate::{Error, Reason, proto_json};
+use super::{Refusal, event_stream, read_body};
+use crate::{Error, proto_json};
 
-/// JSON is larger than protobuf, whose size the service itself limits.
-const BODY_BYTES: usize = 16 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// A comment this often keeps proxies from closing a stream, and shows its client that it lives.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// Before each gRPC message: a flag, and its length.
 const PREFIX_BYTES: usize = 5;
 
@@ -34,13 +27,7 @@ pub async fn call(
     request: Request,
 ) -> Result<Response, Refusal> {
     let (mut head, body) = request.into_parts();
-    let json = timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES))
-        .await
-        .map_err(|_| Error::invalid("the request's body took too long to arrive"))?
-        .map_err(|_| {
-            Reason::OverLimit
-                .because(format!("the request was cut off, or is over {BODY_BYTES} bytes"))
-        })?;
+    let json = read_body(body).await?;
     let mut message =
         proto_json::parse(method.input(), if json.is_empty() { b"{}" } else { &json })?;
     resume(&mut message, &head.headers)?;
@@ -90,7 +77,6 @@ struct Replies {
 }
 
 impl Replies {
-    /// Nothing is lost if this is dropped while it waits.
     async fn next(&mut self) -> Result<Option<DynamicMessage>, Refusal> {
         loop {
             if let Some([_, length @ ..]) = self.unread.first_chunk::<PREFIX_BYTES>()
@@ -118,13 +104,9 @@ impl Replies {
 
 /// A failure is the last event, since the status has been sent by then.
 fn events(mut replies: Replies) -> Response {
-    let events = async_stream::stream! {
+    event_stream(async_stream::stream! {
         loop {
-            let Ok(next) = timeout(KEEP_ALIVE, replies.next()).await else {
-                yield b":\n\n".to_vec();
-                continue;
-            };
-            match next.and_then(|reply| Ok(reply.map(event).transpose()?)) {
+            match replies.next().await.and_then(|reply| Ok(reply.map(event).transpose()?)) {
                 Ok(Some(event)) => yield event,
                 Ok(None) => break,
                 Err(refusal) => {
@@ -133,10 +115,7 @@ fn events(mut replies: Replies) -> Response {
                 }
             }
         }
-    };
-    // The second header keeps nginx from holding events back.
-    let headers = [("content-type", "text/event-stream"), ("x-accel-buffering", "no")];
-    (headers, Body::from_stream(events.map(Ok::<_, Infallible>))).into_response()
+    })
 }
 
 fn event(reply: DynamicMessage) -> Result<Vec<u8>, Error> {

@@ -1,6 +1,7 @@
 //! A gRPC service's RPCs as JSON and server-sent events. Each request is turned into a gRPC call to
 //! the service in this process, so tokens, roles and limits are the same, and no RPC has code here.
 
+mod body;
 mod call;
 mod guard;
 mod openapi;
@@ -19,6 +20,7 @@ use prost_reflect::MethodDescriptor;
 use tonic::service::Routes;
 
 pub use self::{
+    body::{BODY_BYTES, data_event, event_stream, read_body},
     guard::{Guard, host_name},
     refusal::Refusal,
 };

@@ -18,27 +18,36 @@ fn canonical_container(text: &str, depth: usize) -> Option<String> {
         return None;
     }
     strict::check(&json, depth).ok()?;
-    canonical(&json, depth).ok()
+    canonical(&json, depth, true).ok()
 }
 
-fn canonical(json: &str, depth: usize) -> Result<String, String> {
+/// Equal for checked JSON that differs only in key order, spacing and escapes. A string stays a
+/// string, since a file's new content may differ in nothing but its layout.
+pub fn exact_key(json: &str) -> Result<String, String> {
+    canonical(json, 0, false)
+}
+
+fn canonical(json: &str, depth: usize, opens_strings: bool) -> Result<String, String> {
     Ok(match strict::opener(json) {
         Some('{') => {
             let mut members = strict::members(json)?;
             members.sort_unstable();
             let members = members.into_iter().map(|(key, value)| {
-                canonical(value, depth + 1).map(|value| format!("{}:{value}", Value::from(key)))
+                canonical(value, depth + 1, opens_strings)
+                    .map(|value| format!("{}:{value}", Value::from(key)))
             });
             format!("{{{}}}", members.collect::<Result<Vec<_>, _>>()?.join(","))
         }
         Some('[') => {
             let elements = strict::elements(json)?;
-            let elements = elements.into_iter().map(|element| canonical(element, depth + 1));
+            let elements =
+                elements.into_iter().map(|element| canonical(element, depth + 1, opens_strings));
             format!("[{}]", elements.collect::<Result<Vec<_>, _>>()?.join(","))
         }
         Some('"') => {
             let text = strict::unquote(json)?;
-            let held = strict::may_hold_json(&text).then(|| canonical_container(&text, depth));
+            let held = (opens_strings && strict::may_hold_json(&text))
+                .then(|| canonical_container(&text, depth));
             held.flatten().unwrap_or_else(|| Value::from(text).to_string())
         }
         _ => json.to_owned(),

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use fermata_common::limits;
 use serde_json::Value;
 
-pub use key::approval_key;
+pub use key::{approval_key, exact_key};
 use repair::Repair;
 pub use strict::{elements, members};
 

@@ -27,7 +27,7 @@ pub use fermata_session::plan::{IfUnknown, Output};
 use self::schema::{Offer, Schema};
 pub(crate) use self::{
     answer::{output_tool, read_output},
-    mcp::check_answer,
+    mcp::{check_answer, header_value},
     special::Special,
     toolset::matcher,
     trace::{in_trace, traceparent_for},
@@ -74,6 +74,8 @@ pub struct Tool {
     pub target_digest: String,
     pub if_unknown: IfUnknown,
     pub runs: Runs,
+    /// What a gateway lists.
+    pub(crate) written: Arc<Written>,
     schema: Arc<Schema>,
     /// See `Fingerprint::coarse`.
     coarse_digest: Option<String>,
@@ -83,6 +85,13 @@ pub struct Tool {
     worker_tool: Option<String>,
     /// Set if nobody runs it, whatever `runs` says.
     special: Option<Special>,
+}
+
+/// A tool's description and schema as its author gave them, and not as fitted to models.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Written {
+    pub description: String,
+    pub schema_json: String,
 }
 
 impl Tool {
@@ -96,8 +105,10 @@ impl Tool {
         runs: Runs,
     ) -> Result<Self, String> {
         let name = name.into();
-        let (schema, Offer { parameters, notes }) = Schema::compile(parameters_json.as_ref())?;
-        let description = [vec![description.into()], notes].concat().join("\n");
+        let (schema, Offer { parameters, notes, listed }) =
+            Schema::compile(parameters_json.as_ref())?;
+        let written = Written { description: description.into(), schema_json: listed };
+        let description = [vec![written.description.clone()], notes].concat().join("\n");
         let alias = alias(&name).into_owned();
         Ok(Self {
             rule_name: name.clone(),
@@ -106,6 +117,7 @@ impl Tool {
             target_digest: target_digest.into(),
             if_unknown,
             runs,
+            written: Arc::new(written),
             schema: Arc::new(schema),
             coarse_digest: None,
             queue: None,

@@ -97,9 +97,10 @@ impl Directory {
     }
 
     fn check_not_configured(&self, name: &str) -> Result<()> {
-        match self.0.agents.configured().agents.contains_key(name) {
-            true => Err(Reason::InvalidAgent
-                .because(format!("{name:?} is the name of an agent in the runner's config"))),
+        match self.0.agents.configured().get(name).is_some() {
+            true => Err(Reason::InvalidAgent.because(format!(
+                "{name:?} is the name of an agent or a gateway in the runner's config"
+            ))),
             false => Ok(()),
         }
     }
@@ -134,7 +135,7 @@ impl Directory {
     }
 
     /// For a new run. A configured agent goes before the tenant's own, unless `version` is given.
-    pub(super) async fn find(&self, tenant: &str, name: &str, version: &str) -> Result<Found> {
+    pub async fn find(&self, tenant: &str, name: &str, version: &str) -> Result<Found> {
         let configured = self.0.agents.configured().agents.get(name).cloned();
         if let Some(agent) = configured.filter(|agent| agent.serves(tenant)) {
             return match version {
@@ -176,6 +177,7 @@ impl Directory {
             Some(version) => {
                 retry::briefly(|| self.0.stored_agent(tenant, &state.agent, version)).await?
             }
+            None if let Some(own) = self.0.agents.configured().get(&state.agent) => own.clone(),
             None => self.find(tenant, &state.agent, "").await?.0,
         };
         retry::briefly(|| bind_to_ancestors(&self.0, tenant, state.ancestors(), own.clone())).await

@@ -2,7 +2,7 @@
 
 use fermata_common::{Principal, Result, Role, limits};
 use fermata_proto::{self as pb, submit_input_request::Input};
-use fermata_session::{Seq, SessionKey, tree};
+use fermata_session::{Seq, SessionKey, input::require_conversation};
 
 use super::{
     runs::{Runs, asked_as, start_of},
@@ -67,7 +67,7 @@ impl Runs {
     ) -> Result<pb::MessageInput> {
         let found = self.store.session(source, "").await?;
         let state = found.checkpoint.try_into()?;
-        tree::require_root(&state, "cannot be forked")?;
+        require_conversation(&state, "cannot be forked")?;
         let latest = state.run.map(|run| run.id).or(state.last_run.map(|run| run.id));
         let run_id = if request.run_id.is_empty() {
             latest.as_deref().unwrap_or_default().to_owned()

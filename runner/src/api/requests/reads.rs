@@ -1,15 +1,15 @@
 //! Reading, awaiting and watching sessions.
 
-use fermata_common::{Principal, Result, limits};
+use fermata_common::{Principal, Result, Role, limits};
 use fermata_proto::{self as pb, find_approvals_request::Query, watch_session_response::Response};
 use fermata_session::SessionKey;
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::{READERS, shutting_down};
+use super::{READERS, require_or_own, shutting_down};
 use crate::{
-    live::{Follower, Live, StreamPermit, Streams, approvals, until_settled},
+    live::{Follower, Live, Streams, approvals, until_settled},
     store::{Reader, retry},
 };
 
@@ -26,7 +26,7 @@ impl Reads {
         principal: &Principal,
         request: pb::GetSessionRequest,
     ) -> Result<pb::GetSessionResponse> {
-        principal.require(READERS)?;
+        require_or_own(principal, READERS, &self.store, &request.session_id).await?;
         Ok(pb::GetSessionResponse {
             session: self
                 .store
@@ -41,10 +41,16 @@ impl Reads {
         principal: &Principal,
         request: pb::GetApprovalRequest,
     ) -> Result<pb::GetApprovalResponse> {
-        principal.require(READERS)?;
-        Ok(pb::GetApprovalResponse {
-            approval: Some(self.store.approval(&principal.tenant, &request.approval_id).await?),
-        })
+        if !principal.roles.contains(&Role::Gateway) {
+            principal.require(READERS)?;
+        }
+        let approval = match self.store.approval(&principal.tenant, &request.approval_id).await {
+            Err(error) if !error.is_transient() => principal.require(READERS).and(Err(error))?,
+            found => found?,
+        };
+        let root = approval.ancestor_session_ids.first().unwrap_or(&approval.session_id);
+        require_or_own(principal, READERS, &self.store, root).await?;
+        Ok(pb::GetApprovalResponse { approval: Some(approval) })
     }
 
     pub async fn list_approvals(
@@ -62,7 +68,7 @@ impl Reads {
         principal: &Principal,
         request: pb::WaitRunRequest,
     ) -> Result<pb::WaitRunResponse> {
-        principal.require(READERS)?;
+        require_or_own(principal, READERS, &self.store, &request.session_id).await?;
         let _permit = self.streams.admit(&principal.tenant)?;
         let session = principal.session(&request.session_id)?;
         limits::check_optional_id("run_id", &request.run_id)?;
@@ -87,7 +93,7 @@ impl Reads {
         principal: &Principal,
         request: pb::WatchSessionRequest,
     ) -> Result<BoxStream<'static, Result<pb::WatchSessionResponse>>> {
-        principal.require(READERS)?;
+        require_or_own(principal, READERS, &self.store, &request.session_id).await?;
         let permit = self.streams.admit(&principal.tenant)?;
         let mut follower = self.follower(&principal.session(&request.session_id)?);
         let stored_end = if request.follow {
@@ -124,14 +130,14 @@ impl Reads {
             .serve(permit, changes.map_ok(|it| pb::WatchApprovalsResponse { response: Some(it) })))
     }
 
-    pub(super) fn follower(&self, session: &SessionKey) -> Follower {
+    pub fn follower(&self, session: &SessionKey) -> Follower {
         Follower::new(&self.store, &self.live.topics, &self.live.backlog, session)
     }
 
     /// Holds the permit for as long as the stream lives, and ends the stream when the runner stops.
-    pub(super) fn serve<T: Send + 'static>(
+    pub fn serve<T: Send + 'static>(
         &self,
-        permit: StreamPermit,
+        permit: impl Send + 'static,
         items: impl Stream<Item = Result<T>> + Send + 'static,
     ) -> BoxStream<'static, Result<T>> {
         let stopped = self.stopped.clone();

@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use fermata_common::{Error, Host, Principal, Reason, Result, Role, Time, limits};
 use fermata_proto::{self as pb, submit_input_request::Input};
-use fermata_session::narrowed;
+use fermata_session::{input::require_conversation, narrowed};
 
 use super::{
     directory::{Directory, Found},
+    require_or_own,
     submit::{Admission, Submission, Submitter},
     validate,
 };
@@ -63,6 +64,7 @@ impl Runs {
         let mut retry = pb::RetryInput { run_id: self.host.mint("run"), run: None };
         let last_run = match self.store.state(&session).await {
             Err(error) if error.reason == Reason::SessionNotFound => None,
+            Ok(state) if state.gateway.is_some() => None,
             found => found?.last_run,
         };
         if let Some(last) = last_run {
@@ -158,7 +160,10 @@ impl Runs {
         let (tenant, version) = (&principal.tenant, &request.agent_version);
         let found = match request.agent.as_str() {
             "" => match self.store.state(&principal.session(session_id)?).await {
-                Ok(state) => self.agents.find(tenant, &state.agent, version).await?,
+                Ok(state) => {
+                    require_conversation(&state, "takes no message")?;
+                    self.agents.find(tenant, &state.agent, version).await?
+                }
                 Err(error) if error.reason == Reason::SessionNotFound => {
                     self.agents.only_one(tenant, version).await?
                 }
@@ -194,7 +199,8 @@ impl Runs {
         principal: &Principal,
         request: pb::CancelRunRequest,
     ) -> Result<pb::Accepted> {
-        principal.require(&[Role::Caller, Role::Operator])?;
+        let roles = [Role::Caller, Role::Operator];
+        require_or_own(principal, &roles, &self.store, &request.session_id).await?;
         let admission = self.submitter.admit(principal, &request.request_id, &request)?;
         let session = principal.session(&request.session_id)?;
         limits::check_optional_id("run_id", &request.run_id)?;

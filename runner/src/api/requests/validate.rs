@@ -50,17 +50,33 @@ pub fn start_run(request: &mut pb::StartRunRequest, now: Time) -> Result<()> {
         .and_then(|budget| budget.max_working_time)
         .filter(|it| *it != Default::default());
     span_from_proto("budget.max_working_time", time).map_err(Error::invalid)?;
-    if !request.context_json.is_empty() {
-        limits::check_size("context_json", request.context_json.len(), limits::CONTEXT_BYTES)?;
-        arguments::check_object(&request.context_json)
-            .map_err(|why| Error::invalid(format!("context_json: {why}")))?;
-    }
+    context(&request.context_json)?;
     limits::check_count("labels", request.labels.len(), limits::LABELS)?;
     for (name, value) in &request.labels {
         limits::check_id("a label's name", name)?;
         limits::check_size(&format!("the label {name:?}"), value.len(), limits::LABEL_VALUE_BYTES)?;
     }
     limits::check_count("client tools", request.client_tools.len(), limits::CLIENT_TOOLS)
+}
+
+/// Also fills in empty arguments.
+pub fn call_tool(request: &mut pb::CallToolRequest) -> Result<()> {
+    limits::check_id("gateway", &request.gateway)?;
+    limits::check_id("tool", &request.tool)?;
+    if request.arguments_json.is_empty() {
+        "{}".clone_into(&mut request.arguments_json);
+    }
+    arguments::check_object(&request.arguments_json)
+        .map_err(|why| Error::invalid(format!("the arguments cannot be read: {why}")))?;
+    context(&request.context_json)
+}
+
+fn context(json: &str) -> Result<()> {
+    if json.is_empty() {
+        return Ok(());
+    }
+    limits::check_size("context_json", json.len(), limits::CONTEXT_BYTES)?;
+    arguments::check_object(json).map_err(|why| Error::invalid(format!("context_json: {why}")))
 }
 
 /// Refuses a name that the agent certainly lacks. What a glob matches is known only once MCP servers

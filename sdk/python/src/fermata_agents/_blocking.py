@@ -213,6 +213,7 @@ class Fermata:
     attach = _blocking(AsyncFermata.attach)
     retry = _blocking(AsyncFermata.retry)
     fork = _blocking(AsyncFermata.fork)
+    call_tool = _blocking(AsyncFermata.call_tool)
     cancel = _blocking(AsyncFermata.cancel)
     submit_tool_result = _blocking(AsyncFermata.submit_tool_result)
     get_session = _blocking(AsyncFermata.get_session)

@@ -307,6 +307,29 @@ class AsyncFermata:
         reply = await self.call(wire.FORK_SESSION, request)
         return AsyncRun(await self._open(), reply.session_id, reply.run_id, 0, output)
 
+    async def call_tool(
+        self,
+        gateway: str,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        context: Mapping[str, Any] | None = None,
+        request_id: str = "",
+    ) -> AsyncRun[Any]:
+        """Makes one call under a gateway's rules. `result().text` is the tool's result.
+
+        With a `request_id` of your own, even a restarted program makes the call only once.
+        """
+        request = wire.CallToolRequest(
+            request_id=request_id,
+            gateway=gateway,
+            tool=tool,
+            arguments_json=_json.dumps(arguments or {}),
+            context_json="" if context is None else _json.dumps(context),
+        )
+        reply = await self.call(wire.CALL_TOOL, request)
+        return AsyncRun(await self._open(), reply.session_id, reply.run_id, 0, None)
+
     async def cancel(self, session: str, run_id: str = "", *, clear_queue: bool = False) -> None:
         await self.call(
             wire.CANCEL_RUN,

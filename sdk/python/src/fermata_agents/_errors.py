@@ -22,10 +22,20 @@ class FermataError(Exception):
 
 
 class RunError(FermataError):
-    """A run failed, hit a limit or was cancelled. `finished` has its last text and its usage."""
+    """A run failed, hit a limit or was cancelled. `finished` has its last text and its usage.
+
+    For a call through a gateway that did not succeed, `reason` is its outcome, such as
+    OUTCOME_DENIED or OUTCOME_UNKNOWN.
+    """
 
     def __init__(self, finished: wire.RunFinished) -> None:
         error = finished.error or wire.RunError(reason="CANCELLED", message="the run was cancelled")
+        if is_failed_call(finished):
+            error = wire.RunError(reason=finished.outcome, message=finished.text)
         super().__init__("aborted", error.reason, error.message)
         self.args = (finished,)
         self.finished = finished
+
+
+def is_failed_call(finished: wire.RunFinished) -> bool:
+    return finished.outcome not in ("OUTCOME_UNSPECIFIED", "OUTCOME_OK")

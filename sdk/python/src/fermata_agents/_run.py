@@ -12,7 +12,7 @@ from pydantic import PrivateAttr
 from typing_extensions import Self, Unpack
 
 from . import _json, wire
-from ._errors import FermataError, RunError
+from ._errors import FermataError, RunError, is_failed_call
 from ._events import Event, Turn, stored
 from ._output import Finished, Output, T, typed
 from ._transport import SILENCE_SECONDS, Transport
@@ -172,7 +172,7 @@ class AsyncRun(Generic[T]):
             raise TimeoutError(
                 f"the run has not ended after {timeout} seconds; it goes on"
             ) from None
-        if finished.status != "RUN_STATUS_COMPLETED":
+        if finished.status != "RUN_STATUS_COMPLETED" or is_failed_call(finished):
             raise RunError(finished)
         return typed(finished, self._output)
 

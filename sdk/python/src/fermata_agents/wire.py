@@ -80,6 +80,20 @@ class RunStarted(Message):
     """Set for a sub-agent's run."""
     fork: Fork | None = None
     """Set for the first run of a fork."""
+    gateway_call: GatewayCall | None = None
+    """Set for a call through a gateway. The run has no message and no model, and ends with that call."""
+
+
+class GatewayCall(Message):
+    """A call that a program or an outside agent proposed."""
+    gateway: str = ""
+    caller: str = ""
+    """The token's name."""
+    call: ToolCall | None = None
+    digest: str = ""
+    """Of the tool and its arguments, whatever their spacing and the order of their keys."""
+    expects_approval: bool = False
+    """The rules asked about it when it came in."""
 
 
 class Parent(Message):
@@ -320,7 +334,7 @@ class RunFinished(Message):
     """A run ended. A queued run that was cancelled gets this with no `run_started`."""
     status: RunStatus = "RUN_STATUS_UNSPECIFIED"
     text: str = ""
-    """The text of the model's last turn."""
+    """The text of the model's last turn or, after a call through a gateway, that call's result."""
     error: RunError | None = None
     steps: int = 0
     usage: Usage | None = None
@@ -328,6 +342,8 @@ class RunFinished(Message):
     """Why the model's last turn ended. OUTPUT_LIMIT and REFUSAL mean that `text` is no whole answer."""
     output_json: str = ""
     """If the run had an output schema and completed: its answer, digit for digit."""
+    outcome: Outcome = "OUTCOME_UNSPECIFIED"
+    """For a call through a gateway: how it ended. Its run completes even if the call was denied."""
 
 
 class RunError(Message):
@@ -823,6 +839,23 @@ class ForkSessionResponse(Message):
     """Where it came from, and which calls the original has sent since. The model is told the same."""
 
 
+class CallToolRequest(Message):
+    request_id: str = ""
+    """Without one, each request is a call of its own."""
+    gateway: str = ""
+    tool: str = ""
+    """Its real name, such as 'files.edit_file', or the one that MCP clients know."""
+    arguments_json: str = ""
+    """A JSON object, which the tool gets byte for byte. Empty means `{}`."""
+    context_json: str = ""
+    """As in StartRunRequest."""
+
+
+class CallToolResponse(Message):
+    session_id: str = ""
+    run_id: str = ""
+
+
 class ListSchedulesRequest(Message):
     pass
 
@@ -965,6 +998,7 @@ SUBMIT_TOOL_RESULT = Method("SubmitToolResult", SubmitToolResultRequest, SubmitT
 CANCEL_RUN = Method("CancelRun", CancelRunRequest, CancelRunResponse)
 RETRY_RUN = Method("RetryRun", RetryRunRequest, RetryRunResponse)
 FORK_SESSION = Method("ForkSession", ForkSessionRequest, ForkSessionResponse)
+CALL_TOOL = Method("CallTool", CallToolRequest, CallToolResponse)
 GET_USAGE = Method("GetUsage", GetUsageRequest, GetUsageResponse)
 LIST_SCHEDULES = Method("ListSchedules", ListSchedulesRequest, ListSchedulesResponse)
 GET_SESSION = Method("GetSession", GetSessionRequest, GetSessionResponse)

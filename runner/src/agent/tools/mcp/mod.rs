@@ -11,7 +11,7 @@ mod text;
 mod tool;
 mod wire;
 
-pub use question::check_answer;
+pub use self::{question::check_answer, tool::header_value};
 
 use std::{
     collections::BTreeMap,

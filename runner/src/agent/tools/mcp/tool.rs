@@ -272,7 +272,7 @@ fn scalar_at(json: &RawValue, path: &[String]) -> Option<String> {
     }
 }
 
-fn header_value(text: &str) -> Option<HeaderValue> {
+pub fn header_value(text: &str) -> Option<HeaderValue> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
         && !text.starts_with("=?base64?");

@@ -42,6 +42,8 @@ pub(super) struct Offer {
     pub parameters: Box<RawValue>,
     /// Lines for the tool's description.
     pub notes: Vec<String>,
+    /// What an MCP client is given.
+    pub listed: String,
 }
 
 impl Schema {
@@ -69,7 +71,8 @@ impl Schema {
         let soften::Softened { notes, real_keys } = soften::soften(&mut schema);
         let offered = if schema == written { json.to_owned() } else { schema.to_string() };
         let parameters = RawValue::from_string(offered).map_err(|error| error.to_string())?;
-        Ok((Self { value, validator, cost, patterns, real_keys }, Offer { parameters, notes }))
+        let offer = Offer { parameters, notes, listed: for_mcp(written) };
+        Ok((Self { value, validator, cost, patterns, real_keys }, offer))
     }
 
     /// At most what [`Self::patterns`] would give, and far cheaper. Zero if it cannot be read.
@@ -118,6 +121,22 @@ impl Schema {
 /// An error of `Schema::check`, for a value that is not a call's arguments.
 pub fn bare_faults(error: String) -> String {
     error.replace(MISFIT, "")
+}
+
+/// Clients refuse a whole list if one schema does not say that it is an object's. Which arguments the
+/// tool's own server wants in headers is no concern of theirs.
+fn for_mcp(mut schema: Json) -> String {
+    fn drop_headers(schema: &mut Json) {
+        let Some(keywords) = schema.as_object_mut() else { return };
+        keywords.shift_remove("x-mcp-header");
+        let properties = keywords.get_mut("properties").and_then(Json::as_object_mut);
+        properties.into_iter().flat_map(|all| all.values_mut()).for_each(drop_headers);
+    }
+    drop_headers(&mut schema);
+    if let Some(keywords) = schema.as_object_mut() {
+        keywords.insert("type".to_owned(), Json::String("object".to_owned()));
+    }
+    schema.to_string()
 }
 
 fn read(json: &str) -> Result<Json, String> {

@@ -58,6 +58,10 @@ export class Timeline {
     if (event.run_started) this.#showOrigin(event.run_started);
     if (event.run_started?.retry_of) {
       this.#entries.append(milestone(`${actor} retried the run`));
+    } else if (event.run_started?.gateway_call) {
+      const { gateway, call } = event.run_started.gateway_call;
+      this.#entries.append(milestone(`${actor} made a call through the gateway ${gateway}`));
+      this.#card(call);
     } else if (said) {
       const via = !["anonymous", "fermata"].includes(actor) && `via ${actor}`;
       const busy = event.message_received && `sent while busy: ${word(event.message_received.if_busy)}`;

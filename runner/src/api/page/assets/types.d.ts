@@ -107,6 +107,7 @@ interface SessionEvent {
     not_before?: string;
     parent?: { ancestors: { session_id: string }[] };
     fork?: { session_id: string; after_step: number };
+    gateway_call?: { gateway: string; call: CallRef };
   };
   message_received?: Said & { if_busy: string };
   history_imported?: { messages: (Said & { role: string; tool_calls: CallRef[] })[] };
