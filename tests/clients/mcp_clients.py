@@ -54,7 +54,7 @@ async def with_the_client():
 
 async def with_an_agent():
     """It keeps the SDK's limit of five seconds, so its first wait times out."""
-    from agents import Agent, Model, ModelResponse, RunConfig, Runner, Usage
+    from agents import Agent, Model, ModelResponse, RunConfig, Runner, Usage, UserError
     from agents.mcp import MCPServerStreamableHttp
     from openai.types.responses import (
         ResponseFunctionToolCall,
@@ -67,8 +67,10 @@ async def with_an_agent():
 
         async def get_response(self, system_instructions, input, *_, **__):
             results = [json.dumps(it["output"]) for it in input if "output" in it]
-            if results and "refund done" in results[-1]:
-                text = ResponseOutputText(type="output_text", text="Refunded.", annotations=[])
+            # Once the runner is killed, every call on the old connection fails.
+            if len(results) > 3 and "output" in input[-1]:
+                said = "Refunded." if "refund done" in results[-1] else "I lost the connection."
+                text = ResponseOutputText(type="output_text", text=said, annotations=[])
                 item = ResponseOutputMessage(
                     id="m", type="message", role="assistant", status="completed", content=[text]
                 )
@@ -78,8 +80,6 @@ async def with_an_agent():
                 name, arguments = "fermata_wait", {"id": re.search(r"gw_[\w-]+", results[0])[0]}
             if len(results) == 3:
                 cue("waiting")
-            if len(results) > 3:
-                await asyncio.sleep(0.2)
             item = ResponseFunctionToolCall(
                 type="function_call",
                 call_id=f"call_{len(results)}",
@@ -91,12 +91,18 @@ async def with_an_agent():
         def stream_response(self, *_, **__):
             raise NotImplementedError
 
-    params = {"url": URL, "headers": HEADERS}
-    async with MCPServerStreamableHttp(params, cache_tools_list=True) as desk:
-        agent = Agent("clerk", model=Impatient(), mcp_servers=[desk])
-        config = RunConfig(tracing_disabled=True)
-        result = await Runner.run(agent, "Refund order 7", max_turns=200, run_config=config)
-        assert result.final_output == "Refunded."
+    params, config = {"url": URL, "headers": HEADERS}, RunConfig(tracing_disabled=True)
+    history, said = [], None
+    while said != "Refunded.":
+        try:
+            async with MCPServerStreamableHttp(params, cache_tools_list=True) as desk:
+                agent = Agent("clerk", model=Impatient(), mcp_servers=[desk])
+                asked = [*history, {"role": "user", "content": "Refund order 7"}]
+                result = await Runner.run(agent, asked, run_config=config)
+                history, said = result.to_input_list(), result.final_output
+        except UserError:
+            # It could not connect.
+            await asyncio.sleep(0.1)
 
 
 asyncio.run(with_an_agent() if KIND == "agents" else with_the_client())

@@ -30,7 +30,6 @@ pub fn check(sim: &Sim, losses: Losses) {
         sim.broke(promise_behind(&violation), violation);
     }
     compose::check_history(sim, &witness);
-    gateway::check_history(sim, &witness);
     for session in witness.sessions.values() {
         check_consent(sim, &witness, session);
         check_calls(sim, &witness, session, losses);
@@ -247,6 +246,7 @@ fn check_reading(sim: &Sim, session: &Session) {
 
 fn exercised(kind: &Kind) -> Option<&'static str> {
     Some(match kind {
+        Kind::RunStarted(started) if started.gateway_call.is_some() => "calls through a gateway",
         Kind::RunStarted(started) if !started.retry_of.is_empty() => "runs retried",
         Kind::MessageReceived(message) => match message.if_busy() {
             IfBusy::Steer => "messages that steer",

@@ -3,18 +3,16 @@
 use std::time::Duration;
 
 use axum::{body::Body, http::Request};
-use fermata_common::auth::Auth;
+use fermata_common::{
+    Role,
+    auth::{Auth, Token},
+};
 use fermata_proto::{self as pb, event::Kind};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tower::ServiceExt;
 
-use crate::{
-    agents::arguments,
-    sim::{Promise, Sim},
-    witness::Witness,
-    world::World,
-};
+use crate::{agents::arguments, sim::Promise, world::World};
 
 /// Below the gateways' `wait`.
 const PATIENCE: Duration = Duration::from_millis(1500);
@@ -30,18 +28,21 @@ impl World {
         let meta = json!({ "fermata/idempotency_key": key });
         let call = format!(r#"{{"name":"{tool}","arguments":{arguments},"_meta":{meta}}}"#);
 
+        // The witness holds each token to one effect.
+        let token = format!("agent-{:x}", sim.within(0..=u64::MAX));
+        let ask = async |params: &str| self.ask(gateway, &token, params).await;
+
         let (mut id, mut is_watched) = (None, false);
         for attempt in 0..sim.within(1..=5) {
             sim.pause(0..=400).await;
             let wait = json!({ "name": "fermata_wait", "arguments": { "id": id } }).to_string();
             let result = match &id {
-                Some(_) if !may_repeat || sim.chance(0.5) => self.ask(gateway, &wait).await,
+                Some(_) if !may_repeat || sim.chance(0.5) => ask(&wait).await,
                 _ if may_repeat && sim.chance(0.3) => {
-                    let (one, other) =
-                        futures::join!(self.ask(gateway, &call), self.ask(gateway, &call));
+                    let (one, other) = futures::join!(ask(&call), ask(&call));
                     one.or(other)
                 }
-                _ if may_repeat || attempt == 0 => self.ask(gateway, &call).await,
+                _ if may_repeat || attempt == 0 => ask(&call).await,
                 _ => return,
             };
             let Some((result, known)) = result else { continue };
@@ -55,12 +56,16 @@ impl World {
     }
 
     /// The result of one `tools/call`, with the call's id, if it gave one in time.
-    async fn ask(&self, gateway: &str, params: &str) -> Option<(Value, String)> {
+    async fn ask(&self, gateway: &str, token: &str, params: &str) -> Option<(Value, String)> {
         let node = self.runners.any(&self.sim)?;
-        self.sim.say(format_args!("an MCP client to {}: {params}", node.process.name));
+        self.sim.say(format_args!("{token} to {}: {params}", node.process.name));
         let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
-        let request = Request::post(format!("/mcp/{gateway}")).body(Body::from(body)).unwrap();
-        let server = fermata_runner::mcp::routes(node.service.runner.clone(), Auth::open());
+        let request = Request::post(format!("/mcp/{gateway}"))
+            .header("authorization", format!("Bearer {token}"));
+        let request = request.body(Body::from(body)).unwrap();
+        let auth =
+            Auth::with_tokens(vec![Token::new(token, token, None, vec![Role::Gateway]).unwrap()]);
+        let server = fermata_runner::mcp::routes(node.service.runner.clone(), auth);
         let response = timeout(PATIENCE, node.process.run(Box::pin(server.oneshot(request))));
         let body = axum::body::to_bytes(response.await.ok()??.unwrap().into_body(), usize::MAX);
         let result =
@@ -91,14 +96,4 @@ impl World {
 pub fn call_in(kind: &Kind) -> Option<&pb::ToolCall> {
     let Kind::RunStarted(start) = kind else { return None };
     start.gateway_call.as_ref()?.call.as_ref()
-}
-
-/// Each client's arguments are its own, so no two calls may have the same.
-pub fn check_history(sim: &Sim, witness: &Witness) {
-    let mut seen = std::collections::BTreeSet::new();
-    for call in witness.sessions.values().flat_map(|session| session.kinds()).filter_map(call_in) {
-        sim.note("calls through a gateway", "");
-        let how = format_args!("a repeat became a second call: {call:?}");
-        sim.require(seen.insert(&call.arguments_json), Promise::OneEffectPerRequest, how);
-    }
 }

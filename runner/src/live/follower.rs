@@ -38,9 +38,20 @@ pub struct Follower {
 impl Follower {
     /// From here on the session's deltas are kept for it. A `start_` method says where it begins.
     pub fn new(store: &Reader, topics: &Topics, backlog: &Backlog, session: &SessionKey) -> Self {
+        let follower = Self::of_events(store, topics, backlog, session);
+        follower.topic.relay.ask_for_deltas(session, true);
+        follower
+    }
+
+    /// For a run with no model.
+    pub fn of_events(
+        store: &Reader,
+        topics: &Topics,
+        backlog: &Backlog,
+        session: &SessionKey,
+    ) -> Self {
         let topic = topics.get(session);
         topic.state.lock().followers += 1;
-        topic.relay.ask_for_deltas(session, true);
         Self {
             store: store.clone(),
             backlog: backlog.clone(),
@@ -62,6 +73,15 @@ impl Follower {
     /// Begins with an input that was accepted after this follower was made.
     pub fn start_at_input(&mut self, after_seq: u64) {
         self.cursor = after_seq;
+    }
+
+    /// Begins after the input with which this runner was just granted the session. Its driver's commits
+    /// then come with no read of the store.
+    pub fn start_at_grant(&mut self, lease: pb::Lease, seq: u64) {
+        (self.cursor, self.end, self.incarnation) = (seq, (seq, true), Some(lease.incarnation));
+        // A driver that has ended already took what it knew with it.
+        let is_driven = Arc::strong_count(&self.topic) > 1;
+        self.generation = is_driven.then(|| self.topic.state.lock().generation);
     }
 
     /// Begins in the stored log, which must exist. Gives its end.

@@ -1,6 +1,8 @@
 //! The official MCP clients, and the protocol's conformance suite. `tests/clients` has their side.
 
-use axum::{Router, http::StatusCode, routing::post};
+use std::time::Duration;
+
+use axum::{Json, Router, http::StatusCode, routing::post};
 use pb::watch_approvals_response::Response::Approval as News;
 
 use super::*;
@@ -37,13 +39,19 @@ async fn the_python_client_and_the_openai_agents_sdk_get_a_call_approved_and_run
 #[ignore = "needs Node.js 22, and npm ci in tests/clients"]
 async fn the_conformance_suite_passes_for_what_a_gateway_serves() {
     let png = [&[0x89][..], b"PNG\r\n\x1a\n"].concat();
-    let slow = async |axum::Json(arguments): axum::Json<Value>| {
-        let seconds = arguments["seconds"].as_f64().unwrap_or_default();
-        tokio::time::sleep(std::time::Duration::from_secs_f64(seconds)).await;
-        "Computed."
+    let slow = async |Json(arguments): Json<Value>| {
+        tokio::time::sleep(Duration::from_secs_f64(arguments["seconds"].as_f64().unwrap_or(2.0)))
+            .await;
+        if arguments["seconds"].is_null() {
+            (StatusCode::BAD_REQUEST, "It failed.")
+        } else {
+            (StatusCode::OK, "Computed.")
+        }
     };
+    let greet =
+        async |Json(it): Json<Value>| format!("Hello, {}!", it["name"].as_str().unwrap_or("World"));
     let tools = Router::new()
-        .route("/text", post("Hello, World!"))
+        .route("/text", post(greet))
         .route("/image", post(([("content-type", "image/png")], png)))
         .route("/error", post((StatusCode::BAD_REQUEST, "It failed.")))
         .route("/slow", post(slow));
@@ -69,7 +77,17 @@ async fn the_conformance_suite_passes_for_what_a_gateway_serves() {
             }
         }
     }));
-    for version in ["2025-06-18", "2025-11-25", "2026-07-28", "tasks"] {
+    for version in ["2025-06-18", "2025-11-25", "2026-07-28"] {
         stage.play("conformance.js", &[version]).ends().await;
+    }
+    for scenario in [
+        "lifecycle",
+        "capability-negotiation",
+        "wire-fields",
+        "request-state-removal",
+        "request-headers",
+        "dispatch-and-envelope",
+    ] {
+        stage.play("conformance.js", &[&format!("tasks-{scenario}")]).ends().await;
     }
 }

@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     agent::gateway::{Gateway, WAIT_TOOL},
-    api::{Runner, requests::Repeats},
+    api::{
+        Runner,
+        requests::{Reads, Repeats},
+    },
     live::{Follower, Item},
 };
 
@@ -60,7 +63,7 @@ impl Client {
         };
         let accepted =
             self.runner.runs.accept_call(&self.principal, call, repeats, &request.traceparent);
-        let (pb::Accepted { session_id, after_seq, .. }, is_repeat) = match accepted.await {
+        let (pb::Accepted { session_id, after_seq, grant, .. }, is_repeat) = match accepted.await {
             Ok(accepted) => accepted,
             Err(error) if error.reason == Reason::ToolNotFound => return Err(error.into()),
             Err(error) if error.is_transient() && error.reason != Reason::ToolsUnavailable => {
@@ -69,7 +72,7 @@ impl Client {
             Err(error) => return Ok(words::refused(&error)),
         };
         let id = CallId { session_id, after_seq };
-        let found = match self.follow(id.clone()).await {
+        let found = match self.follow(id.clone(), grant).await {
             Ok(found) => found,
             Err(error) if error.is_transient() => return Ok(words::unfinished(&id, None, None)),
             Err(error) => return Ok(words::refused(&error)),
@@ -110,19 +113,26 @@ impl Client {
     }
 
     async fn find(&self, id: &str) -> Result<(Progress, Follower)> {
-        self.follow(CallId::parse(id).ok_or_else(CallId::unknown)?).await
+        self.follow(CallId::parse(id).ok_or_else(CallId::unknown)?, None).await
     }
 
-    /// Reads the call's events, as far as they are stored.
-    async fn follow(&self, id: CallId) -> Result<(Progress, Follower)> {
+    /// Reads the call's events, as far as they are stored. A `grant` has them already.
+    async fn follow(&self, id: CallId, grant: Option<pb::Grant>) -> Result<(Progress, Follower)> {
         let session = self.principal.session(&id.session_id).map_err(|_| CallId::unknown())?;
-        let mut follower = self.runner.reads.follower(&session);
+        let Reads { store, live, .. } = &*self.runner.reads;
+        let mut follower = Follower::of_events(store, &live.topics, &live.backlog, &session);
+        let begin = |first| Progress::begin(id.clone(), &first, &self.name, &self.principal.name);
+        if let Some(pb::Grant { lease: Some(lease), mut events, .. }) = grant
+            && let Some(progress) = events.pop().and_then(begin)
+        {
+            follower.start_at_grant(lease, progress.seq);
+            return Ok((progress, follower));
+        }
         let end = match follower.start_in_log(id.after_seq).await {
             Err(error) if error.reason == Reason::SessionNotFound => return Err(CallId::unknown()),
             end => end?,
         };
         let first = follower.next_stored().await?;
-        let begin = |first| Progress::begin(id, &first, &self.name, &self.principal.name);
         let mut progress = first.and_then(begin).ok_or_else(CallId::unknown)?;
         while progress.seq < end
             && progress.end.is_none()
@@ -133,8 +143,8 @@ impl Client {
         Ok((progress, follower))
     }
 
-    /// Until the call ends, the runner stops, or the time is up: `for_people` while it waits for
-    /// them, and `otherwise` while it does not.
+    /// Until the call ends, the runner stops, or the time is up: `for_people` once they are asked
+    /// about it, and `otherwise` until then.
     async fn wait(
         &self,
         (mut progress, mut follower): (Progress, Follower),
@@ -142,12 +152,9 @@ impl Client {
         for_people: Duration,
         otherwise: Duration,
     ) -> Progress {
-        // Once a client has been kept that long, an approval must not keep it any longer.
-        let mut time = otherwise;
         while progress.end.is_none() {
-            if !progress.pending.is_empty() {
-                time = for_people;
-            }
+            let was_asked = !progress.pending.is_empty() || progress.approval.is_some();
+            let time = if was_asked { for_people } else { otherwise };
             let next = timeout_at(began + time, follower.next(false));
             match self.runner.reads.stopped.run_until_cancelled(next).await {
                 Some(Ok(Ok(Some(Item::Event(event))))) => progress.push(event),

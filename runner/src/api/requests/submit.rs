@@ -118,7 +118,11 @@ impl Submitter {
             };
             let mut accepted = retry::briefly(send).instrument(request_span).await;
             if let Ok(accepted) = &mut accepted {
+                // With a copy of the grant, whoever waits for a gateway's call needs no read.
+                let is_call = matches!(submission, Submission::Input(_, Input::Call(_)));
+                let copy = is_call.then(|| accepted.grant.clone()).flatten();
                 this.follow_up(&origin.tenant, accepted, tries > 1);
+                accepted.grant = copy;
             }
             drop((share, turn));
             _ = reply.send(accepted);
