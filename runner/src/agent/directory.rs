@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{
     Agent, Agents,
-    gateway::Gateways,
+    gateway::{Gateways, Source},
     stored::{ApiAgents, Built, version_of},
 };
 use crate::blocking;
@@ -42,6 +42,17 @@ impl Configured {
     pub fn names(&self) -> impl Iterator<Item = &String> {
         let own = self.gateways.values().filter_map(|gateway| gateway.own());
         self.agents.keys().chain(own.map(|agent| &agent.name))
+    }
+
+    /// A waiting call is of a tool that its gateway serves now, or of none.
+    pub fn narrow(&self, start: &mut pb::RunStarted) -> Result<(), String> {
+        let Some(pb::GatewayCall { gateway, .. }) = &start.gateway_call else { return Ok(()) };
+        match self.gateways.get(gateway).map(|it| &it.source) {
+            Some(Source::Agent { tools, .. }) => start.tools.clone_from(tools),
+            Some(Source::Own(_)) => {}
+            None => return Err(format!("the gateway {gateway} is not in the runner's config")),
+        }
+        Ok(())
     }
 
     /// The names under which the store queues sessions that this runner can take.

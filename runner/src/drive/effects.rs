@@ -41,13 +41,14 @@ pub struct Performer<'a> {
 
 impl Performer<'_> {
     pub fn load_tools(&mut self, names: Vec<String>) -> Result<()> {
-        let (source, start) = (self.agent.tools.clone(), self.session.index.start()?.clone());
+        let (source, mut start) = (self.agent.tools.clone(), self.session.index.start()?.clone());
+        let is_served = self.context.agents.configured().narrow(&mut start);
         let (all, began) = (names.is_empty(), self.now);
         let (context, tenant) = (self.context.clone(), self.log.lease.session.tenant.clone());
         self.work.in_flight.loading_tools = true;
         self.work.start(async move {
             let tools = if all { source.available().await } else { source.for_calls(&names).await };
-            match tools.and_then(|tools| tools.of_run(&start)) {
+            match is_served.and(tools).and_then(|tools| tools.of_run(&start)) {
                 Ok(tools) => Done::Tools {
                     sub_agents: relatives::sub_agents(&context, &tenant, &tools).await,
                     tools,

@@ -847,7 +847,7 @@ export interface CallToolRequest {
   tool: string;
   /** A JSON object, which the tool gets byte for byte. Empty means `{}`. */
   arguments_json: string;
-  /** As in StartRunRequest. */
+  /** As in StartRunRequest. It needs the role `caller`. */
   context_json: string;
 }
 

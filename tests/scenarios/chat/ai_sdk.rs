@@ -127,12 +127,17 @@ async fn void_text_is_marked_a_repeat_starts_nothing_and_a_failed_run_can_be_tri
         "The run stopped before it had an answer (MODEL_UNAUTHORIZED)."
     );
 
-    let mut again = user("m", "Hi");
-    again["trigger"] = "regenerate-message".into();
-    for body in [again.clone(), again, user("m", "Hi")] {
+    let id_after_reload = format!("{}.user", find(&failed, "start")["messageId"].as_str().unwrap());
+    let again = |id| {
+        let mut body = user(id, "Hi");
+        body["trigger"] = "regenerate-message".into();
+        body
+    };
+    for body in [again(&id_after_reload), again(&id_after_reload), again("m"), user("m", "Hi")] {
         assert_eq!(said(&events(send(body)).await), "Hello.");
     }
     assert_eq!(world.provider.requests().len(), 3);
+    assert_eq!(world.provider.last_request().user_texts(), ["Hi"]);
     world.check_history().await;
 }
 

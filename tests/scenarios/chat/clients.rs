@@ -1,6 +1,12 @@
 //! The real clients of both protocols. `tests/clients` has their side.
 
-use crate::{compose::BUILTINS, support::*};
+use crate::{
+    compose::{
+        BUILTINS,
+        sub_agents::{HELPER, obedient},
+    },
+    support::*,
+};
 
 /// The runner is killed while the approval waits, and again in the middle of the answer.
 async fn completes_an_approval_and_a_question(file: &str, version: &str) {
@@ -48,4 +54,15 @@ async fn the_ai_sdk_in_versions_6_and_7_completes_an_approval_through_two_crashe
 #[ignore = "needs Node.js 22, and npm ci in tests/clients"]
 async fn the_ag_ui_client_completes_an_approval_through_two_crashes() {
     completes_an_approval_and_a_question("ag_ui.js", "").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js 22, and npm ci in tests/clients"]
+async fn the_ai_sdk_sends_a_verdict_on_a_sub_agents_call() {
+    for version in ["ai6", "ai7"] {
+        let stage = Stage::new(World::with(script(obedient)).config(HELPER).agent(BUILTINS)).await;
+        stage.play("ai_sdk.js", &[version, "sub-agent"]).ends().await;
+        assert_eq!(stage.world.times_called("refund"), 1);
+        stage.world.check_history().await;
+    }
 }

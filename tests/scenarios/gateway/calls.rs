@@ -77,6 +77,11 @@ async fn each_outcome_tells_a_model_what_to_do_next() {
         "expired",
         &["did not run", "Tell the user"],
     );
+    eventually("a second approval", async || {
+        mcp.wait(&mcp.call("deploy", "{}").await).await;
+        (times_asked(&world).await == 2).then_some(())
+    })
+    .await;
 
     let waiting = mcp.call("refund", r#"{"order":1}"#).await;
     let approval = pending(&world).await;
@@ -139,6 +144,8 @@ async fn a_token_reaches_only_its_own_calls_and_cannot_approve_them() {
     client("bot").get_approval(get.clone()).await.unwrap();
     refused(client("other").wait_run(wait).await, Code::PermissionDenied, "MISSING_ROLE");
     refused(client("other").get_approval(get).await, Code::PermissionDenied, "MISSING_ROLE");
+    let gold = pb::CallToolRequest { context_json: "{}".into(), ..request("refund", ORDER, "") };
+    refused(client("bot").call_tool(gold).await, Code::PermissionDenied, "MISSING_ROLE");
     for verdict in [pb::Verdict::Approve, pb::Verdict::Respond] {
         refused(
             client("bot").decide(approval.verdict(verdict)).await,
@@ -190,4 +197,17 @@ async fn a_restored_call_says_that_it_may_have_run_and_still_takes_its_repeats()
     let repeat = Mcp::of(&copy).call("refund", ORDER).await;
     assert_eq!(Mcp::of(&copy).wait(&repeat).await["_meta"]["fermata/status"], "unknown");
     assert_eq!((times_asked(&copy).await, copy.times_called("refund")), (1, 0));
+}
+
+#[tokio::test]
+async fn a_waiting_call_does_not_run_once_its_gateway_no_longer_serves_the_tool() {
+    let narrow = "gateways.narrow = { agent = 'ops', tools = ['refund'], hold = '50ms' }";
+    let world = desk().config(narrow).start().await;
+    let mcp = Mcp { gateway: "narrow", ..Mcp::of(&world) };
+    let waiting = mcp.call("refund", ORDER).await;
+    world.reload("gateways.narrow.tools = ['lookup']").await;
+    pending(&world).await.approve().await;
+    assert_contains(&text(&mcp.wait(&waiting).await), "no longer configured");
+    assert_eq!(world.times_called("refund"), 0);
+    world.check_history().await;
 }

@@ -36,7 +36,7 @@ async fn repeats_of_a_waiting_call_at_any_runner_are_one_approval_and_one_execut
     assert_eq!(text(&mcp.wait(&replies[0]).await), "refund done");
     assert_contains(
         &text(&mcp.call("refund", ORDER).await),
-        "refund done\n[This repeats an earlier call",
+        "refund done\n[This call had arrived before",
     );
     assert_eq!((times_asked(&world).await, world.times_called("refund")), (1, 1));
     world.check_history().await;

@@ -69,9 +69,17 @@ pub async fn send(visitor: Visitor, body: Body) -> Result<Response, Refusal> {
     let may_approve = visitor.may_approve();
     let (feed, target, shown) = match message.role.as_str() {
         "user" => {
-            let mut feed = visitor.open(&id, u64::MAX).await?;
-            let before = feed.chat.seq;
-            let mut started = feed.send(user_message(&message.id, &parts)?, Vec::new()).await?;
+            // After a reload, the messages that we have bear our own ids.
+            let seq = message.id.strip_suffix(".user").and_then(Exchange::seq_in);
+            let mut feed = visitor.open(&id, seq.unwrap_or(u64::MAX)).await?;
+            let (before, message) = (feed.chat.seq, user_message(&message.id, &parts)?);
+            let is_same = |it: &&Exchange| {
+                it.message_id().as_ref() == Some(&message.id) && it.text == message.text
+            };
+            let mut started = match feed.chat.exchanges.iter().find(is_same) {
+                Some(known) => (known.run_id.clone(), known.seq.saturating_sub(1)),
+                None => feed.send(message, Vec::new()).await?,
+            };
             // If the message is one that it had, then "regenerate" means to try again.
             if trigger.as_deref() == Some("regenerate-message") && started.1 < before {
                 started = feed.retry_after(started.1).await?.unwrap_or(started);

@@ -1,5 +1,5 @@
 //! A session as a chat shows it, folded from its events and deltas. It holds nothing that a browser
-//! must not see: no instructions, context, reasoning or rules.
+//! must not see: no instructions, context or reasoning.
 
 use std::collections::VecDeque;
 

@@ -45,7 +45,9 @@ impl Client {
                 Err(error) if error.is_transient() => {
                     words::error(format!("The call cannot be looked up now: {error}. Try again."))
                 }
-                Err(error) => words::refused(&error),
+                Err(error) => words::error(format!(
+                    "No call was found: {error}. Use the id exactly as it was given to you, and do not repeat the call."
+                )),
             });
         }
 
@@ -181,7 +183,8 @@ impl Client {
         if progress.takes_repeats {
             let (runs, principal) = (self.runner.runs.clone(), self.principal.clone());
             let session_id = progress.id.session_id.clone();
-            let result = pb::HandOverInput { run_id: progress.run_id.clone(), withdrawn: false };
+            let (run_id, withdrawn) = (progress.run_id.clone(), progress.has_lapsed());
+            let result = pb::HandOverInput { run_id, withdrawn };
             self.runner.drivers.tasks.spawn(async move {
                 _ = runs.hand_over(&principal, session_id, result).await;
             });

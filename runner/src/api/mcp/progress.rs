@@ -49,6 +49,12 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// It ended without running, and without anyone saying no.
+    pub fn has_lapsed(&self) -> bool {
+        let outcome = self.result.as_ref().map(pb::ToolCallFinished::outcome);
+        matches!(outcome, Some(pb::Outcome::Expired | pb::Outcome::Cancelled))
+    }
+
     /// `None` unless `first` starts a call by this caller through this gateway.
     pub fn begin(id: CallId, first: &pb::Event, gateway: &str, caller: &str) -> Option<Self> {
         let Some(Kind::RunStarted(start)) = &first.kind else { return None };

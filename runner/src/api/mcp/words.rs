@@ -74,13 +74,13 @@ pub fn finished(progress: &Progress, is_repeat: bool) -> Value {
     let has_text = !result.text.is_empty() || result.attachments.is_empty();
     let mut content: Vec<_> = has_text.then(|| text_block(&result.text)).into_iter().collect();
     content.extend(result.attachments.iter().filter_map(attachment_block));
-    content.extend(notes(progress, result.outcome(), is_repeat).into_iter().map(text_block));
+    content.extend(notes(progress, is_repeat).into_iter().map(text_block));
     let outcome = result.outcome().as_str_name().trim_start_matches("OUTCOME_").to_lowercase();
     let is_error = result.outcome() != Outcome::Ok;
     json!({ "content": content, "isError": is_error, "_meta": meta(&progress.id, &outcome) })
 }
 
-fn notes(progress: &Progress, outcome: Outcome, is_repeat: bool) -> Vec<String> {
+fn notes(progress: &Progress, is_repeat: bool) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(approval) = &progress.approval {
         if !approval.proposed_arguments_json.is_empty() {
@@ -92,19 +92,19 @@ fn notes(progress: &Progress, outcome: Outcome, is_repeat: bool) -> Vec<String> 
             notes.push(format!("[The tool did not {what}. A person supplied this result.]"));
         }
     }
-    if matches!(outcome, Outcome::Expired | Outcome::Cancelled) {
+    if progress.has_lapsed() {
         notes.push("[Tell the user, and make the call again only if they still want it.]".into());
     }
     if is_repeat {
         let (time, minutes) = (progress.updated.rfc3339(), REPEATS_FOR.as_secs() / 60);
-        let anew = match progress.takes_repeats {
+        let anew = match progress.takes_repeats && !progress.has_lapsed() {
             true => format!(
                 " Unless it has an idempotency key, the same call counts as new {minutes} minutes after its result was first given."
             ),
             false => String::new(),
         };
         notes.push(format!(
-            "[This repeats an earlier call, so nothing was run again. This is its stored result, from {time}.{anew}]"
+            "[This call had arrived before, so nothing was run again. This is its stored result, from {time}.{anew}]"
         ));
     }
     notes

@@ -98,6 +98,10 @@ impl Runs {
         traceparent: &str,
     ) -> Result<(pb::Accepted, bool)> {
         principal.require(&[Role::Gateway, Role::Caller])?;
+        // Rules trust the context, so the agent that they bind must not write it.
+        if !request.context_json.is_empty() {
+            principal.require(&[Role::Caller])?;
+        }
         validate::call_tool(&mut request)?;
         let same_arguments =
             arguments::exact_key(&request.arguments_json).map_err(Error::invalid)?;

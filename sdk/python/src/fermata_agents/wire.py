@@ -848,7 +848,7 @@ class CallToolRequest(Message):
     arguments_json: str = ""
     """A JSON object, which the tool gets byte for byte. Empty means `{}`."""
     context_json: str = ""
-    """As in StartRunRequest."""
+    """As in StartRunRequest. It needs the role `caller`."""
 
 
 class CallToolResponse(Message):
