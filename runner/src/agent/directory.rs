@@ -45,10 +45,10 @@ impl Configured {
     }
 
     /// A waiting call is of a tool that its gateway serves now, or of none.
-    pub fn narrow(&self, start: &mut pb::RunStarted) -> Result<(), String> {
+    pub fn narrow(&self, start: &mut Arc<pb::RunStarted>) -> Result<(), String> {
         let Some(pb::GatewayCall { gateway, .. }) = &start.gateway_call else { return Ok(()) };
         match self.gateways.get(gateway).map(|it| &it.source) {
-            Some(Source::Agent { tools, .. }) => start.tools.clone_from(tools),
+            Some(Source::Agent { tools, .. }) => Arc::make_mut(start).tools.clone_from(tools),
             Some(Source::Own(_)) => {}
             None => return Err(format!("the gateway {gateway} is not in the runner's config")),
         }
