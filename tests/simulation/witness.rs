@@ -155,6 +155,15 @@ impl Witness {
             let how = format_args!("{} took effect again", event.actor);
             sim.require(*writes == 1, Promise::OneEffectPerRequest, how);
         }
+        // A gateway's caller may make a call anew once it has lapsed.
+        for event in changes.iter().flat_map(|change| &change.events) {
+            if let Some(Kind::RunFinished(end)) = &event.kind
+                && matches!(end.outcome(), pb::Outcome::Expired | pb::Outcome::Cancelled)
+                && let Some(first) = self.session(&event.session_id).log.first().cloned()
+            {
+                self.writes_by_actor.remove(&first.actor);
+            }
+        }
         changes.into_iter().for_each(|change| self.apply(sim, change));
         compose::check_moment(sim, self);
     }
