@@ -65,7 +65,7 @@ async fn an_agent_gets_no_more_than_the_config_permits() {
         agent
     };
     for (agent, why) in [
-        (with(|it| it.name = "ops".into()), "an agent in the runner's config"),
+        (with(|it| it.name = "ops".into()), "a gateway in the runner's config"),
         (with(|it| it.name = " stored".into()), "a space at one end"),
         (with(|it| it.model = "dear".into()), "it permits: main"),
         (with(|it| it.tools = vec!["script".into()]), "does not permit the tool"),
