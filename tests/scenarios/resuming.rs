@@ -126,9 +126,7 @@ async fn messages_with_large_images_make_prompts_that_a_provider_takes() {
 #[tokio::test]
 async fn a_runner_holds_only_the_next_of_the_queued_messages() {
     const QUEUED: usize = 40;
-    // With no price, the bundled list would be read within the measurement.
-    let setup = World::with([calls("refund", "{}"), says("Done.")]);
-    let world = setup.config("models.main.price = { input = 0, output = 0 }").start().await;
+    let world = World::start([calls("refund", "{}"), says("Done.")]).await;
     let run = world.send("Refund").await;
     let approval = run.next_approval().await;
     for number in 0..QUEUED {

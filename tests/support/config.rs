@@ -11,6 +11,8 @@ const DEFAULT: &str = r#"
 api = "openai"
 base_url = "$MODEL/v1"
 model = "fake"
+# Or every runner would read the bundled list, which takes a debug build most of a second.
+price = { input = 0, output = 0 }
 
 [tools.refund]
 description = "Pay an order back."

@@ -49,8 +49,14 @@ async fn a_config_that_cannot_work_is_refused_with_the_cause() {
         ("agents.ops.compaction_model = 'main'", "needs compaction"),
         ("agents.ops.max_depth = 9", "between 1 and 4"),
         ("agents.ops.max_cost = 0", "US dollars"),
-        ("agents.ops.max_cost = 1", "needs a price for the model \"fake\""),
-        ("tenants.acme.max_cost_per_month = 1", "needs a price for the model \"fake\""),
+        (
+            "models.main.price = false\nagents.ops.max_cost = 1",
+            "needs a price for the model \"fake\"",
+        ),
+        (
+            "models.main.price = false\ntenants.acme.max_cost_per_month = 1",
+            "needs a price for the model \"fake\"",
+        ),
         ("models.main.price = { input = -1, output = 1 }", "dollars for a million"),
         ("tools.helper.agent = 'nobody'", "no [agents.nobody]"),
         ("tools.lookup.agent = 'ops'", "does not go with `agent`"),

@@ -48,7 +48,7 @@ async fn a_run_stops_at_its_cap_which_a_request_can_only_lower() {
 
 #[tokio::test]
 async fn a_listed_model_has_a_price_and_a_cap_on_an_unlisted_one_is_refused() {
-    let world = World::start([says("Hello.")]).await;
+    let world = World::with([says("Hello.")]).config("models.main.price = false").start().await;
     let capped = pb::StartRunRequest {
         budget: Some(pb::Budget { max_cost_micros: 1, ..Default::default() }),
         ..message("Go")
