@@ -78,8 +78,8 @@ impl Mixed {
         if let Some(cluster) = &database {
             setup = setup.database_url(&cluster.url());
         }
-        let world = setup.prepare().await;
-        // The first release refuses an auth file with roles that it does not know.
+        // The first release refuses keys and roles that it does not know.
+        let world = setup.config("models.main.price = false").prepare().await;
         if let Ok(tokens) = std::fs::read_to_string(world.path("auth.toml")) {
             let known = tokens.replace(r#", "deployer", "worker""#, "");
             std::fs::write(world.path("auth.toml"), known).unwrap();
