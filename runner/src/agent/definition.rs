@@ -59,9 +59,44 @@ pub enum Compaction {
     Summary(Option<Arc<dyn Model>>),
 }
 
+/// `None` is every tenant.
+pub(crate) fn is_among(tenants: Option<&[String]>, tenant: &str) -> bool {
+    tenants.is_none_or(|tenants| tenants.iter().any(|allowed| allowed == tenant))
+}
+
 impl Agent {
+    /// With nothing else set. The model comes with its `retry_for`.
+    pub(crate) fn plain(
+        name: &str,
+        (model, retry_for): (Arc<dyn Model>, Duration),
+        tools: Arc<dyn ToolSource>,
+        rules: Arc<Rules>,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            description: String::new(),
+            instructions: String::new(),
+            config_digest: String::new(),
+            tenants: None,
+            budget: Default::default(),
+            history: Default::default(),
+            resume: Default::default(),
+            history_max_chars: RESULT_MAX_CHARS,
+            result_max_chars: RESULT_MAX_CHARS,
+            retry_for,
+            model,
+            tool_patterns: Vec::new(),
+            tools,
+            rules,
+            fallback: Vec::new(),
+            output_schema_json: String::new(),
+            compaction: Compaction::Window,
+            max_depth: MAX_DEPTH,
+        }
+    }
+
     pub fn serves(&self, tenant: &str) -> bool {
-        self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(|allowed| allowed == tenant))
+        is_among(self.tenants.as_deref(), tenant)
     }
 
     /// The model that the run has come to, with its `retry_for`.

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::{
     Agent,
+    definition::is_among,
     model::{Failure, Model, ModelError, OnDelta, Turn},
     prompt::Prompt,
     tools::{Runs, Special, Tool},
@@ -48,7 +49,7 @@ impl Gateway {
     }
 
     pub(crate) fn serves(&self, tenant: &str) -> bool {
-        self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(|it| it == tenant))
+        is_among(self.tenants.as_deref(), tenant)
     }
 }
 

@@ -7,8 +7,8 @@ use fermata_proto as pb;
 use prost::Message;
 
 use super::{
-    Agent, Compaction,
-    definition::{DESCRIPTION_BYTES, MAX_DEPTH, MAX_STEPS, RESULT_MAX_CHARS, STEPS_LIMIT},
+    Agent,
+    definition::{DESCRIPTION_BYTES, MAX_STEPS, STEPS_LIMIT},
     model::Model,
     options::Options,
     rules::{Action, RuleConfig, Rules},
@@ -52,7 +52,7 @@ impl ApiAgents {
     pub(crate) fn build(&self, definition: &pb::AgentDefinition) -> Result<Built, String> {
         check_sizes(definition).map_err(|error| error.message)?;
         check_name(&definition.name).map_err(|why| format!("name: {why}"))?;
-        let (model, retry_for) = self.model(&definition.model)?;
+        let model = self.model(&definition.model)?;
         let (mut own, schema_bytes) = worker::build(definition)?;
         own.extend(
             special::builtins(&definition.builtins).map_err(|why| format!("builtins: {why}"))?,
@@ -68,26 +68,16 @@ impl ApiAgents {
         let (own_rules, warnings) = rules_of(definition, &own, &patterns)?;
         let rules = self.rules.iter().fold(own_rules.clone(), |own, it| own.beside(it, Vec::new()));
         let worker_tools: Vec<_> = own.iter().map(|tool| tool.name.clone()).collect();
+        let budget = budget_of(definition.budget.unwrap_or_default())?;
+        let tools = self.catalog.source_with(&patterns, own)?;
         let agent = Agent {
-            name: definition.name.clone(),
             description: definition.description.clone(),
             instructions: definition.instructions.clone(),
             config_digest: version_of(definition),
-            tenants: None,
-            budget: budget_of(definition.budget.unwrap_or_default())?,
-            history: Default::default(),
-            resume: Default::default(),
+            budget,
             history_max_chars: self.history_max_chars,
-            result_max_chars: RESULT_MAX_CHARS,
-            retry_for,
-            model,
-            tools: self.catalog.source_with(&patterns, own)?,
             tool_patterns: [&worker_tools[..], &patterns].concat(),
-            rules: Arc::new(rules),
-            fallback: Vec::new(),
-            output_schema_json: String::new(),
-            compaction: Compaction::Window,
-            max_depth: MAX_DEPTH,
+            ..Agent::plain(&definition.name, model, tools, Arc::new(rules))
         };
         let options = Options {
             fallback: &definition.fallback,

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use super::{Env, Mistake, Span, Tables, listed::CheckedSource, reach::Reach};
 use crate::agent::values::{Money, check_name};
 use crate::agent::{
-    Agent, Agents, Compaction, HistoryMode, Resume,
-    definition::{DESCRIPTION_BYTES, MAX_DEPTH, MAX_STEPS, RESULT_MAX_CHARS, STEPS_LIMIT},
+    Agent, Agents, HistoryMode, Resume,
+    definition::{DESCRIPTION_BYTES, MAX_STEPS, RESULT_MAX_CHARS, STEPS_LIMIT},
     model::Model,
     options::Options,
     rules::{Action, RuleConfig, Rules},
@@ -131,8 +131,7 @@ impl AgentConfig {
     pub fn build(&self, name: &str, parts: &Parts) -> Result<Agent, Mistake> {
         check_name(name).map_err(|message| Mistake::at(&[], message))?;
         self.check()?;
-        let (model, retry_for) =
-            parts.model(&self.model).map_err(|why| Mistake::at(&["model"], why))?;
+        let model = parts.model(&self.model).map_err(|why| Mistake::at(&["model"], why))?;
         if self.history == HistoryMode::Text && parts.tables.models[&self.model].is_scripted() {
             return Err(Mistake::at(
                 &["history"],
@@ -148,7 +147,6 @@ impl AgentConfig {
         )?;
         let history_max_chars = history_max_chars(self.history_max_chars, parts.env)?;
         let agent = Agent {
-            name: name.into(),
             description: self.description.clone(),
             instructions: self.instructions.clone(),
             config_digest: parts.digest(
@@ -170,15 +168,8 @@ impl AgentConfig {
             history_max_chars: history_max_chars as usize,
             result_max_chars: bounded("result_max_chars", self.result_max_chars, CHARS)?
                 .map_or(RESULT_MAX_CHARS, |chars| chars as usize),
-            retry_for,
-            model,
             tool_patterns: [&self.tools[..], &self.builtins].concat(),
-            tools,
-            rules,
-            fallback: Vec::new(),
-            output_schema_json: String::new(),
-            compaction: Compaction::Window,
-            max_depth: MAX_DEPTH,
+            ..Agent::plain(name, model, tools, rules)
         };
         let options = Options {
             fallback: &self.fallback,

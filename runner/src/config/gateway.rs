@@ -10,8 +10,7 @@ use super::{
     reach::Reach,
 };
 use crate::agent::{
-    Agent, Compaction, alias,
-    definition::{MAX_DEPTH, RESULT_MAX_CHARS},
+    Agent, alias,
     gateway::{Gateway, NoModel, Source, WAIT_TOOL},
     rules::{Action, RuleConfig},
     tools::matcher,
@@ -87,25 +86,10 @@ impl Table {
         let (tools, rules) =
             parts.ruled_tools(name, &self.tools, &[], &self.rules, default_action)?;
         Ok(Agent {
-            name: name.to_owned(),
-            description: String::new(),
-            instructions: String::new(),
             config_digest: parts.digest(&[("gateways", name)], &self.tools, 0),
             tenants: self.tenants.clone(),
-            budget: Default::default(),
-            history: Default::default(),
-            resume: Default::default(),
-            history_max_chars: RESULT_MAX_CHARS,
-            result_max_chars: RESULT_MAX_CHARS,
-            retry_for: RETRY_FOR,
-            model: Arc::new(NoModel),
             tool_patterns: self.tools.clone(),
-            tools,
-            rules,
-            fallback: Vec::new(),
-            output_schema_json: String::new(),
-            compaction: Compaction::Window,
-            max_depth: MAX_DEPTH,
+            ..Agent::plain(name, (Arc::new(NoModel), RETRY_FOR), tools, rules)
         })
     }
 

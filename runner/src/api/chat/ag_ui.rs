@@ -139,8 +139,8 @@ fn waiting(chat: &Chat) -> impl Iterator<Item = (&Call, &pb::Approval)> {
     })
 }
 
-fn step_id(exchange: &Exchange, step: usize) -> String {
-    format!("{}.step{step}", exchange.id)
+fn step_id(exchange_id: &str, step: usize) -> String {
+    format!("{exchange_id}.step{step}")
 }
 
 fn result_id(call: &Call) -> String {
@@ -156,7 +156,7 @@ fn snapshot(chat: &Chat) -> Value {
         }
         let whole = exchange.steps.iter().enumerate().filter(|(_, step)| step.attempt.is_none());
         for (index, step) in whole.filter(|(_, it)| !it.text.is_empty() || !it.calls.is_empty()) {
-            let id = step_id(exchange, index);
+            let id = step_id(&exchange.id, index);
             let mut turn = json!({ "id": id, "role": "assistant", "content": step.text });
             let calls = step.calls.iter().map(|call| {
                 let function = json!({ "name": call.tool, "arguments": call.arguments_json });
@@ -210,10 +210,9 @@ impl Run {
 
     fn end_text(&mut self, out: &mut Vec<Value>) {
         if let Some((Change::TextEnded { step, .. }, (_, id))) =
-            self.shown.end_text(true).zip(self.rewrites.clone())
+            self.shown.end_text(true).zip(self.rewrites.as_ref())
         {
-            let id = step_id(&Exchange { id, ..Default::default() }, step);
-            out.push(json!({ "type": "TEXT_MESSAGE_END", "messageId": id }));
+            out.push(json!({ "type": "TEXT_MESSAGE_END", "messageId": step_id(id, step) }));
         }
     }
 
@@ -252,11 +251,11 @@ impl Run {
 }
 
 fn write(exchange: &Exchange, change: Change, out: &mut Vec<Value>) {
-    let text = |kind, step| json!({ "type": kind, "messageId": step_id(exchange, step) });
+    let text = |kind, step| json!({ "type": kind, "messageId": step_id(&exchange.id, step) });
     match change {
         Change::StepBegan(_) => {}
         Change::TextBegan(step) => {
-            let id = step_id(exchange, step);
+            let id = step_id(&exchange.id, step);
             out.push(json!({ "type": "TEXT_MESSAGE_START", "messageId": id, "role": "assistant" }));
         }
         Change::Text(step, piece) => {
@@ -266,7 +265,7 @@ fn write(exchange: &Exchange, change: Change, out: &mut Vec<Value>) {
         }
         Change::TextEnded { step, .. } => out.push(text("TEXT_MESSAGE_END", step)),
         Change::Call { step, call, is_new, .. } => {
-            let (id, parent) = (&call.id, step_id(exchange, step));
+            let (id, parent) = (&call.id, step_id(&exchange.id, step));
             if is_new {
                 out.extend([
                     json!({ "type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": call.tool, "parentMessageId": parent }),
