@@ -15,6 +15,17 @@ pub struct Format {
     pub json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct Period {
+    /// Only from this date or time on, or from this long ago.
+    #[arg(long, env = "FERMATA_FILTER_SINCE", value_name = "TIME", value_parser = past)]
+    pub since: Option<pb::Timestamp>,
+
+    /// Only before this date or time, or longer ago than this.
+    #[arg(long, env = "FERMATA_FILTER_UNTIL", value_name = "TIME", value_parser = past)]
+    pub until: Option<pb::Timestamp>,
+}
+
 /// `KEY=VALUE`.
 pub fn label(text: &str) -> anyhow::Result<(String, String)> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());

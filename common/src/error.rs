@@ -80,6 +80,7 @@ reasons! {
     NoSuchMethod = "NO_SUCH_METHOD", Unimplemented;
     GatewayNotFound = "GATEWAY_NOT_FOUND", NotFound;
     ToolNotFound = "TOOL_NOT_FOUND", NotFound;
+    IssuerUnavailable = "ISSUER_UNAVAILABLE", Unavailable;
 }
 
 impl Reason {

@@ -8,6 +8,7 @@ pub mod checkpoint;
 pub mod client;
 mod error;
 mod host;
+pub mod http_client;
 pub mod limits;
 mod principal;
 pub mod proto_json;
@@ -24,7 +25,7 @@ pub use fermata_session::{
     SYSTEM_ACTOR, Time, duration_from_proto, duration_to_proto, parse_duration,
 };
 pub use host::{Host, SystemHost};
-pub use principal::{DEFAULT_TENANT, Principal, Role};
+pub use principal::{DEFAULT_TENANT, Person, Principal, Role};
 pub use store_api::StoreApi;
 pub use tasks::Tasks;
 

@@ -16,6 +16,15 @@ pub struct Principal {
     pub roles: Vec<Role>,
 }
 
+/// What a sign-on says of a principal, beside its name. Empty for a token of the auth file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Person {
+    /// As `Decision.subject`.
+    pub subject: String,
+    /// As a rule's `approvers` name them: "group:finance".
+    pub groups: Vec<String>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -28,10 +37,11 @@ pub enum Role {
     Deployer,
     Worker,
     Gateway,
+    Viewer,
 }
 
 impl Role {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Caller,
         Self::Approver,
         Self::Delegate,
@@ -41,6 +51,7 @@ impl Role {
         Self::Deployer,
         Self::Worker,
         Self::Gateway,
+        Self::Viewer,
     ];
 
     pub fn name(self) -> &'static str {
@@ -54,6 +65,7 @@ impl Role {
             Self::Deployer => "deployer",
             Self::Worker => "worker",
             Self::Gateway => "gateway",
+            Self::Viewer => "viewer",
         }
     }
 }

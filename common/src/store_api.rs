@@ -63,6 +63,10 @@ pub trait StoreApi: Send + Sync + 'static {
         Ok(pb::FindAgentsResponse::default())
     }
 
+    async fn find_records(&self, _: pb::FindRecordsRequest) -> Result<pb::FindRecordsResponse> {
+        Err(crate::Error::store_too_old())
+    }
+
     async fn find_usage(&self, _: pb::FindUsageRequest) -> Result<pb::FindUsageResponse> {
         Err(crate::Error::store_too_old())
     }

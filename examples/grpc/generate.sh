@@ -4,4 +4,4 @@ set -eu
 cd "$(dirname "$0")"
 python3 -m grpc_tools.protoc --proto_path=../../proto \
   --python_out=. --grpc_python_out=. --mypy_out=quiet:. --mypy_grpc_out=quiet:. \
-  fermata/v1/agents.proto fermata/v1/runner.proto fermata/v1/types.proto
+  ../../proto/fermata/v1/*.proto

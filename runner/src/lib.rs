@@ -10,7 +10,6 @@ mod capacity;
 pub mod config;
 mod drive;
 mod fleet;
-mod http_client;
 mod live;
 mod schedules;
 mod store;

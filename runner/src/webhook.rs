@@ -15,11 +15,8 @@ use serde_json::json;
 use tokio::{sync::OnceCell, time::sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{
-    http_client::{self, explain},
-    live::ApprovalNews,
-    proto_json,
-};
+use crate::{live::ApprovalNews, proto_json};
+use fermata_common::http_client::{self, explain};
 
 const PARALLEL_DELIVERIES: usize = 16;
 /// Finds retries, and the notices of runners that are gone.

@@ -33,6 +33,7 @@ pub enum Kind<'a> {
     /// A copy of what a descendant's log says of one of its approvals.
     Relayed,
     CallStarted(&'a pb::ToolCallStarted),
+    CallReconciled(&'a pb::ToolCallReconciled),
     CallFinished(&'a pb::ToolCallFinished),
     CancelRequested,
     RunFinished(&'a pb::RunFinished),
@@ -67,6 +68,7 @@ impl<'a> TryFrom<&'a pb::Event> for Event<'a> {
                 settled => Kind::ApprovalSettled(settled),
             },
             Stored::ToolCallStarted(started) => Kind::CallStarted(started),
+            Stored::ToolCallReconciled(found) => Kind::CallReconciled(found),
             Stored::ToolCallFinished(finished) => Kind::CallFinished(finished),
             Stored::CancelRequested(_) => Kind::CancelRequested,
             Stored::RunFinished(finished) => Kind::RunFinished(finished),

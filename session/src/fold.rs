@@ -48,6 +48,10 @@ impl Session {
             Kind::ApprovalChanged(approval) => index.note_approval(approval, event.seq),
             Kind::ApprovalSettled(approval) => self.settle_approval(event.seq, approval)?,
             Kind::CallStarted(started) => self.start_call(started)?,
+            Kind::CallReconciled(found) => {
+                let record = index.calls.get_mut(found.call_id.as_str()).map(Arc::make_mut);
+                record.into_iter().for_each(|record| record.finding = Some(found.finding()));
+            }
             Kind::CallFinished(finished) => {
                 spend(state, finished.usage)?;
                 count_setbacks(state, finished);
@@ -164,6 +168,7 @@ impl Session {
         let approval = call.approval().cloned();
         if let Some(record) = self.index.calls.get_mut(&call.id).map(Arc::make_mut) {
             (record.starts, record.started_under) = (started.attempt, approval.clone());
+            record.finding = None;
         }
         call.sends = Sends::MayHaveRun(started.attempt);
         call.phase = match call.offer().cloned() {

@@ -106,7 +106,7 @@ fn is_new_to_runners(event: &pb::Event) -> bool {
             message.run.as_ref().is_some_and(is_new_start) || has_documents(&message.attachments)
         }
         Some(Kind::HistoryImported(history)) => is_new_history(&history.messages),
-        Some(Kind::HistorySummarized(_)) => true,
+        Some(Kind::HistorySummarized(_) | Kind::ToolCallReconciled(_)) => true,
         Some(Kind::ToolCallStarted(started)) => {
             !(started.worker_id.is_empty() && started.child_session_id.is_empty())
                 || started.wakes_at.is_some()
@@ -130,6 +130,9 @@ fn is_new_to_runners(event: &pb::Event) -> bool {
                 || approval.question.is_some()
                 || !approval.ancestor_session_ids.is_empty()
                 || has_replaced_vote(approval)
+                || approval.preview_info.is_some()
+                || !(approval.summary.is_empty() && approval.labels.is_empty())
+                || approval.decisions.iter().any(|vote| !vote.subject.is_empty())
         }),
     }
 }
@@ -167,6 +170,8 @@ fn leave_out_details(kind: &mut Kind, old: Old) {
         Kind::ApprovalRequested(pb::ApprovalRequested { approval: Some(approval), .. })
         | Kind::ApprovalDecided(pb::ApprovalDecided { approval: Some(approval), .. }) => {
             approval.doubt.clear();
+            approval.summary.clear();
+            approval.labels.clear();
             approval.proposed_arguments_json.clear();
             if has_replaced_vote(approval) {
                 let standing: Vec<_> = standing_decisions(approval).cloned().collect();

@@ -68,6 +68,11 @@ pub const TREE_DEPTH: u32 = 4;
 /// The questions that a tool may ask during one call.
 pub const QUESTIONS_PER_CALL: u32 = 10;
 
+/// What an approval keeps of its preview, and of the changes to that.
+pub const PREVIEW_BYTES: usize = 128 * KIB;
+/// An approval's summary.
+pub const SUMMARY_BYTES: usize = KIB;
+
 /// The reason given with a decision.
 pub const REASON_BYTES: usize = 16 * KIB;
 pub const DECISIONS_PER_APPROVAL: usize = 64;

@@ -39,6 +39,8 @@ pub struct CallRecord {
     pub starts: u32,
     /// The approval of the latest start.
     pub started_under: Option<ApprovalId>,
+    /// What `reconcile` said of the latest start.
+    pub(crate) finding: Option<pb::Finding>,
 }
 
 impl CallRecord {
@@ -52,7 +54,7 @@ impl CallRecord {
     }
 
     /// Its latest approval that is not a question.
-    pub(crate) fn consent(&self) -> Option<&pb::Approval> {
+    pub fn consent(&self) -> Option<&pb::Approval> {
         self.approval().filter(|it| it.question.is_none()).or(self.before_question.as_ref())
     }
 }

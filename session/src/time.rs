@@ -26,6 +26,12 @@ impl Time {
         humantime::format_rfc3339_seconds(time).to_string()
     }
 
+    /// Whether it is from `since` on and before `until`, as far as those are given.
+    pub fn is_within(self, since: Option<pb::Timestamp>, until: Option<pb::Timestamp>) -> bool {
+        since.is_none_or(|since| self >= since.into())
+            && until.is_none_or(|until| self < until.into())
+    }
+
     /// Zero if `earlier` is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

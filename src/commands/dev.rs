@@ -59,6 +59,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let door = args.access.load()?;
     let mut runner = args.runner.bind(&door).await?;
     runner.capacity.memory -= STORE_BYTES.min(runner.capacity.memory / 2);
+    runner.shows_console = true;
     let listener = door.bind(&args.store_listen).await?;
     let storage = if args.ephemeral { Storage::Memory } else { Storage::Sled(args.data) };
     let Some(store) = stop.run_until_cancelled(storage.start()).await.transpose()? else {

@@ -11,8 +11,10 @@ mod dev;
 mod init;
 mod mcp;
 mod restore;
+mod rules;
 mod run;
 mod runner;
+mod runs;
 mod schedules;
 mod server;
 mod sessions;
@@ -43,10 +45,14 @@ pub enum Command {
     Run(run::Args),
     /// Serve a gateway to an MCP client, on standard input and output.
     Mcp(mcp::Args),
-    /// List, read and answer approvals.
+    /// List, read, answer and export approvals.
     Approvals(approvals::Args),
     /// List, read, cancel, retry, fork and delete sessions.
     Sessions(sessions::Args),
+    /// List the runs that have ended.
+    Runs(runs::Args),
+    /// Try a config's rules on past calls.
+    Rules(rules::Args),
     /// List the agents that you can run.
     Agents(agents::Args),
     /// List schedules, with what they have done.
@@ -79,6 +85,8 @@ impl Command {
             Self::Mcp(args) => mcp::run(args).await,
             Self::Approvals(args) => approvals::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
+            Self::Runs(args) => runs::run(args).await,
+            Self::Rules(args) => rules::run(args).await,
             Self::Agents(args) => agents::run(args).await,
             Self::Schedules(args) => schedules::run(args).await,
             Self::Usage(args) => usage::run(args).await,

@@ -65,7 +65,7 @@ pub struct RunnerArgs {
     #[arg(long, env = "FERMATA_WATCH_CONFIG")]
     watch_config: bool,
 
-    /// Serve the approvals page, the HTTP API, /metrics, /healthz and /readyz on this address.
+    /// Serve the console, the HTTP API, /metrics, /healthz and /readyz on this address.
     #[arg(long, env = "FERMATA_HTTP", value_name = "ADDR")]
     http: Option<String>,
 
@@ -141,6 +141,8 @@ async fn check_store(url: &str, tls: &ClientTls) {
 pub struct Bound {
     args: RunnerArgs,
     pub capacity: Capacity,
+    /// The console is served beside gRPC too, and its address is logged.
+    pub shows_console: bool,
     config: ConfigFile,
     door: Door,
     grpc: Listener,
@@ -154,7 +156,15 @@ impl RunnerArgs {
         let http = door.bind_optional(self.http.as_deref()).await?;
         let mut capacity = Capacity::of_this_process();
         capacity.memory = self.max_memory.unwrap_or(capacity.memory);
-        Ok(Bound { args: self, capacity, config, door: door.clone(), grpc, http })
+        Ok(Bound {
+            args: self,
+            capacity,
+            shows_console: false,
+            config,
+            door: door.clone(),
+            grpc,
+            http,
+        })
     }
 }
 
@@ -167,7 +177,7 @@ impl Bound {
         metrics: Metrics,
         stop: &CancellationToken,
     ) {
-        let Self { args, capacity, mut config, door, grpc, http } = self;
+        let Self { args, capacity, shows_console, mut config, door, grpc, http } = self;
         let settings = Settings {
             lease_ttl: args.lease_ttl,
             max_runs: args.max_runs.get(),
@@ -179,13 +189,23 @@ impl Bound {
         let (store, host) = (Arc::new(store), Arc::new(SystemHost));
         let runner = Runner::start_with(config.current.live(), capacity, settings, store, host);
         let (mut servers, auth) = (Servers::default(), door.auth.clone());
-        let json = json_routes(runner.clone(), door.guard(&grpc));
+        let console = |listener: &Listener| {
+            let (address, names) = (listener.address().ip(), door.host_names.clone());
+            page::router(runner.clone(), auth.clone(), address, names)
+        };
+        let url = door.url(http.as_ref().unwrap_or(&grpc));
+        let json = match shows_console {
+            true => console(&grpc),
+            false => json_routes(runner.clone(), door.guard(&grpc)),
+        };
         servers.grpc("runner", grpc, grpc::routes(runner.clone(), auth.clone()), json);
         if let Some(listener) = http {
-            let address = listener.address().ip();
-            let page = page::router(runner.clone(), auth.clone(), address, door.host_names);
-            let router = monitoring_router(runner.clone(), auth, metrics).merge(page);
+            let router = monitoring_router(runner.clone(), auth.clone(), metrics);
+            let router = router.merge(console(&listener));
             servers.http("runner-http", listener, router);
+        }
+        if shows_console {
+            tracing::info!("open the console at {url}");
         }
 
         stop.run_until_cancelled(config.keep_reloading(&runner)).await;

@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let request = pb::GetUsageRequest { since: args.since, until: args.until };
+    let request = pb::GetUsageRequest { since: args.since, until: args.until, interval: None };
     let found = args.runner.remote()?.read(async |mut it| it.get_usage(request).await).await?;
     report(args.format.json, &found, |look| describe(look, &found))?;
     Ok(ExitCode::SUCCESS)

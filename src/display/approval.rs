@@ -50,6 +50,7 @@ pub(super) fn particulars(look: Look, approval: &pb::Approval) -> String {
             out + &look.line(Tone::Plain, &format!("  {number}. {option}"))
         });
     }
+    out += &look.field("summary", &approval.summary);
     out += &look.field("revision", &approval.revision.to_string());
     out += &look.field("rule", &approval.rule);
     out += &look.field("approvers", &approval.approvers.join(", "));
@@ -68,8 +69,36 @@ pub(super) fn particulars(look: Look, approval: &pb::Approval) -> String {
         out += &look.line(Tone::Plain, "  proposed, before the edit");
         out += &json(look, &approval.proposed_arguments_json);
     }
+    out += &preview(look, approval);
     out += &look.line(Tone::Plain, "  arguments");
     out + &json(look, &approval.arguments_json)
+}
+
+fn preview(look: Look, approval: &pb::Approval) -> String {
+    let Some(info) = &approval.preview_info else { return String::new() };
+    if info.failed {
+        return look.line(Tone::Warning, "  Nothing is known of what this call would do.")
+            + &look.quote(Tone::Warning, &approval.preview);
+    }
+    let is_empty = if approval.preview.trim().is_empty() { ": empty" } else { "" };
+    let mut out = look.line(Tone::Plain, &format!("  preview, by {}{is_empty}", info.tool));
+    out += &look.quote(Tone::Plain, &approval.preview);
+    if info.omitted_bytes > 0 {
+        let rest = words::count(info.omitted_bytes, "byte");
+        out += &look
+            .line(Tone::Warning, &format!("  The preview has {rest} more, which are not shown."));
+    }
+    if !info.changes.is_empty() {
+        out += &look.line(Tone::Warning, "  The preview has changed since it was last shown:");
+        out += &look.quote(Tone::Plain, &info.changes);
+    }
+    out
+}
+
+/// Whether its latest decision was an edit whose author has yet to see the new preview.
+pub fn awaits_its_editor(approval: &pb::Approval) -> bool {
+    approval.state() == ApprovalState::Pending
+        && approval.decisions.last().is_some_and(|last| last.revision < approval.revision)
 }
 
 /// How many must agree and, while some are missing, the size of the largest group that does.
@@ -88,8 +117,13 @@ fn quorum(approval: &pb::Approval) -> String {
     }
 }
 
+/// Exactly, and then each text of several lines as it reads.
 fn json(look: Look, json: &str) -> String {
-    look.quote(Tone::Strong, &escape::except(&arguments::pretty(json), &['\n']))
+    let exact = look.quote(Tone::Strong, &escape::except(&arguments::pretty(json), &['\n']));
+    arguments::long_texts(json).iter().fold(exact, |out, (path, text)| {
+        out + &look.line(Tone::Plain, &format!("  {path}, as text"))
+            + &look.quote(Tone::Strong, &escape::except(text, &['\n']))
+    })
 }
 
 /// What last happened to an approval.
@@ -98,6 +132,12 @@ pub fn change(look: Look, approval: &pb::Approval) -> String {
     match (approval.state(), approval.decisions.last()) {
         (state @ (ApprovalState::Expired | ApprovalState::Withdrawn), _) | (state, None) => {
             look.line(Tone::Bad, &format!("✗ {tool}: approval {}", words::name(state)))
+        }
+        (_, Some(last)) if awaits_its_editor(approval) => {
+            let edited = format!("✎ {tool} edited by {} (revision {})", last.by, approval.revision);
+            look.line(Tone::Accent, &edited)
+                + &look
+                    .line(Tone::Warning, "  Still pending: read its new preview, and approve that.")
         }
         (ApprovalState::Pending, Some(last)) => {
             let still = format!("  Still pending: {}.", quorum(approval));
@@ -163,7 +203,11 @@ pub fn table(look: Look, approvals: &[pb::Approval], now: Time) -> String {
             &format!("{}{repeat}{doubt}", approval.tool),
             &words::start_of(
                 &approval.question.as_ref().map_or_else(
-                    || arguments::compact(&approval.arguments_json),
+                    || {
+                        let summary = Some(&approval.summary).filter(|it| !it.is_empty());
+                        summary.map(|it| words::start_of(it, 120) + " · ").unwrap_or_default()
+                            + &arguments::compact(&approval.arguments_json)
+                    },
                     |it| it.text.clone(),
                 ),
                 200,

@@ -1,7 +1,7 @@
 //! Lays out a tool call's arguments. Only white space changes: parsing them into values would round
 //! long numbers and drop repeated keys.
 
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 /// One member a line. Text that is not JSON comes back as it is.
 pub fn pretty(json: &str) -> String {
@@ -11,6 +11,26 @@ pub fn pretty(json: &str) -> String {
 /// All on one line.
 pub fn compact(json: &str) -> String {
     lay_out(json, |_| String::new(), " ")
+}
+
+/// Each string that has a line break, with its path.
+pub fn long_texts(json: &str) -> Vec<(String, String)> {
+    let mut pending = vec![(String::new(), serde_json::from_str(json).unwrap_or_default())];
+    let mut found = Vec::new();
+    while let Some((path, value)) = pending.pop() {
+        match value {
+            Value::String(text) if text.contains('\n') => {
+                found.push((path.trim_start_matches('.').to_owned(), text))
+            }
+            Value::Array(items) => pending.extend(
+                items.into_iter().enumerate().rev().map(|(at, it)| (format!("{path}[{at}]"), it)),
+            ),
+            Value::Object(members) => pending
+                .extend(members.into_iter().rev().map(|(key, it)| (format!("{path}.{key}"), it))),
+            _ => {}
+        }
+    }
+    found
 }
 
 fn lay_out(json: &str, new_line: impl Fn(usize) -> String, after_comma: &str) -> String {

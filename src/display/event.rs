@@ -74,6 +74,10 @@ fn describe(kind: Option<&Kind>) -> (&'static str, String) {
             let outcome = words::name(call.outcome());
             ("tool_call_finished", format!("{} {outcome}: {}", call.tool, call.text))
         }
+        Some(Kind::ToolCallReconciled(found)) => {
+            let finding = words::name(found.finding());
+            ("tool_call_reconciled", format!("{} {finding}: {}", found.tool, found.detail))
+        }
         Some(Kind::CancelRequested(_)) => ("cancel_requested", String::new()),
         Some(Kind::RunFinished(run)) => {
             let error = run.error.as_ref().map(words::error).unwrap_or_default();

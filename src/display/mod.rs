@@ -5,6 +5,7 @@
 
 pub mod approval;
 pub mod arguments;
+pub mod csv;
 pub mod escape;
 pub mod event;
 pub mod json;

@@ -6,7 +6,7 @@ use super::{Runner, request_id};
 
 impl Runner {
     pub async fn approval(&self, id: &str) -> anyhow::Result<pb::Approval> {
-        let request = pb::GetApprovalRequest { approval_id: id.into() };
+        let request = pb::GetApprovalRequest { approval_id: id.into(), with_parameters: false };
         let found =
             self.read(async |mut client| client.get_approval(request.clone()).await).await?;
         Ok(found.approval.unwrap_or_default())

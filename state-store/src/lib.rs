@@ -6,6 +6,7 @@
 mod admin;
 mod agents;
 mod api;
+mod audit;
 pub mod engine;
 mod fleet;
 mod hints;

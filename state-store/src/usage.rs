@@ -107,20 +107,38 @@ async fn in_period(
             "until must be after since, which by default is the start of this month",
         ));
     }
+    let length = period.interval.map(interval_millis).transpose()?;
     add_up(writer, tenant).await?;
     let minutes = keys::usage_by_minute().text(tenant);
     let at = |millis| minutes.clone().number(millis).0;
     let mut records = writer.records.walk_between(at(since - since % MINUTE_MILLIS), at(until));
     let (mut usage, mut rows) = (Some(pb::Usage::default()), BTreeMap::new());
+    let mut intervals = BTreeMap::<u64, pb::UsageInterval>::new();
     while let Some((key, record)) = records.try_next().await? {
         let row: pb::UsageRow = open(&key, &record)?;
+        if let Some(length) = length {
+            let elapsed = minutes.rest(&key).number().unwrap_or(0).saturating_sub(since);
+            let start = since + elapsed - elapsed % length;
+            let interval = intervals.entry(start).or_default();
+            interval.start = Some(Time::from_millis(start).into());
+            interval.model_calls = interval.model_calls.saturating_add(row.model_calls);
+            add_usage(&mut interval.usage, &row.usage.unwrap_or_default());
+            limits::check_count("intervals with usage", intervals.len(), MOST_ROWS)?;
+        }
         add_usage(&mut usage, &row.usage.unwrap_or_default());
         add_row(rows.entry((row.agent.clone(), row.model.clone())).or_default(), &row);
         if rows.len() > MOST_ROWS {
             rows.pop_last();
         }
     }
-    Ok(pb::GetUsageResponse { usage, rows: rows.into_values().collect(), ..Default::default() })
+    let (rows, intervals) = (rows.into_values().collect(), intervals.into_values().collect());
+    Ok(pb::GetUsageResponse { usage, rows, intervals, ..Default::default() })
+}
+
+fn interval_millis(interval: pb::Duration) -> Result<u64> {
+    let seconds = u64::try_from(interval.seconds).ok().filter(|seconds| *seconds >= 60);
+    let too_short = || Error::invalid("interval must be at least a minute");
+    seconds.map(|seconds| seconds.saturating_mul(1000)).ok_or_else(too_short)
 }
 
 /// For each tenant that has fresh rows.

@@ -321,8 +321,10 @@ async fn tenants_with_equal_ids_neither_see_nor_disturb_each_other() {
     let mut globex = world.runner().with(Credentials::of("globex")).client();
     let decided = globex.decide(approval.verdict(pb::Verdict::Approve)).await;
     refused(decided, Code::NotFound, "APPROVAL_NOT_FOUND");
-    let read =
-        globex.get_approval(pb::GetApprovalRequest { approval_id: approval.asked.id.clone() });
+    let read = globex.get_approval(pb::GetApprovalRequest {
+        approval_id: approval.asked.id.clone(),
+        with_parameters: false,
+    });
     refused(read.await, Code::NotFound, "APPROVAL_NOT_FOUND");
     let cancel = pb::CancelRunRequest { run_id: ours.id.clone(), ..ours.cancellation() };
     refused(globex.cancel_run(cancel).await, Code::NotFound, "RUN_NOT_FOUND");

@@ -21,7 +21,7 @@ fn approve(approval: &pb::Approval) -> pb::DeleteThenContinueRequest {
     let vote = pb::Vote {
         approval_id: approval.id.clone(),
         decision: Some(decision),
-        checked_revision: 0,
+        ..Default::default()
     };
     pb::DeleteThenContinueRequest {
         origin: Some(pb::Origin {

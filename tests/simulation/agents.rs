@@ -16,6 +16,7 @@ use fermata_runner::{
 };
 
 use crate::{
+    companions::{Find, Plan},
     model::StrictModel,
     process::Process,
     promises::{Execution, Policy},
@@ -36,6 +37,7 @@ pub fn policy() -> Policy {
     Policy {
         unasked: names(&["lookup", "sync", "confirm", "pick", "read_result", "delegate"]),
         repeatable: names(&["sync"]),
+        companions: Vec::new(),
     }
 }
 
@@ -69,13 +71,24 @@ pub async fn config(process: &Arc<Process>) -> LiveConfig {
 
 async fn simulated(agent: &Agent, process: &Arc<Process>) -> Arc<Agent> {
     let configured = agent.tools.toolset().await.unwrap();
-    let tools = configured.iter().cloned().map(|mut tool: Tool| {
+    let simulate = |mut tool: Tool| {
         if let Runs::Here(executor) = &mut tool.runs {
-            *executor = Arc::new(LedgerTool { name: tool.name.clone(), process: process.clone() });
+            *executor = match &*tool.name {
+                "plan" => Arc::new(Plan(process.clone())),
+                "find" => Arc::new(Find(process.clone())),
+                name => Arc::new(LedgerTool { name: name.into(), process: process.clone() }),
+            };
         }
         tool
-    });
-    let tools = Arc::new(Toolset::new(tools.collect()));
+    };
+    let mut tools: Vec<_> = configured.iter().cloned().map(simulate).collect();
+    let source =
+        Arc::new(Source { tools: Toolset::new(tools.clone()).into(), process: process.clone() });
+    for Tool { companions, .. } in &mut tools {
+        let companions = companions.preview.iter_mut().chain(&mut companions.reconcile);
+        companions.for_each(|companion| companion.source = source.clone());
+    }
+    let tools = Arc::new(Toolset::new(tools));
     let is_wordy = agent.name == "wordy" || agent.name == "diarist";
     let model: Arc<dyn Model> = Arc::new(StrictModel { process: process.clone(), is_wordy });
     Arc::new(Agent {
@@ -121,6 +134,10 @@ impl Executor for LedgerTool {
         if sim.chance(faults.tool_timeout / 2.0) {
             sim.note("tools out of reach", &call.call_id);
             return Output::NotSent { why: "the tool refused the connection.".to_owned() };
+        }
+        if self.name == "apply" && sim.chance(faults.tool_timeout) {
+            sim.note("calls lost on their way", &call.call_id);
+            return Output::Unknown { why: "the connection broke.".to_owned() };
         }
         let execution = Execution {
             tool: self.name.clone(),

@@ -37,6 +37,8 @@ const MUST_OCCUR: &str = "approvals by a quorum, approvals denied, approvals edi
     worker freezes, graceful stops of workers, workers given up, \
     sub-agents, approvals of sub-agents, questions answered, sleeps, runs put off, ticks, summaries, \
     calls through a gateway, stored results given to repeats, \
+    previews that held, previews that changed, calls approved with no preview, lost results found, \
+    lost calls found not done, lost calls not found out, \
     results read back, sessions with a bookmark, watchers that connect, write conflicts, writes that fail, writes that land and fail";
 
 #[derive(Default)]

@@ -8,9 +8,9 @@ use fermata_proto::{self as pb, ApprovalState, IfBusy, Outcome, RunStatus, event
 
 use crate::{
     agents::{MAX_STEPS, SMALL_AMOUNT, policy, result_of},
-    compose, gateway,
+    companions, compose, gateway,
     model::{SAW_A_GAP, marks},
-    promises,
+    promises::{self, preview_digest},
     sim::{Promise, Sim},
     witness::{Session, Witness, approval_in},
 };
@@ -33,6 +33,7 @@ pub fn check(sim: &Sim, losses: Losses) {
     for session in witness.sessions.values() {
         check_consent(sim, &witness, session);
         check_calls(sim, &witness, session, losses);
+        companions::check(sim, &witness, session);
         check_runs(sim, session);
         check_order(sim, session);
         check_queue(sim, session);
@@ -79,7 +80,7 @@ fn check_consent(sim: &Sim, witness: &Witness, session: &Session) {
 }
 
 fn check_calls(sim: &Sim, witness: &Witness, session: &Session, losses: Losses) {
-    let (mut starts, mut asked) = (BTreeMap::new(), BTreeSet::new());
+    let (mut starts, mut asked) = (BTreeMap::new(), BTreeMap::new());
     let mut cancelled = false;
     for kind in session.kinds() {
         let lost = match kind {
@@ -89,9 +90,13 @@ fn check_calls(sim: &Sim, witness: &Witness, session: &Session, losses: Losses) 
             }
             Kind::ApprovalRequested(_) if let Some(approval) = approval_in(kind) => {
                 let attempt = starts.get(&approval.call_id).map_or(0, |(attempt, _)| *attempt);
-                let once = asked.insert((&approval.call_id, attempt));
+                let earlier =
+                    asked.insert((&approval.call_id, attempt), &session.approvals[&approval.id]);
+                let once = earlier.is_none_or(|it| preview_digest(it) != preview_digest(approval));
                 let how = format_args!("{approval:?} was asked again, or hides an earlier attempt");
-                let honest = approval.may_have_run == (attempt > 0);
+                let honest = approval.may_have_run == (attempt > 0)
+                    // Its start was stored, its tool was out of reach, and then its preview changed.
+                    || (approval.tool == "apply" && !approval.may_have_run && sim.count("tools out of reach") > 0);
                 sim.require(once && honest, Promise::ApprovedIsWhatRuns, how);
                 approval.may_have_run
             }

@@ -297,8 +297,9 @@ impl World {
                 ..Default::default()
             };
         }
-        if vote.verdict() == Verdict::Approve {
-            let edited = !vote.arguments_json.is_empty();
+        let edited = !vote.arguments_json.is_empty();
+        // Whoever edits a call with a preview has not seen what the edit does.
+        if vote.verdict() == Verdict::Approve && !(edited && seen.preview_info.is_some()) {
             self.sim.witness.lock().consents.push(Consent {
                 approval_id: seen.id.clone(),
                 person: person.to_owned(),

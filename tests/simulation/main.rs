@@ -4,6 +4,7 @@ mod agents;
 mod campaign;
 mod checker;
 mod clients;
+mod companions;
 mod compose;
 mod disk;
 mod faults;

@@ -21,7 +21,7 @@ use crate::{
 
 const TOOLS: &[&str] = &[
     "lookup", "lookup", "pay", "pay", "pay", "sync", "sync", "ship", "ship", "confirm", "pick",
-    "wipe", "nonesuch",
+    "wipe", "nonesuch", "apply", "apply", "apply",
 ];
 
 pub struct StrictModel {

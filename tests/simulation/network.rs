@@ -286,6 +286,13 @@ impl StoreApi for Network {
         self.call(request, |store, request| store.find_agents(request)).await
     }
 
+    async fn find_records(
+        &self,
+        request: pb::FindRecordsRequest,
+    ) -> Result<pb::FindRecordsResponse> {
+        self.call(request, |store, request| store.find_records(request)).await
+    }
+
     async fn find_usage(&self, request: pb::FindUsageRequest) -> Result<pb::FindUsageResponse> {
         self.call(request, |store, request| store.find_usage(request)).await
     }

@@ -3,13 +3,14 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fermata_common::{DEFAULT_TENANT, StoreApi};
-use fermata_proto::{self as pb, CallState};
+use fermata_proto::{self as pb, CallState, event::Kind, find_records_request::Query};
 use fermata_session::event::model_call_in;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     clients::{Request, principal, tool_result},
     sim::Promise,
+    witness::Session,
     world::World,
 };
 
@@ -28,9 +29,11 @@ impl World {
             }
             let answers = self.answers();
             if answers.is_empty() {
-                if timeout(DEADLINE, async { futures::join!(self.read_back(), self.check_usage()) })
-                    .await
-                    .is_err()
+                if timeout(DEADLINE, async {
+                    futures::join!(self.read_back(), self.check_usage(), self.check_audit())
+                })
+                .await
+                .is_err()
                 {
                     self.sim.broke(Promise::AcknowledgedIsDurable, "the logs cannot be read");
                 }
@@ -121,7 +124,11 @@ impl World {
                 .map(|(_, usage)| usage.input_tokens)
                 .sum::<u64>()
         };
-        let period = Some(pb::GetUsageRequest { since: Some(Default::default()), until: None });
+        let period = Some(pb::GetUsageRequest {
+            since: Some(Default::default()),
+            until: None,
+            interval: None,
+        });
         let request = pb::FindUsageRequest { tenant: DEFAULT_TENANT.into(), period };
         loop {
             let before = tokens();
@@ -138,6 +145,45 @@ impl World {
                 );
             }
             sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Each run that ended and each person's decision is listed, once.
+    async fn check_audit(&self) {
+        let counts = || {
+            let witness = self.sim.witness.lock();
+            let sessions = || witness.sessions.values();
+            let ends =
+                sessions().flat_map(Session::kinds).filter(|it| matches!(it, Kind::RunFinished(_)));
+            let votes =
+                sessions().flat_map(|it| it.approvals.values()).map(|it| it.decisions.len());
+            [ends.count(), votes.sum()]
+        };
+        let queries = [
+            Query::Runs(pb::ListRunsRequest { page_size: 1000, ..Default::default() }),
+            Query::Decisions(pb::ListDecisionsRequest { page_size: 1000, ..Default::default() }),
+        ];
+        for (at, query) in queries.into_iter().enumerate() {
+            let request =
+                pb::FindRecordsRequest { tenant: DEFAULT_TENANT.into(), query: Some(query) };
+            let before = counts()[at];
+            let found = loop {
+                if let Some(store) = self.stores.any(&self.sim)
+                    && let Some(Ok(found)) =
+                        store.process.run(store.service.find_records(request.clone())).await
+                {
+                    break found;
+                }
+                sleep(LOOK_EVERY).await;
+            };
+            let listed = found.runs.unwrap_or_default().runs.len()
+                + found.decisions.unwrap_or_default().decisions.len();
+            let how = format_args!("{request:?} lists {listed} of {before}");
+            self.sim.require(
+                (before..=counts()[at]).contains(&listed),
+                Promise::AcknowledgedIsDurable,
+                how,
+            );
         }
     }
 

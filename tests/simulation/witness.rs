@@ -7,6 +7,7 @@ use fermata_state_store::engine::{Record, Write};
 use prost::Message;
 
 use crate::{
+    companions::Previews,
     compose,
     promises::Execution,
     sim::{Promise, Sim},
@@ -123,9 +124,10 @@ pub struct Witness {
     pub sessions: BTreeMap<String, Session>,
     pub ledger: Vec<Execution>,
     pub consents: Vec<Consent>,
-    /// When each model call began.
+    pub previews: Previews,
     /// By their last message.
     pub prompts: BTreeMap<String, Vec<std::sync::Arc<fermata_runner::prompt::Message>>>,
+    /// When each model call began.
     pub model_calls: Vec<Duration>,
     /// By commit id, the epoch under which a runner sent it.
     pub commits: BTreeMap<u64, u64>,

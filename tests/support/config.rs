@@ -87,6 +87,10 @@ impl Config {
                 policy.unasked.push(tool.trim_start_matches("client.").to_owned());
             }
         }
+        for (_, tool) in section(&config, "tools") {
+            let named = |key| tool.get(key)?.get("tool")?.as_str().map(str::to_owned);
+            policy.companions.extend(["preview", "reconcile"].into_iter().filter_map(named));
+        }
         for (kind, suffix) in [("tools", ""), ("mcp", ".*")] {
             let safe = section(&config, kind).filter(|(_, tool)| is(tool, "if_unknown", "retry"));
             policy.repeatable.extend(safe.map(|(name, _)| format!("{name}{suffix}")));

@@ -21,6 +21,8 @@ pub struct Policy {
     pub unasked: Vec<String>,
     /// Tools with `if_unknown = "retry"`.
     pub repeatable: Vec<String>,
+    /// Tools that preview or reconcile another, and so get calls that no log has.
+    pub companions: Vec<String>,
 }
 
 /// Each log is one session's, from its first event. A run that has not ended may have open calls.
@@ -42,7 +44,7 @@ pub fn violations(logs: &[Vec<pb::Event>], ledger: &[Execution], policy: &Policy
         }
     }
     let mut executed = BTreeMap::<&str, usize>::new();
-    for execution in ledger {
+    for execution in ledger.iter().filter(|it| !listed(&policy.companions, &it.tool)) {
         let count = executed.entry(&execution.key).or_default();
         *count += 1;
         if let Err(why) = check_execution(execution, *count, calls.get(&execution.key)) {
@@ -65,6 +67,10 @@ fn check_execution(execution: &Execution, count: usize, call: Option<&Call>) -> 
         call.starts.contains(&execution.arguments),
         "the tool got other arguments than the log has",
     )
+}
+
+pub fn preview_digest(approval: &pb::Approval) -> Option<&str> {
+    approval.preview_info.as_ref().map(|info| info.digest.as_str())
 }
 
 fn listed(patterns: &[String], tool: &str) -> bool {
@@ -96,6 +102,8 @@ struct Call {
     approval: Option<String>,
     /// That approval has been used for a start.
     approval_spent: bool,
+    /// Its `reconcile` has said so of its latest start.
+    is_not_done: bool,
     /// What its tool has asked since its latest start.
     question: Option<String>,
     /// The arguments of each attempt.
@@ -146,6 +154,11 @@ impl Session {
                 self.decide(decided.approval.as_ref().ok_or("no approval")?)
             }
             Kind::ToolCallStarted(started) => self.start(started, policy),
+            Kind::ToolCallReconciled(found) => {
+                let call = open_call(&mut self.calls, &found.call_id)?;
+                call.is_not_done = found.finding() == pb::Finding::NotDone;
+                require(!call.starts.is_empty(), "a call that was never sent was reconciled")
+            }
             Kind::ToolCallFinished(finished) => self.finish(finished),
         }
     }
@@ -193,11 +206,12 @@ impl Session {
         let earlier =
             call.approval.replace(approval.id.clone()).and_then(|id| self.approvals.get(&id));
         call.approval_spent = false;
-        // An answer stands unless the call was since sent, or its rule or target has changed.
+        // An answer stands unless the call was since sent, or its rule, target or preview has changed.
         let twice = earlier.is_some_and(|earlier| {
             let same = earlier.rule_digest == approval.rule_digest
                 && earlier.target_digest == approval.target_digest
-                && earlier.exact_target_digest == approval.exact_target_digest;
+                && earlier.exact_target_digest == approval.exact_target_digest
+                && preview_digest(earlier) == preview_digest(approval);
             earlier.state() == ApprovalState::Pending || same && !approval.may_have_run
         });
         require(
@@ -238,7 +252,8 @@ impl Session {
         call.starts.push(started.arguments_json.clone());
         let asked = call.question.take().map(|id| self.approvals[&id].state());
         let is_answered = matches!(asked, Some(ApprovalState::Responded | ApprovalState::Denied));
-        let spent = std::mem::replace(&mut call.approval_spent, true) && !is_answered;
+        let may_repeat = std::mem::take(&mut call.is_not_done) || is_answered;
+        let spent = std::mem::replace(&mut call.approval_spent, true) && !may_repeat;
         require(!self.cancelled, "a call started after a cancel")?;
         require(call.runnable, "a broken call was started")?;
         require(started.attempt as usize == call.starts.len(), "an attempt was miscounted")?;

@@ -264,7 +264,8 @@ impl Approval<'_> {
     /// As it stands now.
     pub async fn current(&self) -> pb::Approval {
         let mut client = self.world.runner().with(self.credentials.clone()).client();
-        let request = pb::GetApprovalRequest { approval_id: self.id.clone() };
+        let request =
+            pb::GetApprovalRequest { approval_id: self.id.clone(), with_parameters: false };
         client.get_approval(request).await.unwrap().into_inner().approval.unwrap()
     }
 }

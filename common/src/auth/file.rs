@@ -5,6 +5,7 @@ use std::path::Path;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::Deserialize;
 
+use super::oidc;
 use crate::toml_file::TomlFile;
 use crate::{DEFAULT_TENANT, Error, Result, Role, limits};
 
@@ -21,9 +22,10 @@ pub struct Token {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct AuthFile {
+pub(super) struct AuthFile {
     #[serde(default)]
-    tokens: Vec<Token>,
+    pub tokens: Vec<Token>,
+    pub oidc: Option<oidc::Config>,
 }
 
 fn default_tenant() -> String {
@@ -32,16 +34,27 @@ fn default_tenant() -> String {
 
 /// A new secret of 256 random bits. The prefix lets secret scanners find one that leaked.
 pub fn mint_token() -> String {
+    format!("fermata_{}", random_hex())
+}
+
+pub(super) fn random_hex() -> String {
     let mut bytes = [0; 32];
     SystemRandom::new().fill(&mut bytes).expect("the system gives random bytes");
-    format!("fermata_{}", hex::encode(bytes))
+    hex::encode(bytes)
 }
 
 pub fn read_tokens(path: &Path) -> Result<Vec<Token>> {
+    Ok(read(path)?.tokens)
+}
+
+pub(super) fn read(path: &Path) -> Result<AuthFile> {
     let file = TomlFile::read(path).map_err(invalid)?;
+    let AuthFile { tokens: written, oidc } = file.parse().map_err(invalid)?;
+    oidc.iter().try_for_each(oidc::Config::check).map_err(|(keys, why)| {
+        invalid(file.error_at(&[vec!["oidc".to_owned()], keys].concat(), why))
+    })?;
     let mut tokens: Vec<Token> = Vec::new();
-    for (index, token) in file.parse::<AuthFile>().map_err(invalid)?.tokens.into_iter().enumerate()
-    {
+    for (index, token) in written.into_iter().enumerate() {
         let at = |key: &str, why: String| {
             invalid(file.error_at(&["tokens", &index.to_string(), key], why))
         };
@@ -51,7 +64,7 @@ pub fn read_tokens(path: &Path) -> Result<Vec<Token>> {
         }
         tokens.push(token);
     }
-    Ok(tokens)
+    Ok(AuthFile { tokens, oidc })
 }
 
 fn invalid(error: impl ToString) -> Error {

@@ -1,9 +1,11 @@
-//! Bearer tokens: from a request's headers to a [`Principal`].
+//! Bearer tokens, of the auth file or of an OpenID Connect issuer: from a request's headers to a [`Principal`].
 
 mod file;
+pub mod oidc;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use http::HeaderMap;
@@ -13,15 +15,26 @@ use tokio_util::sync::CancellationToken;
 
 pub use file::{Token, mint_token, read_tokens};
 
+use self::file::AuthFile;
+use self::oidc::{Granted, Issuer};
 use crate::client::TENANT_HEADER;
-use crate::{DEFAULT_TENANT, Error, Principal, Reason, Result, Role, limits, reload};
+use crate::{
+    DEFAULT_TENANT, Error, Host, Person, Principal, Reason, Result, Role, SystemHost, Time, limits,
+    reload,
+};
 
 /// The tenant of a token that picks one with each request.
 const ANY_TENANT: &str = "*";
 
 /// A server's tokens. Clones share them.
 #[derive(Clone)]
-pub struct Auth(Option<Arc<RwLock<Vec<Admitted>>>>);
+pub struct Auth(Option<Arc<RwLock<Loaded>>>);
+
+#[derive(Default)]
+struct Loaded {
+    tokens: Vec<Admitted>,
+    issuer: Option<Arc<Issuer>>,
+}
 
 #[derive(Clone)]
 struct Admitted {
@@ -33,6 +46,9 @@ struct Admitted {
 #[derive(Clone, Debug)]
 pub struct Access {
     pub principal: Principal,
+    pub person: Person,
+    /// Of a JWT.
+    pub expires: Option<Time>,
     /// It could have picked any tenant.
     spans_tenants: bool,
     revoked: Option<CancellationToken>,
@@ -46,21 +62,22 @@ impl Auth {
 
     pub fn with_tokens(tokens: Vec<Token>) -> Self {
         let auth = Self(Some(Arc::default()));
-        auth.replace(tokens);
+        auth.replace(AuthFile { tokens, oidc: None });
         auth
     }
 
     /// Reads the file now, and again on SIGHUP and whenever it changes.
     pub fn from_file(path: &Path) -> Result<Self> {
         let mut changes = reload::changes(vec![path.to_owned()]).boxed();
-        let auth = Self::with_tokens(read_tokens(path)?);
+        let auth = Self(Some(Arc::default()));
+        auth.replace(file::read(path)?);
         let (live, path) = (auth.clone(), path.to_owned());
         tokio::spawn(async move {
             while changes.next().await.is_some() {
-                match read_tokens(&path) {
-                    Ok(tokens) => {
-                        let count = tokens.len();
-                        live.replace(tokens);
+                match file::read(&path) {
+                    Ok(file) => {
+                        let count = file.tokens.len();
+                        live.replace(file);
                         tracing::info!(tokens = count, "reloaded the auth file");
                     }
                     Err(error) => {
@@ -76,18 +93,29 @@ impl Auth {
         self.0.is_none()
     }
 
+    pub fn issuer(&self) -> Option<Arc<Issuer>> {
+        self.0.as_ref()?.read().issuer.clone()
+    }
+
+    /// As [`Self::authenticate`], after fetching the issuer's keys if the token needs that.
+    pub async fn admit(&self, headers: &HeaderMap) -> Result<Access> {
+        if let Some(issuer) = self.issuer() {
+            issuer.prepare(bearer(headers)?).await;
+        }
+        self.authenticate(headers)
+    }
+
     pub fn authenticate(&self, headers: &HeaderMap) -> Result<Access> {
-        let Some(tokens) = &self.0 else {
+        let Some(loaded) = &self.0 else {
             let tenant = asked_tenant(headers)?.unwrap_or(DEFAULT_TENANT);
-            return Ok(Access {
-                principal: Principal::anonymous(tenant),
-                spans_tenants: true,
-                revoked: None,
-            });
+            return Ok(Access::of(Principal::anonymous(tenant), true, None));
         };
-        let digest = crate::digest(bearer(headers)?);
-        let Admitted { token, revoked } = find(&tokens.read(), &digest)
-            .ok_or_else(|| Reason::Unauthenticated.because("the bearer token is not known here"))?;
+        let secret = bearer(headers)?;
+        let found = find(&loaded.read().tokens, &crate::digest(secret));
+        let Some(Admitted { token, revoked }) = found else {
+            let unknown = || Reason::Unauthenticated.because("the bearer token is not known here");
+            return Access::of_jwt(&*self.issuer().ok_or_else(unknown)?, secret, headers);
+        };
         let tenant = match (token.tenant.as_str(), asked_tenant(headers)?) {
             (ANY_TENANT, asked) => asked.unwrap_or(DEFAULT_TENANT),
             (own, Some(asked)) if asked != own => {
@@ -100,14 +128,18 @@ impl Auth {
         };
         let principal =
             Principal { name: token.name, tenant: tenant.to_owned(), roles: token.roles };
-        Ok(Access { principal, spans_tenants: token.tenant == ANY_TENANT, revoked: Some(revoked) })
+        Ok(Access::of(principal, token.tenant == ANY_TENANT, Some(revoked)))
     }
 
     /// Revokes each token that is gone or has changed. The others keep their streams.
-    fn replace(&self, tokens: Vec<Token>) {
-        let Some(admitted) = &self.0 else { return };
-        let mut admitted = admitted.write();
-        let mut earlier = std::mem::take(&mut *admitted);
+    fn replace(&self, AuthFile { tokens, oidc }: AuthFile) {
+        let Some(loaded) = &self.0 else { return };
+        let Loaded { tokens: admitted, issuer } = &mut *loaded.write();
+        if issuer.as_ref().map(|issuer| &issuer.config) != oidc.as_ref() {
+            let earlier = std::mem::replace(issuer, oidc.map(Issuer::new));
+            earlier.iter().for_each(|earlier| earlier.replaced.cancel());
+        }
+        let mut earlier = std::mem::take(admitted);
         for token in tokens {
             admitted.push(match earlier.iter().position(|old| old.token == token) {
                 Some(index) => earlier.swap_remove(index),
@@ -119,6 +151,25 @@ impl Auth {
 }
 
 impl Access {
+    fn of(principal: Principal, spans_tenants: bool, revoked: Option<CancellationToken>) -> Self {
+        Self { principal, person: Person::default(), expires: None, spans_tenants, revoked }
+    }
+
+    fn of_jwt(issuer: &Issuer, token: &[u8], headers: &HeaderMap) -> Result<Self> {
+        let claims = issuer.verify(token, &issuer.config.audiences())?;
+        let Granted { principal, person, spans_tenants } =
+            issuer.config.grant(&claims, asked_tenant(headers)?)?;
+        let expires =
+            claims["exp"].as_f64().map(|seconds| Time::from_millis((seconds * 1e3) as u64));
+        Ok(Self {
+            principal,
+            person,
+            expires,
+            spans_tenants,
+            revoked: Some(issuer.replaced.clone()),
+        })
+    }
+
     /// Passes if it may see figures that cover every tenant.
     pub(crate) fn require_overview(&self) -> Result<()> {
         let Principal { name, roles, .. } = &self.principal;
@@ -130,13 +181,17 @@ impl Access {
         )))
     }
 
-    /// Resolves, to the error that should end the request, once its token is revoked or changed.
+    /// Resolves, to the error that should end the request, once its token is revoked, changed or expired.
     pub fn revoked(&self) -> impl Future<Output = Error> + Send + use<> {
-        let revoked = self.revoked.clone();
+        let (revoked, expires) = (self.revoked.clone(), self.expires);
         async move {
-            match revoked {
-                Some(revoked) => revoked.cancelled().await,
-                None => std::future::pending().await,
+            let Some(revoked) = revoked else { return std::future::pending().await };
+            // A JWT holds through the second that its `exp` names.
+            let left = expires.map(|time| time.since(SystemHost.now()) + Duration::from_secs(1));
+            match left {
+                None => revoked.cancelled().await,
+                Some(left) if tokio::time::timeout(left, revoked.cancelled()).await.is_ok() => {}
+                Some(_) => return Reason::Unauthenticated.because("the JWT has expired"),
             }
             Reason::Unauthenticated.because("the token was revoked or changed")
         }
@@ -244,10 +299,9 @@ mod tests {
         let secrets = ["kept", "changed", "gone"];
         let auth = Auth::with_tokens(secrets.map(|s| token(s, "acme", Role::Caller)).to_vec());
         let granted = secrets.map(|secret| ask(&auth, &format!("Bearer {secret}"), &[]).unwrap());
-        auth.replace(vec![
-            token("changed", "acme", Role::Approver),
-            token("kept", "acme", Role::Caller),
-        ]);
+        let tokens =
+            vec![token("changed", "acme", Role::Approver), token("kept", "acme", Role::Caller)];
+        auth.replace(AuthFile { tokens, oidc: None });
         let revoked = granted.map(|access| access.revoked().now_or_never().is_some());
         assert_eq!(revoked, [false, true, true]);
     }

@@ -62,18 +62,23 @@ where
     }
 
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        let access = match self.auth.authenticate(request.headers()) {
-            Ok(access) => access,
-            Err(error) => return Box::pin(async { Ok(Status::from(error).into_http()) }),
-        };
-        let span = server_span(&request, self.spans);
-        let can_be_revoked = !self.auth.is_open();
-        request.extensions_mut().insert(access.principal.clone());
-        if can_be_revoked {
-            request = request.map(|body| Watched::body(body, Side::Request, &access, Span::none()));
-        }
-        let handled = self.service.clone().oneshot(request).instrument(span.clone());
+        let Self { service, auth, spans } = self.clone();
         Box::pin(async move {
+            let access = match auth.admit(request.headers()).await {
+                Ok(access) => access,
+                Err(error) => return Ok(Status::from(error).into_http()),
+            };
+            let span = server_span(&request, spans);
+            let can_be_revoked = !auth.is_open();
+            request.extensions_mut().insert(access.principal.clone());
+            if !access.person.subject.is_empty() {
+                request.extensions_mut().insert(access.person.clone());
+            }
+            if can_be_revoked {
+                request =
+                    request.map(|body| Watched::body(body, Side::Request, &access, Span::none()));
+            }
+            let handled = service.oneshot(request).instrument(span.clone());
             let response = tokio::select! {
                 biased;
                 error = access.revoked() => Status::from(error).into_http(),

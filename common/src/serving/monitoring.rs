@@ -52,7 +52,7 @@ async fn scrape(
     State((auth, metrics)): State<(Auth, Arc<Metrics>)>,
     headers: HeaderMap,
 ) -> Response {
-    let access = auth.authenticate(&headers);
+    let access = auth.admit(&headers).await;
     if let Err(error) = access.and_then(|access| access.require_overview()) {
         return refusal(error);
     }

@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fermata_proto as pb;
 use fermata_session::Run;
+use globset::{Glob, GlobSet};
 
 use crate::agent::{
     history::HistoryMode,
     model::{Model, require_price},
-    rules::Rules,
+    rules::{Above, Rules},
     tools::ToolSource,
 };
 
@@ -114,6 +115,16 @@ impl Agent {
         let mut models =
             [&self.model].into_iter().chain(self.fallback.iter().map(|it| &it.0)).chain(writer);
         models.try_for_each(|model| require_price(model.as_ref()))
+    }
+
+    /// How its run, narrowed to any `tools`, binds a sub-agent.
+    pub(crate) fn above(&self, tools: &[String]) -> Result<Above, String> {
+        let compile = |globs: &[String]| {
+            let globs: Result<Vec<_>, _> = globs.iter().map(|glob| Glob::new(glob)).collect();
+            globs.and_then(GlobSet::new).map_err(|error| error.to_string())
+        };
+        let narrowed_to = (!tools.is_empty()).then(|| compile(tools)).transpose()?;
+        Ok(Above { rules: self.rules.clone(), tools: compile(&self.tool_patterns)?, narrowed_to })
     }
 
     /// What a new run takes from it. `version` is empty unless it is a tenant's own.

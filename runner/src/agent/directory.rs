@@ -130,6 +130,19 @@ impl Directory {
         Ok(self.version(tenant, name, version).await?.agent.clone())
     }
 
+    /// An empty `version` is the current one.
+    pub async fn definition(
+        &self,
+        tenant: &str,
+        name: &str,
+        version: &str,
+    ) -> Result<pb::AgentDefinition> {
+        let record = self.record(tenant, name).await?.ok_or_else(|| no_such_agent(name))?;
+        let version = if version.is_empty() { &record.current_version } else { version };
+        let gone = || Reason::AgentNotFound.because(format!("{name:?} has no version {version:?}"));
+        self.find(tenant, name, version).await?.definition.ok_or_else(gone)
+    }
+
     /// What a run goes by. That is the current version or else, while workers of the run's own are
     /// alive, that one with the current rules beside its own.
     pub async fn for_run(

@@ -21,7 +21,7 @@ pub(crate) fn context<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Stri
     object(deserializer, "an object")
 }
 
-pub(super) fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+pub(crate) fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     object(deserializer, "the arguments")
 }
 

@@ -95,6 +95,14 @@ impl plan::Tool for RuledTool<'_> {
         self.tool.if_unknown
     }
 
+    fn has_preview(&self) -> bool {
+        self.tool.companions.preview.is_some()
+    }
+
+    fn has_reconcile(&self) -> bool {
+        self.tool.companions.reconcile.is_some()
+    }
+
     fn queue(&self) -> Option<&str> {
         self.tool.queue()
     }
@@ -108,8 +116,9 @@ impl plan::Tool for RuledTool<'_> {
     }
 
     fn describe(&self, approval: &mut pb::Approval, context_json: &str) {
-        approval.doubt =
-            self.rules.doubt(&self.tool.rule_name, &approval.arguments_json, context_json);
+        let (tool, arguments_json) = (&self.tool.rule_name, &approval.arguments_json);
+        approval.doubt = self.rules.doubt(tool, arguments_json, context_json);
+        approval.summary = self.rules.summary(tool, arguments_json, context_json);
         (approval.target_digest, approval.exact_target_digest) = self.tool.target_digests();
     }
 

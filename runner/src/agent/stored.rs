@@ -190,6 +190,7 @@ pub fn config_of(rule: &pb::Rule) -> Result<RuleConfig, String> {
         approvers: (!rule.approvers.is_empty()).then(|| rule.approvers.clone()),
         quorum: (rule.quorum > 0).then_some(rule.quorum),
         rememberable: rule.rememberable.then_some(true),
+        summary: given(&rule.summary),
     })
 }
 

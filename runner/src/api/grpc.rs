@@ -8,7 +8,7 @@ use fermata_common::serving::{
     self, Spans, caller,
     json::{self, Guard},
 };
-use fermata_common::telemetry;
+use fermata_common::{Person, telemetry};
 use fermata_proto as pb;
 use fermata_proto::runner_service_server::{RunnerService, RunnerServiceServer, SERVICE_NAME};
 use futures::stream::BoxStream;
@@ -57,6 +57,10 @@ fn traceparent<T>(request: &Request<T>) -> String {
     telemetry::current_traceparent().or_else(sent).unwrap_or_default()
 }
 
+fn person<T>(request: &Request<T>) -> Person {
+    request.extensions().get().cloned().unwrap_or_default()
+}
+
 /// Hands each RPC to the runner's method of the same name.
 macro_rules! service {
     (
@@ -68,10 +72,16 @@ macro_rules! service {
             type ConverseStream = Replies<pb::ConverseResponse>;
 
             async fn converse(&self, request: Request<Streaming<pb::ConverseRequest>>) -> Reply<Self::ConverseStream> {
-                let traceparent = traceparent(&request);
+                let (traceparent, person) = (traceparent(&request), person(&request));
                 let (principal, requests) = caller(request)?;
                 let (requests, failure) = serving::inbound(requests);
-                Ok(Response::new(failure.ends(self.0.converse(&principal, requests, &traceparent)?)))
+                Ok(Response::new(failure.ends(self.0.converse_as(&principal, person, requests, &traceparent)?)))
+            }
+
+            async fn decide(&self, request: Request<pb::DecideRequest>) -> Reply<pb::DecideResponse> {
+                let person = person(&request);
+                let (principal, request) = caller(request)?;
+                Ok(Response::new(self.0.answers.decide(&principal, &person, request).await?))
             }
 
             $(async fn $name(&self, request: Request<pb::$request>) -> Reply<pb::$reply> {
@@ -99,7 +109,11 @@ service! {
         get_usage(GetUsageRequest) -> GetUsageResponse;
         list_schedules(ListSchedulesRequest) -> ListSchedulesResponse;
         cancel_run(CancelRunRequest) -> CancelRunResponse;
-        decide(DecideRequest) -> DecideResponse;
+        list_sessions(ListSessionsRequest) -> ListSessionsResponse;
+        list_runs(ListRunsRequest) -> ListRunsResponse;
+        list_decisions(ListDecisionsRequest) -> ListDecisionsResponse;
+        get_agent(GetAgentRequest) -> GetAgentResponse;
+        list_workers(ListWorkersRequest) -> ListWorkersResponse;
         submit_tool_result(SubmitToolResultRequest) -> SubmitToolResultResponse;
         get_session(GetSessionRequest) -> GetSessionResponse;
         get_approval(GetApprovalRequest) -> GetApprovalResponse;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use fermata_common::{Host, Principal, Result, StoreApi, Tasks};
+use fermata_common::{Host, Person, Principal, Result, StoreApi, Tasks};
 use fermata_proto as pb;
 use fermata_session::plan::Pace;
 use futures::stream::BoxStream;
@@ -59,7 +59,7 @@ pub struct LiveConfig {
 pub struct Runner {
     pub(super) drivers: Arc<Context>,
     pub(super) runs: Arc<Runs>,
-    answers: Arc<Answers>,
+    pub(super) answers: Arc<Answers>,
     pub(super) reads: Arc<Reads>,
     directory: Directory,
     work: Arc<Work>,
@@ -226,8 +226,39 @@ impl Runner {
         requests: BoxStream<'static, pb::ConverseRequest>,
         traceparent: &str,
     ) -> Result<Replies<pb::ConverseResponse>> {
+        self.converse_as(principal, Person::default(), requests, traceparent)
+    }
+
+    pub(super) fn converse_as(
+        &self,
+        principal: &Principal,
+        person: Person,
+        requests: BoxStream<'static, pb::ConverseRequest>,
+        traceparent: &str,
+    ) -> Result<Replies<pb::ConverseResponse>> {
         let Self { runs, answers, reads, .. } = self.clone();
-        Converse::new(runs, answers, reads, principal, traceparent).serve(requests)
+        Converse::new(runs, answers, reads, principal, person, traceparent).serve(requests)
+    }
+
+    pub async fn decide(
+        &self,
+        principal: &Principal,
+        request: pb::DecideRequest,
+    ) -> Result<pb::DecideResponse> {
+        self.answers.decide(principal, &Person::default(), request).await
+    }
+
+    pub async fn get_approval(
+        &self,
+        principal: &Principal,
+        request: pb::GetApprovalRequest,
+    ) -> Result<pb::GetApprovalResponse> {
+        let wants_parameters = request.with_parameters;
+        let mut found = self.reads.get_approval(principal, request).await?;
+        if let Some(approval) = found.approval.as_ref().filter(|_| wants_parameters) {
+            found.parameters_json = self.answers.parameters(principal, approval).await;
+        }
+        Ok(found)
     }
 }
 
@@ -252,10 +283,13 @@ requests! {
     accounts.get_usage(GetUsageRequest) -> pb::GetUsageResponse;
     accounts.list_schedules(ListSchedulesRequest) -> pb::ListSchedulesResponse;
     runs.cancel_run(CancelRunRequest) -> pb::CancelRunResponse;
-    answers.decide(DecideRequest) -> pb::DecideResponse;
     answers.submit_tool_result(SubmitToolResultRequest) -> pb::SubmitToolResultResponse;
     reads.get_session(GetSessionRequest) -> pb::GetSessionResponse;
-    reads.get_approval(GetApprovalRequest) -> pb::GetApprovalResponse;
+    reads.list_sessions(ListSessionsRequest) -> pb::ListSessionsResponse;
+    reads.list_runs(ListRunsRequest) -> pb::ListRunsResponse;
+    reads.list_decisions(ListDecisionsRequest) -> pb::ListDecisionsResponse;
+    directory.get_agent(GetAgentRequest) -> pb::GetAgentResponse;
+    directory.list_workers(ListWorkersRequest) -> pb::ListWorkersResponse;
     reads.list_approvals(ListApprovalsRequest) -> pb::ListApprovalsResponse;
     directory.list_agents(ListAgentsRequest) -> pb::ListAgentsResponse;
     directory.put_agent(PutAgentRequest) -> pb::PutAgentResponse;

@@ -10,6 +10,7 @@ mod summary;
 mod tenants;
 #[cfg(test)]
 mod tests;
+pub mod trial;
 mod warnings;
 mod webhook;
 
@@ -29,6 +30,9 @@ pub use crate::{
     webhook::{WebhookConfig, WebhookEvents},
 };
 use crate::{api::LiveConfig, schedules::Schedule};
+
+/// It passes for a key, a header and an address.
+const STAND_IN: &str = "https://variable-not-set.invalid";
 
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -99,6 +103,16 @@ impl Config {
 
     /// For a reload: the MCP servers of `earlier` whose tables are the same go on as they are.
     pub fn load_after(path: &Path, earlier: &Catalog) -> Result<Self, FileError> {
+        Self::load_with(path, &|name| std::env::var(name).ok(), earlier)
+    }
+
+    /// For its rules alone: a variable that is not set gets a stand-in.
+    pub fn load_without_secrets(path: &Path) -> Result<Self, FileError> {
+        let env = |name: &str| std::env::var(name).ok().or_else(|| Some(STAND_IN.to_owned()));
+        Self::load_with(path, &env, &Catalog::default())
+    }
+
+    fn load_with(path: &Path, env: Env, earlier: &Catalog) -> Result<Self, FileError> {
         let file = TomlFile::read(path).map_err(|mut error| {
             if matches!(path.try_exists(), Ok(false)) {
                 error.message += "; `fermata init` writes a starter config";
@@ -106,12 +120,7 @@ impl Config {
             error
         })?;
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Self::parse(
-            &file,
-            path.parent().unwrap_or(&path),
-            &|name| std::env::var(name).ok(),
-            earlier,
-        )
+        Self::parse(&file, path.parent().unwrap_or(&path), env, earlier)
     }
 
     /// Relative paths in the file start from `base_dir`.

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use globset::{Glob, GlobMatcher};
 
 use super::Tables;
+use crate::agent::tools::CLIENT_PREFIX;
 
-const CLIENT_PREFIX: &str = "client.";
 const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
 
 #[derive(Clone)]

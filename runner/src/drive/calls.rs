@@ -25,22 +25,22 @@ impl CallRoom {
 
 /// One driver's places, from its plan to the sending of the calls.
 #[derive(Default)]
-pub struct Places(Mutex<Held>);
+pub struct Places(Arc<Mutex<Held>>);
 
 #[derive(Default)]
 struct Held {
-    /// One for each call that the plan sends, in order.
+    /// One for each call that the plan sends, previews or reconciles, in order.
     taken: VecDeque<OwnedSemaphorePermit>,
     /// What the plan found none of.
     wanted: Option<Arc<Semaphore>>,
-    /// Won by waiting, and kept for the next plan.
-    spare: Option<OwnedSemaphorePermit>,
+    /// Won by waiting or left by a preview, and kept for the next plan.
+    spares: Vec<OwnedSemaphorePermit>,
 }
 
 impl Places {
     /// Gives back what an earlier plan took and did not use.
     pub fn begin_plan(&mut self) {
-        let held = self.0.get_mut();
+        let mut held = self.0.lock();
         (held.taken, held.wanted) = (VecDeque::new(), None);
     }
 
@@ -53,7 +53,8 @@ impl Places {
             }
         };
         let mut held = self.0.lock();
-        let spare = held.spare.take_if(|spare| Arc::ptr_eq(spare.semaphore(), source));
+        let spare =
+            held.spares.extract_if(.., |spare| Arc::ptr_eq(spare.semaphore(), source)).next();
         let Some(place) = spare.or_else(|| source.clone().try_acquire_owned().ok()) else {
             held.wanted.get_or_insert_with(|| source.clone());
             return false;
@@ -63,16 +64,23 @@ impl Places {
     }
 
     pub fn next_taken(&mut self) -> Option<OwnedSemaphorePermit> {
-        self.0.get_mut().taken.pop_front()
+        self.0.lock().taken.pop_front()
+    }
+
+    /// Takes the next place for a preview or a `reconcile`. Calling what it gives hands the place on
+    /// to the call itself, which on a full runner would otherwise find none, and be previewed for ever.
+    pub fn lend_next(&mut self) -> impl FnOnce() + Send + use<> {
+        let (place, held) = (self.next_taken(), self.0.clone());
+        move || held.lock().spares.extend(place)
     }
 
     /// Returns once a call that found no room has its turn, and never if there is none.
     pub async fn any_free(&mut self) {
-        let held = self.0.get_mut();
-        held.spare = None;
-        match held.wanted.clone() {
-            Some(source) => held.spare = source.acquire_owned().await.ok(),
-            None => std::future::pending().await,
-        }
+        self.0.lock().spares.clear();
+        let Some(source) = self.0.lock().wanted.clone() else {
+            return std::future::pending().await;
+        };
+        let won = source.acquire_owned().await;
+        self.0.lock().spares.extend(won);
     }
 }

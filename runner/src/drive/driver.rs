@@ -1,6 +1,8 @@
 //! One lease's task. It plans, commits, and only then acts.
 
-use std::{marker::PhantomData, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, marker::PhantomData, panic::AssertUnwindSafe, sync::Arc, time::Duration,
+};
 
 use fermata_common::{Error, Reason, Result, Time};
 use fermata_proto as pb;
@@ -67,6 +69,7 @@ pub fn drive(context: &Arc<Context>, mut grant: pb::Grant) -> bool {
         dispatch: Dispatch::new(context.workers.clone(), lease.session.tenant.clone()),
         log: Log { store, lease, runner_id },
         session: Session::default(),
+        labels: std::mem::take(&mut grant.labels),
         recall: Recall::default(),
         places: Places::default(),
         work: Work::default(),
@@ -95,6 +98,7 @@ struct Driver {
     /// These two have both read the log up to the state's `seq`.
     session: Session,
     recall: Recall,
+    labels: BTreeMap<String, String>,
     agent: RunAgent,
     places: Places,
     dispatch: Dispatch,
@@ -243,6 +247,7 @@ impl Driver {
         let situation = Situation {
             key: &self.log.lease.session,
             session,
+            labels: &self.labels,
             policy: policy.as_ref(),
             proposer,
             facts: &work.facts,
@@ -276,6 +281,10 @@ impl Driver {
             Effect::Propose => performer.call_model(&mut self.recall, &self.topic),
             Effect::CallTool { call, tool, arguments_json, attempt } => {
                 performer.call_tool(call, &tool, arguments_json, attempt, self.places.next_taken())
+            }
+            Effect::Preview { call } => performer.preview(call, self.places.lend_next()),
+            Effect::Reconcile { call, why_lost } => {
+                performer.reconcile(call, why_lost, self.places.lend_next())
             }
             Effect::Offer { call, offer, arguments_json } => {
                 let offered = performer.offered(&call, &offer, arguments_json);
@@ -354,7 +363,7 @@ impl Driver {
             let page = self.work.during(load.instrument(self.observer.span.clone())).await?;
             self.read(&page.events)?;
             if page.state.seq <= self.session.state.seq {
-                self.session.state = page.state;
+                (self.session.state, self.labels) = (page.state, page.labels);
                 return Ok(());
             }
         }

@@ -21,7 +21,7 @@ use crate::{
         model::Model,
         model_loop::{ModelCall, ModelOutcome, summarize},
         recall::Recall,
-        tools::{Call, IfUnknown, Output, Runs},
+        tools::{Call, Companions, IfUnknown, Output, Runs},
     },
     live::Topic,
 };
@@ -168,6 +168,45 @@ impl Performer<'_> {
         })
     }
 
+    pub fn preview(&mut self, id: CallId, on_end: impl FnOnce() + Send + 'static) -> Result<()> {
+        let Some(companion) = self.companions(&id)?.preview else { return Ok(()) };
+        let record = self.session.index.call(&id)?.clone();
+        // Under the call's own key, a tool might take the call for a repeat of its preview.
+        let call_id = self.context.host.mint("preview");
+        let call = Call { call_id, ..self.call(&id, record.arguments_json.clone())? };
+        self.work.in_flight.calls.insert(id.clone());
+        self.work.start(async move {
+            let (preview, is_outage) = companion.preview(&call, record.consent()).await;
+            on_end();
+            Done::Fact(Fact::Previewed { call: id, preview, is_outage })
+        });
+        Ok(())
+    }
+
+    pub fn reconcile(
+        &mut self,
+        id: CallId,
+        why_lost: String,
+        on_end: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        let Some(companion) = self.companions(&id)?.reconcile else { return Ok(()) };
+        let call = self.call(&id, self.session.index.call(&id)?.arguments_json.clone())?;
+        self.work.in_flight.calls.insert(id.clone());
+        self.work.start(async move {
+            let found = companion.reconcile(&call).await;
+            on_end();
+            Done::Fact(Fact::Reconciled { call: id, why_lost, found })
+        });
+        Ok(())
+    }
+
+    fn companions(&self, id: &CallId) -> Result<Companions> {
+        let call = self.session.state.current_run()?.call(id);
+        let tool =
+            call.zip(self.work.tools.as_ref()).and_then(|(call, tools)| tools.get(&call.tool));
+        Ok(tool.map(|tool| tool.companions.clone()).unwrap_or_default())
+    }
+
     pub fn call_tool(
         &mut self,
         id: CallId,
@@ -189,7 +228,8 @@ impl Performer<'_> {
         let call = self.call(&id, arguments_json)?;
         let probe = self.observer.tool_call(&tool.name, &call, attempt);
         let asked = self.session.index.call(&id)?.clone();
-        let is_repeatable = tool.if_unknown == IfUnknown::Retry;
+        let is_repeatable =
+            tool.if_unknown == IfUnknown::Retry || tool.companions.reconcile.is_some();
         self.work.in_flight.calls.insert(id.clone());
         self.work.start(async move {
             let record = |span: &_, ended: &Result<_, _>| {

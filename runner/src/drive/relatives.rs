@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use fermata_common::{Reason, Result};
 use fermata_proto as pb;
-use globset::{Glob, GlobSet};
 
 use super::Context;
 use crate::{
@@ -12,7 +11,6 @@ use crate::{
         Agent,
         directory::no_such_agent,
         policy::SubAgents,
-        rules::Above,
         tools::{Special, Toolset},
     },
     store::retry,
@@ -43,16 +41,7 @@ pub async fn bind_to_ancestors(
                 .ok_or_else(|| unusable("this runner's config lacks it"))?,
             version => context.stored_agent(tenant, name, version).await?,
         };
-        let compile = |globs: &[String]| {
-            let globs: Result<Vec<_>, _> = globs.iter().map(|glob| Glob::new(glob)).collect();
-            globs.and_then(GlobSet::new).map_err(|error| unusable(&error.to_string()))
-        };
-        let narrowed_to = (!tools.is_empty()).then(|| compile(tools)).transpose()?;
-        above.push(Above {
-            rules: agent.rules.clone(),
-            tools: compile(&agent.tool_patterns)?,
-            narrowed_to,
-        });
+        above.push(agent.above(tools).map_err(|why| unusable(&why))?);
     }
     let rules = Arc::new((*own.rules).clone().below(above));
     Ok(Arc::new(Agent { rules, ..Agent::clone(&own) }))

@@ -111,9 +111,10 @@ impl Work {
                     self.in_flight.loading_tools = false
                 }
                 Fact::Proposed(_) => (self.in_flight.proposal, self.model_call) = (false, None),
-                Fact::CallEnded { call, .. } | Fact::CallAsked { call, .. } => {
-                    _ = self.in_flight.calls.remove(call)
-                }
+                Fact::CallEnded { call, .. }
+                | Fact::CallAsked { call, .. }
+                | Fact::Previewed { call, .. }
+                | Fact::Reconciled { call, .. } => _ = self.in_flight.calls.remove(call),
             }
             bytes += size_of_result(&fact);
             self.facts.push(fact);
@@ -126,6 +127,8 @@ fn size_of_result(fact: &Fact) -> usize {
         Fact::CallEnded { output: Output::Known { text, attachments, .. }, .. } => {
             text.len() + attachments.iter().map(prost::Message::encoded_len).sum::<usize>()
         }
+        Fact::Reconciled { found: plan::Found::Done(text), .. } => text.len(),
+        Fact::Previewed { preview, .. } => preview.text.len(),
         _ => 0,
     }
 }

@@ -341,6 +341,14 @@ impl StoreApi for StoreClient {
         self.unary(request, |mut c, r| async move { c.save_agent(r).await.map_err(too_old) }).await
     }
 
+    async fn find_records(
+        &self,
+        request: pb::FindRecordsRequest,
+    ) -> Result<pb::FindRecordsResponse> {
+        self.unary(request, |mut c, r| async move { c.find_records(r).await.map_err(too_old) })
+            .await
+    }
+
     async fn find_usage(&self, request: pb::FindUsageRequest) -> Result<pb::FindUsageResponse> {
         self.unary(request, |mut c, r| async move { c.find_usage(r).await.map_err(too_old) }).await
     }

@@ -1,7 +1,7 @@
 //! Typed reads from the store. Unless one says otherwise, it is retried for as long as a caller
 //! would wait.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fermata_common::{Error, Reason, Result, StoreApi, limits};
 use fermata_proto::{self as pb, find_approvals_request::Query};
@@ -19,6 +19,7 @@ pub struct LogPage {
     /// The latest lease, held or not.
     pub lease: Lease,
     pub holder: String,
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Reader {
@@ -26,9 +27,10 @@ impl Reader {
     pub async fn page(&self, session: &SessionKey, after: Seq, max_events: u32) -> Result<LogPage> {
         let session = Some(session.into());
         let request = pb::LoadCheckpointRequest { session, after_seq: after.0, max_events };
-        let pb::LoadCheckpointResponse { checkpoint, events, lease, holder } =
+        let pb::LoadCheckpointResponse { checkpoint, events, lease, holder, labels } =
             self.0.load_checkpoint(request).await?;
-        Ok(LogPage { events, state: checkpoint.try_into()?, lease: lease.try_into()?, holder })
+        let (state, lease) = (checkpoint.try_into()?, lease.try_into()?);
+        Ok(LogPage { events, state, lease, holder, labels })
     }
 
     pub async fn event(&self, session: &SessionKey, seq: Seq) -> Result<Option<pb::Event>> {

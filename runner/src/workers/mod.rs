@@ -6,7 +6,7 @@ mod presence;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use fermata_common::{Reason, Result, limits};
+use fermata_common::{Reason, Result, Time, limits};
 use fermata_proto::{self as pb, hint};
 use parking_lot::Mutex;
 use tokio::{
@@ -113,6 +113,13 @@ impl Workers {
         let (pools, now) = (self.pools.lock(), Instant::now());
         let mut workers = pools.get(tenant).into_iter().flat_map(|pool| pool.workers.values());
         workers.any(|worker| worker.served_lately(version, now))
+    }
+
+    /// Those heard of within [`MISSED_FOR`]. `time` is the present.
+    pub fn list(&self, tenant: &str, time: Time) -> Vec<pb::WorkerStatus> {
+        let (pools, now) = (self.pools.lock(), Instant::now());
+        let workers = pools.get(tenant).into_iter().flat_map(|pool| &pool.workers);
+        workers.filter_map(|(id, worker)| worker.status(id, now, time)).collect()
     }
 
     /// Whether a driver here waits for the call of this offer.

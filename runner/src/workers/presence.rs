@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use fermata_common::Time;
 use fermata_proto as pb;
 use tokio::{sync::mpsc, time::Instant};
 
@@ -133,6 +134,20 @@ impl Presence {
 
     pub fn served_lately(&self, version: &str, now: Instant) -> bool {
         self.versions.iter().any(|it| it == version) && self.was_heard_within(MISSED_FOR, now)
+    }
+
+    /// `time` is what the clock shows at `now`.
+    pub fn status(&self, id: &str, now: Instant, time: Time) -> Option<pb::WorkerStatus> {
+        let silent_for = Some(now - self.heard?).filter(|silent_for| *silent_for < MISSED_FOR)?;
+        let heard_at =
+            Time::from_millis(time.millis().saturating_sub(silent_for.as_millis() as u64));
+        Some(pb::WorkerStatus {
+            id: id.to_owned(),
+            versions: self.versions.clone(),
+            draining: self.is_draining,
+            heard_at: Some(heard_at.into()),
+            alive: !self.is_gone(now) && silent_for < SILENCE,
+        })
     }
 
     pub fn sign(&self, now: Instant) -> Sign {

@@ -3,7 +3,7 @@
 use fermata_proto::{self as pb, ApprovalState, Verdict};
 
 use crate::{
-    approval::{has_quorum, may_decide, standing_decisions},
+    approval::{Preview, has_quorum, is_same_person, may_decide, standing_decisions},
     draft::Draft,
     error::{Error, ErrorKind, Result},
     limits,
@@ -29,7 +29,8 @@ pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result
         let message = "this is a question: answer it with RESPOND and a result that is not empty, or decline with DENY";
         return Err(ErrorKind::Invalid.because(message));
     }
-    if !may_decide(&stored.approvers, &decision.by) {
+    decision.groups.retain(|group| stored.approvers.contains(group));
+    if !may_decide(&stored.approvers, &decision) {
         let message = format!(
             "{:?} is not among the approvers of the rule {:?}: {}",
             decision.by,
@@ -48,15 +49,16 @@ pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result
         }));
     }
 
-    let mut approval = stored.clone();
+    let (mut approval, mut counts) = (stored.clone(), true);
     if verdict != Verdict::Deny {
         check_consent(stored, &decision, vote.checked_revision)?;
         if is_edit(stored, &decision) {
             edit(&mut approval, &decision.arguments_json);
+            counts = describe_edit(&mut approval, vote);
         } else {
             decision.arguments_json.clear();
             if standing_decisions(stored).any(|earlier| {
-                earlier.by == decision.by
+                is_same_person(earlier, &decision)
                     && same_answer(earlier, &decision)
                     && earlier.remember == decision.remember
             }) {
@@ -69,7 +71,7 @@ pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result
             limits::DECISIONS_PER_APPROVAL,
         )?;
     }
-    decision.revision = approval.revision;
+    decision.revision = if counts { approval.revision } else { stored.revision };
     decision.time = Some(draft.now.into());
     approval.decisions.push(decision.clone());
 
@@ -106,6 +108,19 @@ fn edit(approval: &mut pb::Approval, arguments_json: &str) {
     approval.revision += 1;
 }
 
+/// Gives whether the editor has seen what the new arguments do, or has no preview to see.
+fn describe_edit(approval: &mut pb::Approval, vote: &pb::Vote) -> bool {
+    approval.summary.clone_from(&vote.summary);
+    let preview = match (&vote.preview_info, &approval.preview_info) {
+        (Some(info), _) => Preview { text: vote.preview.clone(), info: info.clone() },
+        (None, Some(old)) => Preview::failed(&old.tool, "the runner made none for the edit"),
+        (None, None) => return true,
+    };
+    let is_known = !preview.info.failed && preview.is_shown_on(approval);
+    preview.put_on(approval);
+    is_known
+}
+
 /// Drops long texts that the log or the approval holds anyway, so that a denial always fits.
 fn shed_bulk(approval: &mut pb::Approval) {
     let shed = |text: &mut String| {
@@ -115,7 +130,7 @@ fn shed_bulk(approval: &mut pb::Approval) {
     };
     let Some((latest, earlier)) = approval.decisions.split_last_mut() else { return };
     for vote in earlier {
-        if vote.revision < latest.revision || vote.by == latest.by {
+        if vote.revision < latest.revision || is_same_person(vote, latest) {
             shed(&mut vote.arguments_json);
             shed(&mut vote.result);
         }

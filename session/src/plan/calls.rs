@@ -16,7 +16,7 @@ enum Need {
     Nothing,
     /// To be held against the rules, and then started, asked about or refused.
     Gate,
-    /// It was sent and got no reply, for this reason. Its tool's `if_unknown` says what follows.
+    /// It was sent and got no reply, for this reason. `recovery.rs` says what follows.
     Recovery(String),
     Expiry,
     /// This is its result, which a person or the clock gave.
@@ -29,6 +29,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     fn need_of(&self, call: &OpenCall) -> Result<Need> {
         let is_overdue = call.expires().is_some_and(|expiry| expiry <= self.at.now);
         Ok(match &call.phase {
+            _ if self.at.in_flight.calls.contains(&call.id) && !call.is_waiting() => Need::Nothing,
             CallPhase::Proposed => Need::Gate,
             CallPhase::Waiting { on: Wait::Timer, .. }
                 if !is_overdue && self.run()?.unread_steering.is_some() =>
@@ -79,7 +80,6 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                     self.at.workers.lapse(offer).map_or(Need::Nothing, Need::Recovery)
                 }
             },
-            CallPhase::Sent { .. } if self.at.in_flight.calls.contains(&call.id) => Need::Nothing,
             CallPhase::Sent { .. } => Need::Recovery(match self.lost.get(&call.id) {
                 Some(why) => why.clone(),
                 None => "the runner stopped before its result was stored.".to_owned(),
@@ -134,7 +134,11 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                 }
                 (_, _, Some(problem)) => self.draft().drop_call(&call, Outcome::Error, problem)?,
                 (_, Lookup::Down, _) => stalled.push(call.tool),
-                _ if call.is_unreached() && backing_off => stalled.push(call.tool),
+                _ if backing_off
+                    && (call.is_unreached() || self.awaits_second_preview(&call)?) =>
+                {
+                    stalled.push(call.tool)
+                }
                 (_, Lookup::Builtin, _) => self.run_builtin(policy, &call, &record)?,
                 (_, Lookup::Missing, _) => {
                     let gone = || format!("the tool {:?} is no longer configured.", call.tool);
@@ -153,7 +157,9 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     fn is_overtaken(&self, call: &OpenCall, is_down: bool) -> Result<bool> {
         let was_queued =
             call.phase == CallPhase::Proposed && self.at.session.state.calls().contains(call);
-        let lacked_taker = is_down || call.worker_stage().is_some();
+        let lacked_taker = is_down
+            || call.worker_stage().is_some()
+            || (self.run()?.next_retry().is_some() && self.awaits_second_preview(call)?);
         let was_held = was_queued || call.is_unreached() || (lacked_taker && !call.may_have_run());
         Ok(was_held && self.run()?.unread_steering.is_some())
     }

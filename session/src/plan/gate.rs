@@ -2,7 +2,7 @@
 
 use fermata_proto::{self as pb, ApprovalKind, ApprovalState, Outcome, event::Kind};
 
-use super::{Effect, IfUnknown, Lookup, Planner, Policy, Proposer, Route, Tool};
+use super::{Effect, Lookup, Planner, Policy, Proposer, Route, Tool};
 use crate::{
     approval::{Judgement, Terms},
     call::{CallPhase, OpenCall, Sends},
@@ -11,13 +11,13 @@ use crate::{
     log_index::CallRecord,
 };
 
-/// How often `if_unknown = "retry"` sends one call.
-const MAX_ATTEMPTS: u32 = 5;
 /// After this many denials of one call, with no new message from the user, nobody is asked.
 const MAX_DENIALS: u32 = 3;
 
 /// Stands where a rule's name would.
 pub const BUILT_IN: &str = "built-in";
+/// Begins the reason for a call that was not asked about, since people keep denying it.
+pub const REPEATED_DENIAL: &str = "people have denied it";
 pub(super) const SUPERSEDED: &str = "the user sent a new message first.";
 pub(super) const DO_NOT_REPEAT: &str =
     "\nDo not repeat this call. Find another way, or tell the user.";
@@ -45,22 +45,24 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         };
         let approved = record.consent().filter(|it| it.state() == ApprovalState::Approved);
         let still_holds = approved.is_some_and(|approval| tool.is_target_of(approval));
-        let rule = match (self.judge(tool, record)?, approved) {
+        let (rule, terms) = match (self.judge(tool, record)?, approved) {
             (Judgement::Deny { rule }, _) => {
                 let why = format!("the rule {rule:?} denies it.{DO_NOT_REPEAT}");
                 return self.draft().drop_call(call, Outcome::Denied, &why);
             }
-            (Judgement::Allow { rule }, None) => rule,
-            (Judgement::Allow { .. }, Some(approval)) if still_holds => approval.rule.clone(),
+            (Judgement::Allow { rule }, None) => (rule, None),
+            (Judgement::Allow { .. }, Some(approval)) if still_holds => {
+                (approval.rule.clone(), Some(Terms::of(approval)))
+            }
             (Judgement::Allow { .. }, Some(approval)) => {
-                return self.ask(tool, call, record, Terms::of(approval));
+                return self.ask(policy, tool, call, record, Terms::of(approval));
             }
             (Judgement::Ask(terms), Some(approval))
                 if still_holds && terms.are_met_by(approval) =>
             {
-                approval.rule.clone()
+                (approval.rule.clone(), Some(terms))
             }
-            (Judgement::Ask(terms), _) => return self.ask(tool, call, record, terms),
+            (Judgement::Ask(terms), _) => return self.ask(policy, tool, call, record, terms),
         };
         let children = self.planning.draft.state().children().count();
         if self.is_queued(policy, tool, call)?
@@ -68,38 +70,27 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         {
             return Ok(());
         }
+        // A call that goes on after its tool's question has begun to take effect.
+        let previewed =
+            approved.filter(|it| it.preview_info.is_some() && record.question().is_none());
+        if let Some((approval, terms)) = previewed.zip(terms).filter(|_| tool.has_preview()) {
+            let Some(preview) = self.preview(tool, call) else { return Ok(()) };
+            if !preview.is_shown_on(approval) {
+                return self.ask(policy, tool, call, record, terms);
+            }
+        }
         // Before the start is stored, since a crash after that would make the outcome unknown.
-        if !(self.at.take_room)(tool.route()) {
-            self.waits_for_room = true;
+        if !self.take_room(tool) {
             return Ok(());
         }
         self.start(tool, call, record, rule, child)
     }
 
-    /// For a call that was sent and got no reply.
-    pub(super) fn recover(
-        &mut self,
-        policy: &C,
-        tool: &C::Tool,
-        call: &OpenCall,
-        record: &CallRecord,
-        why: &str,
-    ) -> Result<()> {
-        match (tool.if_unknown(), self.judge(tool, record)?) {
-            (IfUnknown::Retry, Judgement::Allow { .. } | Judgement::Ask(_))
-                if call.sends.attempt() < MAX_ATTEMPTS + record.questions =>
-            {
-                self.gate(policy, tool, call, record)
-            }
-            (IfUnknown::Ask, Judgement::Ask(terms)) => self.ask(tool, call, record, terms),
-            (IfUnknown::Ask, Judgement::Allow { .. }) => {
-                let terms = Terms { rule: "if_unknown".to_owned(), quorum: 1, ..Terms::default() };
-                self.ask(tool, call, record, terms)
-            }
-            (IfUnknown::Report | IfUnknown::Retry, _) | (_, Judgement::Deny { .. }) => {
-                self.draft().drop_call(call, Outcome::Unknown, why)
-            }
-        }
+    /// False if the call has to wait.
+    pub(super) fn take_room(&mut self, tool: &C::Tool) -> bool {
+        let has_room = (self.at.take_room)(tool.route());
+        self.waits_for_room |= !has_room;
+        has_room
     }
 
     pub(super) fn supersede(&mut self, call: &OpenCall) -> Result<()> {
@@ -112,9 +103,6 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         call: &OpenCall,
         record: &CallRecord,
     ) -> Result<()> {
-        if self.at.in_flight.calls.contains(&call.id) {
-            return Ok(());
-        }
         match policy.run_builtin(self.run()?, &record.arguments_json) {
             Some(Ok(text)) => self.finish_builtin(call, Outcome::Ok, text),
             Some(Err(text)) => self.finish_builtin(call, Outcome::Error, text),
@@ -139,7 +127,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         self.draft().finish_call(call, outcome, text)
     }
 
-    fn judge(&self, tool: &C::Tool, record: &CallRecord) -> Result<Judgement> {
+    pub(super) fn judge(&self, tool: &C::Tool, record: &CallRecord) -> Result<Judgement> {
         let remembered = &self.planning.draft.state().remembered_rules;
         Ok(tool.judge(&record.arguments_json, &self.index().start()?.context_json, remembered))
     }
@@ -151,8 +139,9 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         Ok(tool.queue().is_some() && earlier.any(shares_queue))
     }
 
-    fn ask(
+    pub(super) fn ask(
         &mut self,
+        policy: &C,
         tool: &C::Tool,
         call: &OpenCall,
         record: &CallRecord,
@@ -165,12 +154,20 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         if !may_have_run
             && at.proposer.times_denied(&call.tool, &record.arguments_json) >= MAX_DENIALS
         {
-            let why = format!("people have denied it {MAX_DENIALS} times.{DO_NOT_REPEAT}");
+            let why = format!("{REPEATED_DENIAL} {MAX_DENIALS} times.{DO_NOT_REPEAT}");
             return self.draft().drop_call(call, Outcome::Denied, &why);
         }
+        let preview = match tool.has_preview() {
+            false => None,
+            // What it would do may depend on the calls before it.
+            true if self.is_queued(policy, tool, call)? => return Ok(()),
+            true if let Some(preview) = self.preview(tool, call) => Some(preview.clone()),
+            true => return Ok(()),
+        };
         let kind = if may_have_run { ApprovalKind::UnknownOutcome } else { ApprovalKind::ToolCall };
         let mut approval = pb::Approval { may_have_run, ..self.new_approval(call, kind, terms)? };
         tool.describe(&mut approval, &self.index().start()?.context_json);
+        preview.into_iter().for_each(|preview| preview.put_on(&mut approval));
         self.request_approval(approval)
     }
 
@@ -189,6 +186,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
             session_id: at.key.id.to_string(),
             ancestor_session_ids: ancestors.map(|it| it.session_id.clone()).collect(),
             agent: at.session.state.agent.clone(),
+            labels: at.labels.clone(),
             run_id: self.run()?.id.to_string(),
             call_id: call.id.to_string(),
             kind: kind.into(),

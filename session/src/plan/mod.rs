@@ -11,7 +11,9 @@ mod outputs;
 mod pauses;
 mod planning;
 mod policy;
+mod previews;
 mod proposer;
+mod recovery;
 mod run;
 mod situation;
 mod workers;
@@ -19,12 +21,14 @@ mod workers;
 use std::collections::BTreeMap;
 
 pub use self::{
-    gate::BUILT_IN,
+    gate::{BUILT_IN, REPEATED_DENIAL},
     one_call::OneCall,
     planning::{Entropy, Outage, Planning},
     policy::{IfUnknown, Loaded, Lookup, Policy, Request, Route, Tool},
     proposer::{Next, Proposer, Taker},
-    situation::{Effect, Fact, InFlight, Output, Pace, Place, Plan, Situation, Then, Workers},
+    situation::{
+        Effect, Fact, Found, InFlight, Output, Pace, Place, Plan, Situation, Then, Workers,
+    },
 };
 use crate::{
     draft::{Draft, SYSTEM_ACTOR},

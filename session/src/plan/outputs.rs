@@ -28,6 +28,16 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
                         self.tool_asks(&call, question)?;
                     }
                 }
+                Fact::Previewed { call, preview, is_outage } => {
+                    if let Some(call) = self.run()?.call(call).cloned().filter(|_| *is_outage) {
+                        self.preview_unreached(&call, &preview.text)?;
+                    }
+                }
+                Fact::Reconciled { call, why_lost, found } => {
+                    if let Some(call) = self.run()?.call(call).cloned() {
+                        self.reconciled(&call, why_lost, found)?;
+                    }
+                }
             }
         }
         Ok(())
@@ -100,7 +110,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
         Ok(())
     }
 
-    fn wait_for_tools(&mut self, why: &str, began: Time) -> Result<()> {
+    pub(super) fn wait_for_tools(&mut self, why: &str, began: Time) -> Result<()> {
         // Giving up would throw an approval away.
         let approval_at_stake = self
             .run()?

@@ -48,6 +48,12 @@ pub trait Tool {
 
     fn if_unknown(&self) -> IfUnknown;
 
+    /// Whether another tool shows what its calls would do.
+    fn has_preview(&self) -> bool;
+
+    /// Whether another tool can tell what became of a call that got no reply.
+    fn has_reconcile(&self) -> bool;
+
     /// A session's calls whose tools name the same queue go one at a time, in their order.
     fn queue(&self) -> Option<&str>;
 
@@ -57,7 +63,7 @@ pub trait Tool {
     /// `remembered` holds the digests of the rules that no longer ask in this session.
     fn judge(&self, arguments_json: &str, context_json: &str, remembered: &[String]) -> Judgement;
 
-    /// Adds what only the config knows to a new approval: where the call goes, and any doubt.
+    /// Adds what only the config knows to a new approval: where the call goes, its summary, and any doubt.
     fn describe(&self, approval: &mut pb::Approval, context_json: &str);
 
     /// Whether calls still go where they went when this was asked.

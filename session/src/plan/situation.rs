@@ -1,11 +1,16 @@
 //! What a plan is made from, and what it says.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use fermata_proto as pb;
 
 use super::{planning::Entropy, policy::Route, proposer::Proposer};
 use crate::{
+    approval::Preview,
     call::Offer,
     draft::Draft,
     fold::Session,
@@ -17,6 +22,7 @@ use crate::{
 pub struct Situation<'a, Policy, P: Proposer> {
     pub key: &'a SessionKey,
     pub session: &'a Session,
+    pub labels: &'a BTreeMap<String, String>,
     /// `None` if this runner does not have the run's agent.
     pub policy: Option<&'a Policy>,
     pub proposer: &'a P,
@@ -95,6 +101,28 @@ pub enum Fact<Outcome> {
         call: CallId,
         question: pb::Question,
     },
+    /// It is good for the next plan alone, so that a call follows its preview closely.
+    Previewed {
+        call: CallId,
+        preview: Preview,
+        /// It failed because its server could not be reached.
+        is_outage: bool,
+    },
+    Reconciled {
+        call: CallId,
+        why_lost: String,
+        found: Found,
+    },
+}
+
+/// What became of a call that got no reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// With its result.
+    Done(String),
+    NotDone,
+    /// With the reason.
+    Unknown(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,6 +161,15 @@ pub enum Effect {
         tool: String,
         arguments_json: String,
         attempt: u32,
+    },
+    /// Asks the tool's `preview` what the call would do.
+    Preview {
+        call: CallId,
+    },
+    /// Asks the tool's `reconcile` what became of the call.
+    Reconcile {
+        call: CallId,
+        why_lost: String,
     },
     /// Tells a worker of a call. Its claim and its result come as inputs.
     Offer {

@@ -1,10 +1,10 @@
 //! A session on a desk: a test plays the callers, the tools and the proposer, one move at a time.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use fermata_proto::{self as pb, IfBusy, Verdict, event::Kind};
 use fermata_session::{
-    approval::{Judgement, Terms},
+    approval::{Judgement, Preview, Terms},
     plan::*,
     *,
 };
@@ -55,6 +55,12 @@ pub enum Move {
     /// These are about the first sub-agent.
     ChildWaits,
     ChildEnds,
+    /// These end the first preview in flight: with this text, with an error, or with its server down.
+    Shows(&'static str),
+    PreviewFails,
+    PreviewUnreached,
+    /// Ends the first `reconcile` in flight: done, not done, or neither.
+    Finds(Option<bool>),
 }
 
 pub const START: Move = Move::Say(IfBusy::Reject);
@@ -68,6 +74,8 @@ pub struct Desk {
     key: SessionKey,
     facts: Vec<Fact<Proposal>>,
     in_flight: InFlight,
+    /// Those of the calls in flight that are only being previewed (true) or reconciled.
+    looked_at: BTreeMap<CallId, bool>,
     pace: Pace,
     has_room: bool,
     level: Level,
@@ -102,6 +110,7 @@ impl Desk {
             key: SessionKey::new("t", "s").unwrap(),
             facts: Vec::new(),
             in_flight: InFlight::default(),
+            looked_at: BTreeMap::new(),
             pace: Pace::Run,
             has_room: true,
             level: Level::CURRENT,
@@ -130,6 +139,7 @@ impl Desk {
             let situation = Situation {
                 key,
                 session,
+                labels: &BTreeMap::new(),
                 policy,
                 proposer,
                 facts,
@@ -232,9 +242,26 @@ impl Desk {
             Move::WorkerLost => self.staff.lost.push(self.staff.offered.offer_id.clone()),
             Move::ToolAsks => {
                 let question = pb::Question { tool_state_json: "{}".into(), ..Default::default() };
-                self.facts.extend(
-                    self.in_flight.calls.pop_first().map(|call| Fact::CallAsked { call, question }),
-                );
+                let call = self.take_call(None);
+                self.facts.extend(call.map(|call| Fact::CallAsked { call, question }));
+            }
+            Move::Shows(_) | Move::PreviewFails | Move::PreviewUnreached => {
+                let mut preview = Preview::failed("quote", &why);
+                if let Move::Shows(text) = next {
+                    (preview.info.failed, preview.info.digest) = (false, text.into());
+                }
+                let (call, is_outage) =
+                    (self.take_call(Some(true)), matches!(next, Move::PreviewUnreached));
+                self.facts.extend(call.map(|call| Fact::Previewed { call, preview, is_outage }));
+            }
+            Move::Finds(is_done) => {
+                let found = match is_done {
+                    Some(true) => Found::Done("receipt".into()),
+                    Some(false) => Found::NotDone,
+                    None => Found::Unknown("down".into()),
+                };
+                let call = self.take_call(Some(false));
+                self.facts.extend(call.map(|call| Fact::Reconciled { call, why_lost: why, found }));
             }
             Move::ChildWaits | Move::ChildEnds => {
                 let waits = matches!(next, Move::ChildWaits);
@@ -269,8 +296,14 @@ impl Desk {
         }
     }
 
+    fn take_call(&mut self, look: Option<bool>) -> Option<CallId> {
+        let is_such = |call: &&CallId| self.looked_at.get(*call).copied() == look;
+        let call = self.in_flight.calls.iter().find(is_such)?.clone();
+        self.in_flight.calls.take(&call)
+    }
+
     fn end_call(&mut self, output: Output) {
-        let call = self.in_flight.calls.pop_first();
+        let call = self.take_call(None);
         self.facts.extend(call.map(|call| Fact::CallEnded { call, output }));
     }
 
@@ -290,7 +323,14 @@ impl Desk {
                     (call.to_string(), offer.id.clone());
                 format!("OFFER #{}", offer.attempt)
             }
+            Effect::Preview { ref call } | Effect::Reconcile { ref call, .. } => {
+                let is_preview = matches!(effect, Effect::Preview { .. });
+                self.in_flight.calls.insert(call.clone());
+                self.looked_at.insert(call.clone(), is_preview);
+                if is_preview { "PREVIEW" } else { "RECONCILE" }.to_owned()
+            }
             Effect::CallTool { call, tool, attempt, .. } => {
+                self.looked_at.remove(&call);
                 self.in_flight.calls.insert(call.clone());
                 self.sent.push((call, self.log.len()));
                 format!("SEND {tool} #{attempt}")
@@ -310,6 +350,7 @@ fn describe(event: &pb::Event) -> String {
         Kind::ApprovalDecided(it) => format!("{:?}", it.approval.as_ref().unwrap().state()),
         Kind::ToolCallStarted(call) => format!("start {}", call.tool),
         Kind::ToolCallFinished(call) => format!("{} {:?}", call.tool, call.outcome()),
+        Kind::ToolCallReconciled(it) => format!("found {:?}", it.finding()),
         Kind::CancelRequested(_) => "cancel".to_owned(),
         Kind::RunFinished(end) => format!("run {:?}", end.status()),
     }
@@ -390,6 +431,14 @@ impl Tool for Named {
         }
     }
 
+    fn has_preview(&self) -> bool {
+        self.name.starts_with("previewed")
+    }
+
+    fn has_reconcile(&self) -> bool {
+        self.name.ends_with("reconciled")
+    }
+
     fn queue(&self) -> Option<&str> {
         (self.name == "serial").then_some("serial")
     }
@@ -402,6 +451,7 @@ impl Tool for Named {
         let (rule, terms) = (self.name.clone(), Terms { quorum: 1, ..Terms::default() });
         match &*self.name {
             "gated" | "gated_child" | "gated_command" | "gated_remote" => Judgement::Ask(terms),
+            "previewed" | "previewed_and_reconciled" => Judgement::Ask(terms),
             "gated_by_two" => Judgement::Ask(Terms { quorum: 2, ..terms }),
             "gated_briefly" => {
                 Judgement::Ask(Terms { expires_after: Some(Duration::from_secs(60)), ..terms })

@@ -39,6 +39,7 @@ fn cast(approval: &pb::Approval, decision: pb::Decision) -> Result<(pb::Approval
         approval_id: approval.id.clone(),
         decision: Some(decision),
         checked_revision: approval.revision,
+        ..Default::default()
     };
     vote(&mut draft, approval, &ballot).map(|after| (after, !draft.events.is_empty()))
 }

@@ -293,3 +293,43 @@ fn a_parent_waits_as_its_sub_agents_do_and_outlives_them() {
         (&[CHILD, Cancel, Seconds(30)], "child Unknown, run Cancelled, release Idle"),
     ]);
 }
+
+#[test]
+fn a_previewed_call_is_sent_only_if_it_still_does_what_was_shown() {
+    const CALL: Move = Propose(&["previewed"]);
+    const ASKED: &str = "ask ToolCall, release Waiting";
+    const SENT: &str = "start previewed, SEND previewed #1, wait";
+    check(&[
+        (&[CALL], "turn, PREVIEW, wait"),
+        (&[CALL, Shows("a")], ASKED),
+        (&[CALL, Crash], "PREVIEW, wait"),
+        (&[CALL, PreviewFails], ASKED),
+        (&[CALL, PreviewUnreached], ASKED),
+        (&[CALL, Shows("a"), APPROVE], "Approved, PREVIEW, wait"),
+        (&[CALL, Shows("a"), APPROVE, Shows("a")], SENT),
+        (&[CALL, Shows("a"), APPROVE, Shows("b")], ASKED),
+        (&[CALL, Shows("a"), APPROVE, PreviewFails], ASKED),
+        (&[CALL, Shows("a"), APPROVE, Crash], "PREVIEW, wait"),
+        (&[CALL, Shows("a"), APPROVE, PreviewUnreached, Seconds(60), Shows("a")], SENT),
+        (&[CALL, PreviewFails, APPROVE, PreviewFails], SENT),
+        (&[CALL, PreviewFails, APPROVE, Shows("a")], ASKED),
+        (&[CALL, Shows("a"), Vote("ada", Deny)], "Denied, previewed Denied, PROPOSE, wait"),
+    ]);
+}
+
+#[test]
+fn a_lost_call_is_looked_up_before_its_outcome_counts_as_unknown() {
+    const CALL: Move = Propose(&["reconciled"]);
+    const NOT_DONE: Move = Finds(Some(false));
+    const BOTH: Move = Propose(&["previewed_and_reconciled"]);
+    check(&[
+        (&[CALL, NoReply], "RECONCILE, wait"),
+        (&[CALL, Crash], "RECONCILE, wait"),
+        (&[CALL, NoReply, Crash], "RECONCILE, wait"),
+        (&[CALL, Crash, Finds(Some(true))], "found Done, reconciled Ok, PROPOSE, wait"),
+        (&[CALL, Crash, NOT_DONE], "found NotDone, start reconciled, SEND reconciled #2, wait"),
+        (&[CALL, Crash, NOT_DONE, Crash], "RECONCILE, wait"),
+        (&[CALL, Crash, Finds(None)], "found Unknown, reconciled Unknown, PROPOSE, wait"),
+        (&[BOTH, Shows("a"), APPROVE, Shows("a"), Crash, NOT_DONE], "found NotDone, PREVIEW, wait"),
+    ]);
+}

@@ -91,7 +91,13 @@ impl Answer {
         };
         let response = runner.on_approval(&self.id, Reach::DECIDE, decide).await?;
         report(self.format.json, &response, |look| {
-            response.approval.iter().map(|decided| approval::change(look, decided)).collect()
+            let Some(decided) = &response.approval else { return String::new() };
+            let mut out = approval::change(look, decided);
+            if approval::awaits_its_editor(decided) {
+                out += &approval::question(look, decided);
+                out += &approval::commands(look, decided, runner.flags());
+            }
+            out
         })
     }
 }

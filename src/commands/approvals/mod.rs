@@ -1,6 +1,7 @@
 //! `fermata approvals`.
 
 mod decide;
+mod export;
 mod list;
 
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ enum Action {
     Deny(decide::Answer),
     /// Answer a question, or give the model a result of your own in place of a call.
     Respond(decide::Respond),
+    /// Print every decision, oldest first: who, what was proposed, what ran, and how it ended.
+    Export(export::Args),
 }
 
 #[derive(clap::Args)]
@@ -51,6 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Approve(args) => args.run().await,
         Action::Deny(args) => args.deny().await,
         Action::Respond(args) => args.run().await,
+        Action::Export(args) => export::run(args).await,
     }?;
     Ok(ExitCode::SUCCESS)
 }
@@ -59,12 +63,16 @@ async fn show(args: Show) -> anyhow::Result<()> {
     let runner = args.runner.remote()?;
     let found =
         runner.on_approval(&args.id, Reach::Any, async |id| runner.approval(id).await).await?;
-    report(args.format.json, &pb::GetApprovalResponse { approval: Some(found.clone()) }, |look| {
-        let mut out = approval::record(look, &found);
-        if found.state() == pb::ApprovalState::Pending {
-            out += &format!("\n{}", look.line(Tone::Plain, "To answer it:"));
-            out += &approval::commands(look, &found, runner.flags());
-        }
-        out
-    })
+    report(
+        args.format.json,
+        &pb::GetApprovalResponse { approval: Some(found.clone()), ..Default::default() },
+        |look| {
+            let mut out = approval::record(look, &found);
+            if found.state() == pb::ApprovalState::Pending {
+                out += &format!("\n{}", look.line(Tone::Plain, "To answer it:"));
+                out += &approval::commands(look, &found, runner.flags());
+            }
+            out
+        },
+    )
 }

@@ -251,7 +251,8 @@ impl<'a> Following<'a> {
         match self.runner.decide(request).await {
             Ok(response) => {
                 self.progress.mark_answered(shown);
-                self.progress.mark_answered(&response.approval.unwrap_or_default());
+                let answered = response.approval.filter(|it| !approval::awaits_its_editor(it));
+                answered.iter().for_each(|it| self.progress.mark_answered(it));
                 *dialog = None;
                 Ok(())
             }

@@ -100,6 +100,16 @@ impl Door {
         }
     }
 
+    /// Where a browser on this machine finds the listener.
+    pub fn url(&self, listener: &Listener) -> String {
+        let (scheme, address) =
+            (if self.tls.is_some() { "https" } else { "http" }, listener.address());
+        match address.ip().is_unspecified() {
+            true => format!("{scheme}://localhost:{}/", address.port()),
+            false => format!("{scheme}://{address}/"),
+        }
+    }
+
     pub async fn bind_optional(&self, address: Option<&str>) -> anyhow::Result<Option<Listener>> {
         match address {
             Some(address) => self.bind(address).await.map(Some),

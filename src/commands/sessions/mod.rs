@@ -1,5 +1,6 @@
 //! `fermata sessions`.
 
+mod delete;
 mod fork;
 mod list;
 mod log;
@@ -10,7 +11,7 @@ use fermata_proto as pb;
 
 use crate::display::{Look, Tone, escape};
 use crate::input::Format;
-use crate::remote::{Lookup, Reach, Runner, RunnerArgs, StoreArgs, on_session, request_id};
+use crate::remote::{Lookup, Reach, Runner, RunnerArgs, on_session, request_id};
 use crate::terminal::report;
 
 #[derive(clap::Args)]
@@ -27,8 +28,8 @@ enum Action {
     Show(log::Show),
     /// List a session's events.
     Events(log::Events),
-    /// Delete an idle session, and its sub-agents', for good. A record of who did it remains.
-    Delete(Delete),
+    /// Delete idle sessions for good. Who did that remains, and who decided what, without the content.
+    Delete(delete::Args),
     /// List the records of deleted sessions.
     Deleted(list::Deleted),
     /// Stop a session's run, and withdraw its approvals.
@@ -46,15 +47,6 @@ struct Target {
 
     #[command(flatten)]
     format: Format,
-}
-
-#[derive(clap::Args)]
-struct Delete {
-    #[command(flatten)]
-    target: Target,
-
-    #[command(flatten)]
-    store: StoreArgs,
 }
 
 #[derive(clap::Args)]
@@ -101,21 +93,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Fork(args) => args.run().await,
     }?;
     Ok(ExitCode::SUCCESS)
-}
-
-impl Delete {
-    async fn run(self) -> anyhow::Result<()> {
-        let Target { id, format } = self.target;
-        let store = self.store.remote()?;
-        let delete = async |id: &str| {
-            let request =
-                pb::DeleteSessionRequest { request_id: request_id(), session_id: id.into() };
-            let done = store.write(async |mut client| client.delete_session(request.clone()).await);
-            Ok((id.to_owned(), done.await?))
-        };
-        let (id, done) = on_session(Some(&store), &id, Reach::DELETE, delete).await?;
-        report(format.json, &done, |look| look.line(Tone::Plain, &format!("Deleted session {id}.")))
-    }
 }
 
 impl Cancel {

@@ -94,6 +94,15 @@ impl Narrator {
             })) => approval::change(look, decided),
             Some(Kind::ToolCallStarted(call)) => self.call_started(event, call),
             Some(Kind::ToolCallFinished(call)) => self.call_finished(event, call),
+            Some(Kind::ToolCallReconciled(found)) => {
+                let finding = match found.finding() {
+                    pb::Finding::Done => "it had taken effect",
+                    pb::Finding::NotDone => "it had not taken effect",
+                    _ => "nothing was found out",
+                };
+                let line = format!("↻ {} got no reply, and was looked up: {finding}", found.tool);
+                self.heading(event, Tone::Warning, &line) + &look.quote(Tone::Faint, &found.detail)
+            }
             Some(Kind::CancelRequested(_)) => {
                 self.heading(event, Tone::Bad, &format!("✗ Cancel requested by {actor}"))
             }

@@ -5,10 +5,12 @@ use fermata_proto::ApprovalState;
 use futures::TryStreamExt;
 
 use crate::{
+    audit::decisions,
     engine::{Stamp, Written},
     records::{
         Writer,
         keys::{self, Path, Stage},
+        open, trail,
     },
 };
 
@@ -25,6 +27,7 @@ pub async fn collect_all(writer: &Writer) -> Result<()> {
 pub async fn collect(writer: &Writer, marker: &Path, stamp: Stamp) -> Result<()> {
     let mut fields = keys::garbage().rest(&marker.0);
     if let (Some(session), Some(incarnation)) = (fields.session(), fields.text()) {
+        decisions::keep_outcomes(writer, &session.tenant, incarnation).await?;
         purge(writer, &session.tenant, incarnation, marker, stamp).await?;
     }
     writer.records.engine.erase_deleted();
@@ -40,9 +43,8 @@ pub async fn purge(
     stamp: Stamp,
 ) -> Result<()> {
     let approvals = keys::approvals_of_session(tenant, incarnation);
-    for range in
-        [&approvals, &keys::ended_runs(tenant, incarnation), &keys::events(tenant, incarnation)]
-    {
+    let log = keys::events(tenant, incarnation);
+    for range in [&approvals, &keys::ended_runs(tenant, incarnation), &log] {
         let mut after = None;
         loop {
             let page =
@@ -51,11 +53,17 @@ pub async fn purge(
             after = Some(last.clone());
             let mut batch = writer.batch();
             batch.guard(marker, Some(stamp));
-            for (key, _) in page {
+            for (key, record) in page {
                 if *range == approvals
                     && let Some(id) = approvals.rest(&key).text()
                 {
                     approval_paths(tenant, id).for_each(|path| batch.delete(path));
+                }
+                if *range == log
+                    && let Ok(event) = open(&key, &record)
+                    && let Some(run) = trail::run_path(tenant, incarnation, &event)
+                {
+                    batch.delete(run);
                 }
                 batch.delete(Path(key));
             }

@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod deletion;
+pub mod erasure;
 mod garbage;
 pub mod indexing;
 pub mod metrics;

@@ -41,6 +41,7 @@ pub fn json_routes(grpc: Routes, guard: Guard) -> axum::Router {
         "AbandonRun",
         "FindSession",
         "FindApprovals",
+        "FindRecords",
         "TakeNotices",
         "SaveAgent",
         "FindAgents",
@@ -116,6 +117,7 @@ service! {
         find_session(FindSessionRequest) -> FindSessionResponse;
         find_approvals(FindApprovalsRequest) -> FindApprovalsResponse
             = |it| pb::FindApprovalsResponse { page: Some(it) };
+        find_records(FindRecordsRequest) -> FindRecordsResponse;
         take_notices(TakeNoticesRequest) -> TakeNoticesResponse;
         save_agent(SaveAgentRequest) -> SaveAgentResponse;
         find_agents(FindAgentsRequest) -> FindAgentsResponse;
@@ -128,6 +130,7 @@ service! {
         list_events(ListEventsRequest) -> ListEventsResponse;
         list_approvals(ListApprovalsRequest) -> ListApprovalsResponse;
         delete_session(DeleteSessionRequest) -> DeleteSessionResponse;
+        delete_sessions(DeleteSessionsRequest) -> DeleteSessionsResponse;
         list_deletions(ListDeletionsRequest) -> ListDeletionsResponse;
     }
 

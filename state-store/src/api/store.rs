@@ -10,9 +10,9 @@ use futures::stream::BoxStream;
 use crate::{
     admin::{
         backup::{self, restore},
-        deletion, indexing, metrics, stats, upkeep,
+        deletion, erasure, indexing, metrics, stats, upkeep,
     },
-    agents,
+    agents, audit,
     engine::Engine,
     fleet::{claims, link, liveness::Liveness},
     outbox,
@@ -36,6 +36,7 @@ impl Store {
         let (writer, tasks) = (Writer::new(engine.clone(), host.clone()), Tasks::new(host));
         format::check(&writer).await?;
         restore::recover(&writer).await?;
+        indexing::check(&writer).await?;
         let committer = Committer::new(writer.clone());
         let liveness = Liveness::new(committer.clone());
         tasks.spawn(upkeep::keep_tidying(writer.clone()));
@@ -80,6 +81,14 @@ impl Store {
         request: pb::DeleteSessionRequest,
     ) -> Result<pb::DeleteSessionResponse> {
         deletion::delete_session(&self.committer, principal, request).await
+    }
+
+    pub async fn delete_sessions(
+        &self,
+        principal: &Principal,
+        request: pb::DeleteSessionsRequest,
+    ) -> Result<pb::DeleteSessionsResponse> {
+        erasure::delete_sessions(&self.committer, principal, request).await
     }
 
     pub async fn backup(
@@ -171,6 +180,13 @@ impl StoreApi for Store {
         request: pb::FindApprovalsRequest,
     ) -> Result<pb::ListApprovalsResponse> {
         queries::approvals_by_query(&self.committer.records, request).await
+    }
+
+    async fn find_records(
+        &self,
+        request: pb::FindRecordsRequest,
+    ) -> Result<pb::FindRecordsResponse> {
+        audit::find(&self.committer.writer, request).await
     }
 
     async fn take_notices(

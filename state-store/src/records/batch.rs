@@ -10,6 +10,7 @@ use super::{
     Change, Head, index,
     keys::{self, Path},
     seal::{Stamped, Stored, seal},
+    trail::Trail,
 };
 use crate::engine::{Key, Record, Stamp, Write};
 
@@ -53,7 +54,13 @@ impl Batch {
     ) {
         self.put_head(old, head);
         self.put_usage(head, old.map_or("", |old| &old.value.state.agent), events);
-        events.iter_mut().for_each(|event| self.put_event(head, event));
+        let mut trail = old.map(|old| Trail::after(&old.value)).unwrap_or_default();
+        for event in events {
+            self.put_event(head, event);
+            if let Some((path, entry)) = trail.entry(head, event) {
+                self.put_encoded(path, entry);
+            }
+        }
     }
 
     /// Replaces `old`, which must not have changed, and moves the session between the lease index and

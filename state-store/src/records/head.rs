@@ -93,6 +93,10 @@ impl Head {
             .collect()
     }
 
+    pub fn has_labels(&self, wanted: &BTreeMap<String, String>) -> bool {
+        wanted.iter().all(|(name, value)| self.labels.get(name) == Some(value))
+    }
+
     pub fn is_suspect(&self) -> bool {
         self.takeovers >= SUSPECT_AFTER
     }
@@ -179,6 +183,7 @@ impl Head {
             events: Vec::new(),
             time: Some(now.into()),
             suspect: self.must_run_alone(),
+            labels: self.labels.clone(),
         }
     }
 

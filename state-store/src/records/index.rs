@@ -67,9 +67,14 @@ pub fn session_of(key: &[u8]) -> Option<SessionKey> {
     SessionKey::new(tenant, fields.text()?).ok()
 }
 
+/// Where a session lies in the order of time, less its id.
+pub fn at_time(head: &Head) -> Path {
+    let time = if head.holder.is_some() { CHANGING } else { head.updated.millis() };
+    keys::by_time().text(&head.key.tenant).falling(time)
+}
+
 fn moving_entries(head: &Head) -> Vec<Path> {
     let SessionKey { tenant, id } = &head.key;
-    let time = if head.holder.is_some() { CHANGING } else { head.updated.millis() };
     let queued = head.due.filter(|_| head.holder.is_none()).map(|due| {
         let queue = keys::queue_name(head.needed_agent(), head.state.level);
         keys::tenant_queues().text(tenant).text(&queue).number(due.millis())
@@ -77,7 +82,7 @@ fn moving_entries(head: &Head) -> Vec<Path> {
     let always = [
         in_state(tenant, head.state.summary()),
         of_agent(tenant, &head.state.agent),
-        keys::by_time().text(tenant).number(time),
+        at_time(head),
     ];
     always.into_iter().chain(queued).chain(worker_queue(head)).map(|index| index.text(id)).collect()
 }

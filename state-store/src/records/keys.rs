@@ -30,6 +30,11 @@ impl Path {
         self
     }
 
+    /// A number by which the highest sorts first.
+    pub fn falling(self, number: u64) -> Self {
+        self.number(u64::MAX - number)
+    }
+
     pub fn session(self, key: &SessionKey) -> Self {
         self.text(&key.tenant).text(&key.id)
     }
@@ -154,12 +159,24 @@ pub fn facets() -> Path {
     Path::kind(b'X')
 }
 
-/// Then tenant, the time of its last change and session id: an empty entry. See `index.rs`.
+/// Then tenant, the time of its last change (falling) and session id: an empty entry. See `index.rs`.
 pub fn by_time() -> Path {
     Path::kind(b'M')
 }
 
-/// Present once those three indexes cover every session.
+/// Then the time of its end and that event's `seq` (both falling), and incarnation: a `RunEntry`. See
+/// `trail.rs`.
+pub fn runs(tenant: &str, status: pb::RunStatus) -> Path {
+    Path::kind(b'r').text(tenant).number(status as u64)
+}
+
+/// Then tenant, its time and its event's `seq` (both falling), and an approval's id: a `DecisionEntry`.
+/// See `trail.rs`.
+pub fn decisions() -> Path {
+    Path::kind(b'd')
+}
+
+/// Present once those five indexes cover every session.
 pub fn indexed() -> Path {
     Path::kind(b'Y')
 }

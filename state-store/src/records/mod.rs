@@ -11,12 +11,13 @@ mod read;
 mod seal;
 #[cfg(test)]
 mod tests;
+pub mod trail;
 mod write;
 
 pub use self::{
     batch::{Batch, index_entry},
     head::{Change, Head},
-    page::{Page, read_token, token},
+    page::{MAX_EXAMINED, Page, read_token, token},
     read::{PAGE_EVENTS, PARALLEL_READS, Records, no_such_session},
     seal::{Stamped, open, skip_damaged},
     write::Writer,

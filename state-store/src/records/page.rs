@@ -7,6 +7,9 @@ use prost::Message;
 use super::keys::Path;
 use crate::engine::Key;
 
+/// The records that one page may pass over in search of matches.
+pub const MAX_EXAMINED: usize = 10_000;
+
 /// Items up to `limits::PAGE_BYTES`, and at least one.
 pub struct Page<T> {
     pub items: Vec<T>,

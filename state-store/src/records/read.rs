@@ -48,13 +48,22 @@ impl Records {
 
     pub fn walk_between(
         &self,
+        from: Key,
+        until: Key,
+    ) -> stream::BoxStream<'static, Result<(Key, Record)>> {
+        self.walk_in_pages(from, until, 500)
+    }
+
+    fn walk_in_pages(
+        &self,
         mut from: Key,
         until: Key,
+        max_records: usize,
     ) -> stream::BoxStream<'static, Result<(Key, Record)>> {
         let engine = self.engine.clone();
         Box::pin(async_stream::try_stream! {
             loop {
-                let scan = Scan { from, until: until.clone(), max_records: 500, max_bytes: limits::PAGE_BYTES };
+                let scan = Scan { from, until: until.clone(), max_records, max_bytes: limits::PAGE_BYTES };
                 let page = engine.scan(scan).await?;
                 let Some((last, _)) = page.last() else { break };
                 from = [last, &[0][..]].concat();
@@ -65,6 +74,35 @@ impl Records {
                 tokio::task::yield_now().await;
             }
         })
+    }
+
+    /// What can be read of a log from `seq` on, whether or not its session still exists. It is read
+    /// `at_once` events at a time.
+    pub fn log(
+        &self,
+        tenant: &str,
+        incarnation: &str,
+        seq: u64,
+        at_once: usize,
+    ) -> stream::BoxStream<'static, Result<pb::Event>> {
+        let log = keys::events(tenant, incarnation);
+        let records = self.walk_in_pages(log.clone().number(seq).0, log.end(), at_once);
+        records.try_filter_map(|(key, record)| future::ok(open(&key, &record).ok())).boxed()
+    }
+
+    /// `None` if it is damaged or gone.
+    pub async fn event(&self, head: &Head, seq: u64) -> Result<Option<pb::Event>> {
+        let path = keys::events(&head.key.tenant, &head.incarnation).number(seq);
+        Ok(skip_damaged(self.get(&path).await)?.flatten().map(|stored| stored.value))
+    }
+
+    /// `None` if it is damaged or gone.
+    pub async fn readable_head(&self, key: &SessionKey) -> Result<Option<Head>> {
+        Ok(skip_damaged(self.head(key).await)?.flatten().map(|stored| stored.value))
+    }
+
+    pub async fn is_indexed(&self) -> Result<bool> {
+        Ok(self.engine.get(&keys::indexed().0).await?.is_some())
     }
 
     pub async fn head(&self, key: &SessionKey) -> Result<Option<Stamped<Head>>> {

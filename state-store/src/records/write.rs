@@ -23,6 +23,8 @@ pub struct Writer {
     pub records: Records,
     pub hints: Arc<Hints>,
     pub failures: Counter,
+    /// Since this store started, the indexes have been brought up to date, or had nothing to cover.
+    pub has_indexed: Arc<AtomicBool>,
     /// The data is known to be marked for this level, and no older store to use it.
     pub(super) allowed_level: Arc<AtomicU32>,
     host: Arc<dyn Host>,
@@ -33,8 +35,16 @@ pub struct Writer {
 impl Writer {
     pub fn new(engine: Arc<dyn Engine>, host: Arc<dyn Host>) -> Self {
         let (hints, writable) = (Hints::new(engine.clone()).into(), Arc::new(true.into()));
-        let (failures, allowed_level) = Default::default();
-        Self { records: Records { engine }, hints, failures, allowed_level, host, writable }
+        let (failures, has_indexed, allowed_level) = Default::default();
+        Self {
+            records: Records { engine },
+            hints,
+            failures,
+            has_indexed,
+            allowed_level,
+            host,
+            writable,
+        }
     }
 
     pub fn now(&self) -> Time {

@@ -69,6 +69,7 @@ pub async fn load(
         lease: Some((&head.lease()).into()),
         checkpoint: Some(head.state.as_ref().into()),
         holder: head.holder.unwrap_or_default(),
+        labels: head.labels,
     })
 }
 

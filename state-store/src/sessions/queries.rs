@@ -1,14 +1,13 @@
 //! Reads of sessions, events and approvals, for runners and for ops tools.
 
-use fermata_common::{Error, Principal, Reason, Result, Role, limits};
+use fermata_common::{Error, Principal, Reason, Result, Role, Time, limits};
 use fermata_proto::{self as pb, ApprovalState, event::Kind, find_approvals_request::Query};
 use fermata_session::SessionKey;
 use futures::TryStreamExt;
 
-use crate::records::{Head, PAGE_EVENTS, Page, Records, keys, read_token, skip_damaged, token};
-
-/// The records that one page may pass over in search of matches.
-pub(super) const MAX_EXAMINED: usize = 10_000;
+use crate::records::{
+    Head, MAX_EXAMINED, PAGE_EVENTS, Page, Records, keys, read_token, skip_damaged, token,
+};
 
 pub async fn get_session(
     records: &Records,
@@ -140,6 +139,8 @@ async fn page_of_approvals(
             let key = index.clone().text(&approval.id).0;
             let wanted = approval.state() == state
                 && (request.agent.is_empty() || approval.agent == request.agent)
+                && Time::from(approval.requested_at.unwrap_or_default())
+                    .is_within(request.since, request.until)
                 && !records.is_among(&remains, &approval).await?;
             if wanted && (page.items.len() == size || !page.add(approval)) {
                 break 'pages;

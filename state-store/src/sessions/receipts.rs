@@ -5,6 +5,7 @@ use std::time::Duration;
 use fermata_common::{Reason, Result, Time, limits};
 use fermata_proto as pb;
 use fermata_session::{SessionKey, event::approval_in};
+use futures::TryStreamExt;
 
 use crate::{
     engine::Key,
@@ -113,6 +114,29 @@ pub fn without_texts(reply: &pb::Accepted) -> pb::Accepted {
         }
     };
     pb::Accepted { approval: reply.approval.clone().map(bare), ..reply.clone() }
+}
+
+/// Takes the texts out of the stored replies to decisions in these sessions and their descendants.
+pub async fn drop_texts(writer: &Writer, tenant: &str, session_ids: &[String]) -> Result<()> {
+    let is_theirs = |approval: &pb::Approval| {
+        let root = approval.ancestor_session_ids.first().unwrap_or(&approval.session_id);
+        !approval.arguments_json.is_empty() && session_ids.contains(root)
+    };
+    let mut pages = writer.records.walk(&keys::receipts().text(tenant)).try_chunks(500);
+    while let Some(page) = pages.try_next().await.map_err(|failed| failed.1)? {
+        let mut batch = writer.batch();
+        for (key, record) in page {
+            if let Ok(receipt) = open::<Receipt>(&key, &record)
+                && receipt.reply.approval.as_ref().is_some_and(is_theirs)
+            {
+                batch.put(Path(key), &Receipt { reply: without_texts(&receipt.reply), ..receipt });
+            }
+        }
+        if batch.bytes > 0 {
+            writer.write(batch).await?;
+        }
+    }
+    Ok(())
 }
 
 /// As the reply had it. `None` once its session is deleted.

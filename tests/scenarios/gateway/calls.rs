@@ -139,7 +139,7 @@ async fn a_token_reaches_only_its_own_calls_and_cannot_approve_them() {
     }
     let client = |name| world.runner().with(Credentials::of(name)).client();
     let wait = pb::WaitRunRequest { session_id: approval.session_id.clone(), ..Default::default() };
-    let get = pb::GetApprovalRequest { approval_id: approval.id.clone() };
+    let get = pb::GetApprovalRequest { approval_id: approval.id.clone(), with_parameters: false };
     client("bot").wait_run(wait.clone()).await.unwrap();
     client("bot").get_approval(get.clone()).await.unwrap();
     refused(client("other").wait_run(wait).await, Code::PermissionDenied, "MISSING_ROLE");

@@ -47,7 +47,7 @@ async fn read_approvals_back(world: &World, log: &[pb::Event]) {
     let changes = log.iter().filter_map(fermata_common::checkpoint::approval_in);
     let latest: std::collections::BTreeMap<_, _> = changes.map(|one| (&one.id, one)).collect();
     for (id, approval) in &latest {
-        let get = pb::GetApprovalRequest { approval_id: id.to_string() };
+        let get = pb::GetApprovalRequest { approval_id: id.to_string(), with_parameters: false };
         let found = runner.get_approval(get).await.unwrap().into_inner().approval;
         assert!(found.as_ref() == Some(*approval));
     }

@@ -19,12 +19,15 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub async fn read_body(body: Body) -> Result<Bytes> {
-    timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES))
+    read_body_within(body, BODY_BYTES).await
+}
+
+pub async fn read_body_within(body: Body, bytes: usize) -> Result<Bytes> {
+    timeout(BODY_TIMEOUT, axum::body::to_bytes(body, bytes))
         .await
         .map_err(|_| Error::invalid("the request's body took too long to arrive"))?
         .map_err(|_| {
-            Reason::OverLimit
-                .because(format!("the request was cut off, or is over {BODY_BYTES} bytes"))
+            Reason::OverLimit.because(format!("the request was cut off, or is over {bytes} bytes"))
         })
 }
 

@@ -16,7 +16,7 @@ use http::{
 use super::Refusal;
 use crate::{Error, Reason, Result, auth::Auth};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
@@ -51,7 +51,7 @@ pub struct Guard {
 
 async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
-    let mut response = match guard.admit(&head) {
+    let mut response = match guard.admit(&head).await {
         Err(error) => Refusal::from(error).into_response(),
         Ok(()) if head.method == Method::POST && !is_json(&head) => {
             let refusal = Error::invalid("send the header `content-type: application/json`");
@@ -77,7 +77,7 @@ impl Guard {
         routes.route_layer(from_fn_with_state(Arc::new(self), check))
     }
 
-    fn admit(&self, head: &Parts) -> Result<()> {
+    async fn admit(&self, head: &Parts) -> Result<()> {
         let header = |name| head.headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let target = head.uri.authority().cloned().or_else(|| header("host")?.parse().ok());
         if !target.as_ref().is_some_and(|target| self.serves(target)) {
@@ -89,7 +89,7 @@ impl Guard {
                 );
                 return Err(Reason::ForeignHost.because(message));
             }
-            self.auth.authenticate(&head.headers)?;
+            self.auth.admit(&head.headers).await?;
         }
 
         // A link in a chat message may open the page, which by itself reads and changes nothing.

@@ -20,7 +20,7 @@ use prost_reflect::MethodDescriptor;
 use tonic::service::Routes;
 
 pub use self::{
-    body::{BODY_BYTES, data_event, event_stream, read_body},
+    body::{BODY_BYTES, data_event, event_stream, read_body, read_body_within},
     guard::{Guard, host_name},
     refusal::Refusal,
 };
@@ -56,11 +56,12 @@ async fn serve(
     request: Request,
 ) -> Result<Response, Refusal> {
     // Before the body is read.
-    api.auth.authenticate(request.headers())?;
+    let (head, body) = request.into_parts();
+    api.auth.admit(&head.headers).await?;
     let method = api.methods.iter().find(|method| method.name() == name).ok_or_else(|| {
         let name = limits::clip(&name, limits::ID_BYTES);
         Reason::NoSuchMethod
             .because(format!("{name:?} is not served as JSON; /openapi.json lists what is"))
     })?;
-    call::call(api.grpc.clone(), method, request).await
+    call::call(api.grpc.clone(), method, Request::from_parts(head, body)).await
 }

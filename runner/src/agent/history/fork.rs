@@ -121,6 +121,7 @@ impl Branch {
             | Kind::ApprovalChanged(_)
             | Kind::ApprovalSettled(_)
             | Kind::Relayed
+            | Kind::CallReconciled(_)
             | Kind::CancelRequested
             | Kind::RunFinished(_) => {}
         }

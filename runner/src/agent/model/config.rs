@@ -19,7 +19,7 @@ use super::{
     transport::Transport,
 };
 use crate::agent::{secret_file::SecretFile, values::model_duration};
-use crate::http_client::is_loopback;
+use fermata_common::http_client::is_loopback;
 
 /// The key at fault, and what is wrong with it.
 type Fault = (&'static str, String);

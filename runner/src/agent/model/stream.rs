@@ -19,7 +19,7 @@ use super::{
     failure::{self, cut_short, wrong_format},
     partial::PartialTurn,
 };
-use crate::http_client::explain;
+use fermata_common::http_client::explain;
 
 /// Well above a turn's limit: an event may repeat the whole turn, escaped, with the tools' schemas.
 pub(super) const EVENT_BYTES: usize = 16 * 1024 * 1024;

@@ -8,7 +8,7 @@ use reqwest::{Client, Request, Response, Url};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::ModelError;
-use crate::http_client::{self, explain, is_loopback};
+use fermata_common::http_client::{self, explain, is_loopback};
 
 /// Shared between models, since loading the system's root certificates is slow.
 static CLIENTS: Mutex<BTreeMap<ClientKind, Client>> = Mutex::const_new(BTreeMap::new());

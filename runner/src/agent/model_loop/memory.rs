@@ -70,6 +70,7 @@ impl Memory {
             | Kind::HistoryImported(_)
             | Kind::HistorySummarized(_)
             | Kind::Relayed
+            | Kind::CallReconciled(_)
             | Kind::ApprovalRequested(_)
             | Kind::ApprovalChanged(_)
             | Kind::ApprovalSettled(_)

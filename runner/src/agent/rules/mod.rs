@@ -7,6 +7,7 @@ mod lint;
 mod number;
 mod operators;
 mod rule;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -182,13 +183,29 @@ impl Rules {
         limits::clip(&doubts.join("; "), limits::REASON_BYTES).to_owned()
     }
 
-    /// Holds the condition of the rule at `index` against the schemas of those `tools` that it
+    /// From the first rule with a summary that asks about the call, or may. Empty if there is none.
+    pub fn summary(&self, tool: &str, arguments_json: &str, context_json: &str) -> String {
+        let facts = Facts::new(tool, arguments_json, context_json);
+        for rule in self.rules.iter() {
+            match (rule.applies(tool, &facts), &rule.summary) {
+                (Ok(false), _) | (Err(_), None) => {}
+                (_, Some(summary)) => return summary.fill(tool, arguments_json, context_json),
+                (Ok(true), None) => break,
+            }
+        }
+        let others = self.others(tool).chain(self.above.iter().map(|it| it.rules.as_ref()));
+        let mut summaries = others.map(|it| it.summary(tool, arguments_json, context_json));
+        summaries.find(|summary| !summary.is_empty()).unwrap_or_default()
+    }
+
+    /// Holds the rule at `index` against the schemas of those `tools` that it
     /// matches, and says what looks wrong.
     pub(crate) fn lint(&self, index: usize, tools: &[(&str, &serde_json::Value)]) -> Vec<String> {
         let rule = &self.rules[index];
         let schemas = tools.iter().filter(|(name, _)| rule.tool.is_match(name));
         let schemas: Vec<_> = schemas.map(|&(_, schema)| schema).collect();
-        rule.condition.iter().flat_map(|condition| lint::warnings(condition, &schemas)).collect()
+        let of_condition = rule.condition.iter().flat_map(|it| lint::warnings(it, &schemas));
+        of_condition.chain(rule.summary.iter().flat_map(|it| it.warnings(&schemas))).collect()
     }
 }
 
@@ -221,7 +238,7 @@ fn strictest<'a>(all: impl Iterator<Item = &'a Terms>, in_place_of_denial: bool)
             common.retain(|person| each.approvers.contains(person));
         }
     }
-    if approvers.as_ref().is_some_and(|common| common.len() < terms.quorum as usize) {
+    if approvers.as_ref().is_some_and(|common| !rule::can_meet(common, terms.quorum)) {
         return Judgement::Deny { rule: terms.rule };
     }
     terms.approvers = approvers.unwrap_or_default();

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use fermata_common::limits;
+use fermata_session::approval::GROUP_PREFIX;
 use globset::{Glob, GlobMatcher};
 use serde::Deserialize;
 
@@ -10,6 +11,7 @@ use super::{
     DEFAULT, Terms,
     condition::{Condition, Facts},
     fingerprint,
+    summary::Summary,
 };
 use crate::agent::values::Span;
 
@@ -51,6 +53,7 @@ pub struct RuleConfig {
     pub approvers: Option<Vec<String>>,
     pub quorum: Option<u32>,
     pub rememberable: Option<bool>,
+    pub summary: Option<String>,
 }
 
 impl RuleConfig {
@@ -70,6 +73,7 @@ pub(super) struct Rule {
     pub action: Action,
     /// An allow or deny rule has the least terms: it asks only if its condition cannot be evaluated.
     pub terms: Terms,
+    pub summary: Option<Summary>,
 }
 
 impl Rule {
@@ -79,6 +83,8 @@ impl Rule {
         let condition = config.when.as_deref().map(Condition::compile).transpose();
         let condition = condition.map_err(|message| ("when", message))?;
         check_terms(config)?;
+        let summary = config.summary.as_deref().map(Summary::parse).transpose();
+        let summary = summary.map_err(|message| ("summary", message))?;
 
         let approvers = config.approvers.clone().unwrap_or_default();
         let quorum = config.quorum.unwrap_or(1);
@@ -105,7 +111,7 @@ impl Rule {
             rememberable,
             in_place_of_denial: false,
         };
-        Ok(Self { tool: tool.compile_matcher(), condition, action: config.action, terms })
+        Ok(Self { tool: tool.compile_matcher(), condition, action: config.action, terms, summary })
     }
 
     /// Fails, saying why, if the condition cannot be evaluated.
@@ -156,6 +162,7 @@ fn check_terms(config: &RuleConfig) -> Result<(), Fault> {
         ("approvers", config.approvers.is_some()),
         ("quorum", config.quorum.is_some()),
         ("rememberable", config.rememberable.is_some()),
+        ("summary", config.summary.is_some()),
     ];
     if config.action != Action::Ask
         && let Some((key, _)) = terms.into_iter().find(|&(_, set)| set)
@@ -177,9 +184,14 @@ fn check_terms(config: &RuleConfig) -> Result<(), Fault> {
             return Err(("approvers", format!("{person:?} is listed twice")));
         }
     }
-    if quorum as usize > approvers.len() {
+    if !can_meet(approvers, quorum) {
         let listed = approvers.len();
         return Err(("quorum", format!("{quorum} must approve, but `approvers` lists {listed}")));
     }
     Ok(())
+}
+
+/// A group may have any number of people.
+pub(super) fn can_meet(approvers: &[String], quorum: u32) -> bool {
+    approvers.len() >= quorum as usize || approvers.iter().any(|it| it.starts_with(GROUP_PREFIX))
 }

@@ -3,10 +3,13 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use futures::future::join_all;
+use indexmap::IndexMap;
 
 use super::{
-    IfUnknown, McpConfig, Runs, Tool, ToolConfig, ToolSource,
+    Companion, CompanionConfig, Companions, IfUnknown, McpConfig, Runs, Tool, ToolConfig,
+    ToolSource,
     command::CommandTool,
+    companion::CompanionsByTool,
     config::{DEFAULT_TIMEOUT, Env, Mistake},
     endpoint::{Endpoint, Follow},
     http::HttpTool,
@@ -24,6 +27,7 @@ use crate::agent::prompt::READ_RESULT;
 pub struct Catalog {
     tools: Vec<Tool>,
     servers: Vec<Arc<Server>>,
+    companions: CompanionsByTool,
 }
 
 impl Catalog {
@@ -62,12 +66,61 @@ impl Catalog {
                 .and_then(|()| configured_tool(name, config, base_dir, env));
             catalog.tools.push(tool.map_err(|mistake| mistake.within("tools", name))?);
         }
-        Ok(catalog)
+        let mut companions = BTreeMap::new();
+        for (name, config) in tools {
+            let found = catalog.companions_of(name, &config.preview, &config.reconcile);
+            companions.insert(name.clone(), found.map_err(|it| it.within("tools", name))?);
+        }
+        for (server, config) in mcp {
+            for (own_name, config) in &config.tools {
+                let name = format!("{server}.{own_name}");
+                let found = catalog.companions_of(&name, &config.preview, &config.reconcile);
+                let found = found.map_err(|it| it.under("tools", own_name).within("mcp", server));
+                companions.insert(name, found?);
+            }
+        }
+        Ok(Self { companions: companions.into(), ..catalog })
+    }
+
+    fn companions_of(
+        &self,
+        served: &str,
+        preview: &Option<CompanionConfig>,
+        reconcile: &Option<CompanionConfig>,
+    ) -> Result<Companions, Mistake> {
+        let build = |key, config: &Option<CompanionConfig>| {
+            let built = config.as_ref().map(|config| self.companion(served, config)).transpose();
+            built.map_err(|why| Mistake::at(&[key], why))
+        };
+        Ok(Companions {
+            preview: build("preview", preview)?,
+            reconcile: build("reconcile", reconcile)?,
+        })
+    }
+
+    fn companion(&self, served: &str, config: &CompanionConfig) -> Result<Companion, String> {
+        let CompanionConfig { tool: name, with } = config;
+        let with: IndexMap<_, _> = serde_json::from_str(if with.is_empty() { "{}" } else { with })
+            .map_err(|error| format!("`with` is no JSON object: {error}"))?;
+        if name == served && with.is_empty() {
+            let advice =
+                "name a tool that only reads, or add `with = { dryRun = true }` or the like";
+            return Err(format!("this would run the call itself; {advice}"));
+        }
+        let source = self.source(&[globset::escape(name)])?;
+        let is_run_here = |tool: &Tool| tool.name == *name && matches!(tool.runs, Runs::Here(_));
+        let is_of_server = name.contains('.') && self.servers.iter().any(|it| it.claims(name));
+        if !is_of_server && !self.tools.iter().any(is_run_here) {
+            return Err(format!(
+                "{name:?} must have a `url` or a `command`, or be an MCP server's"
+            ));
+        }
+        Ok(Companion { name: name.clone(), with, source })
     }
 
     /// The tools that match any of an agent's globs.
     pub fn source(&self, patterns: &[String]) -> Result<Arc<dyn ToolSource>, String> {
-        Ok(Arc::new(Selection::new(patterns, &self.tools, &self.servers)?))
+        Ok(Arc::new(Selection::new(patterns, &self.tools, &self.servers, &self.companions)?))
     }
 
     /// As [`Self::source`], with an agent's own tools before those.
@@ -76,7 +129,7 @@ impl Catalog {
         patterns: &[String],
         own: Vec<Tool>,
     ) -> Result<Arc<dyn ToolSource>, String> {
-        let chosen = Selection::new(patterns, &self.tools, &self.servers)?;
+        let chosen = Selection::new(patterns, &self.tools, &self.servers, &self.companions)?;
         let shadows = |(index, tool): &(usize, &Tool)| {
             chosen.reserves(&tool.name)
                 || tool.name.starts_with(CLIENT_PREFIX)
@@ -146,6 +199,8 @@ fn configured_tool(
             ("client", config.client),
             ("timeout", config.timeout.is_some()),
             ("if_unknown", config.if_unknown != IfUnknown::Report),
+            ("preview", config.preview.is_some()),
+            ("reconcile", config.reconcile.is_some()),
         ];
         if let Some((key, _)) = others.into_iter().find(|(_, is_given)| *is_given) {
             return Err(Mistake::at(&[key], format!("`{key}` does not go with `agent`")));
@@ -167,6 +222,12 @@ fn configured_tool(
             return Err(Mistake::at(
                 &["if_unknown"],
                 "a client call is never repeated, so this can only be \"report\"",
+            ));
+        }
+        (None, None, true) if config.reconcile.is_some() => {
+            return Err(Mistake::at(
+                &["reconcile"],
+                "a client call is never repeated or looked up",
             ));
         }
         (None, None, true) => (

@@ -37,6 +37,18 @@ pub struct ToolConfig {
     pub if_unknown: IfUnknown,
     /// `false`: a session's calls go one at a time.
     pub parallel: Option<bool>,
+    pub preview: Option<CompanionConfig>,
+    pub reconcile: Option<CompanionConfig>,
+}
+
+/// A tool's `preview` or `reconcile`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CompanionConfig {
+    pub tool: String,
+    /// A JSON object, or empty.
+    #[serde(default, deserialize_with = "crate::agent::json_text::arguments")]
+    pub with: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -72,6 +84,8 @@ pub struct McpToolConfig {
     pub timeout: Option<Duration>,
     pub if_unknown: Option<IfUnknown>,
     pub parallel: Option<bool>,
+    pub preview: Option<CompanionConfig>,
+    pub reconcile: Option<CompanionConfig>,
 }
 
 /// The keys that say where calls go, which both kinds of table have.
@@ -144,8 +158,13 @@ impl Mistake {
         Self::at(keys, format!("the environment variable {variable} is not set"))
     }
 
-    pub fn within(mut self, section: &str, name: &str) -> (Vec<String>, String) {
+    pub fn under(mut self, section: &str, name: &str) -> Self {
         self.keys.splice(0..0, [section.into(), name.into()]);
-        (self.keys, self.message)
+        self
+    }
+
+    pub fn within(self, section: &str, name: &str) -> (Vec<String>, String) {
+        let Self { keys, message } = self.under(section, name);
+        (keys, message)
     }
 }

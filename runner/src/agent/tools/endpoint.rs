@@ -14,7 +14,8 @@ use super::{
     secrets::Secrets,
     target::Fingerprint,
 };
-use crate::{agent::secret_file::SecretFile, http_client};
+use crate::agent::secret_file::SecretFile;
+use fermata_common::http_client;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A call written to a connection that the server is just closing has an unknown outcome. Common

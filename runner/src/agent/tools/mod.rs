@@ -3,6 +3,7 @@
 mod answer;
 mod catalog;
 mod command;
+mod companion;
 mod config;
 mod endpoint;
 mod http;
@@ -29,12 +30,13 @@ pub(crate) use self::{
     answer::{output_tool, read_output},
     mcp::{check_answer, header_value},
     special::Special,
-    toolset::matcher,
+    toolset::{CLIENT_PREFIX, matcher},
     trace::{in_trace, traceparent_for},
 };
 pub use self::{
     catalog::Catalog,
-    config::{McpConfig, ToolConfig},
+    companion::{Companion, Companions},
+    config::{CompanionConfig, McpConfig, ToolConfig},
     toolset::Toolset,
 };
 pub use crate::agent::alias::alias;
@@ -74,6 +76,7 @@ pub struct Tool {
     pub target_digest: String,
     pub if_unknown: IfUnknown,
     pub runs: Runs,
+    pub companions: Companions,
     /// What a gateway lists.
     pub(crate) written: Arc<Written>,
     schema: Arc<Schema>,
@@ -117,6 +120,7 @@ impl Tool {
             target_digest: target_digest.into(),
             if_unknown,
             runs,
+            companions: Companions::default(),
             written: Arc::new(written),
             schema: Arc::new(schema),
             coarse_digest: None,

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::{
     Tool, ToolSource, Toolset, alias,
+    companion::CompanionsByTool,
     mcp::{Listing, Server, Wait},
 };
 use crate::agent::prompt::READ_RESULT;
@@ -21,6 +22,7 @@ pub(super) struct Selection {
     configured: Arc<Toolset>,
     /// Only those that a glob can reach.
     servers: Vec<Arc<Server>>,
+    companions: CompanionsByTool,
     /// The latest set, and what each server gave for it.
     cached: Mutex<(Arc<Toolset>, Listings)>,
 }
@@ -30,6 +32,7 @@ impl Selection {
         patterns: &[String],
         tools: &[Tool],
         servers: &[Arc<Server>],
+        companions: &CompanionsByTool,
     ) -> Result<Self, String> {
         let mut globs = Vec::new();
         for pattern in patterns {
@@ -43,7 +46,8 @@ impl Selection {
             globs.push(glob);
         }
         let chosen = tools.iter().filter(|tool| globs.iter().any(|glob| glob.is_match(&tool.name)));
-        let configured = Arc::new(Toolset::new(chosen.cloned().collect()));
+        let chosen = chosen.map(|tool| accompanied(tool.clone(), companions));
+        let configured = Arc::new(Toolset::new(chosen.collect()));
         let is_reached =
             |server: &&Arc<Server>| patterns.iter().any(|p| can_reach(p, &server.name));
         let servers = servers.iter().filter(is_reached).cloned().collect();
@@ -52,6 +56,7 @@ impl Selection {
             cached: Mutex::new((configured.clone(), Vec::new())),
             configured,
             servers,
+            companions: companions.clone(),
         })
     }
 
@@ -102,7 +107,10 @@ impl Selection {
         let is_chosen = |name: &str| self.globs.iter().any(|glob| glob.is_match(name));
         for (server, listing) in self.servers.iter().zip(listings) {
             match listing {
-                Ok(listing) => tools.extend(server.tools(listing, is_chosen)),
+                Ok(listing) => {
+                    let listed = server.tools(listing, is_chosen).into_iter();
+                    tools.extend(listed.map(|tool| accompanied(tool, &self.companions)));
+                }
                 Err(why) => outages.push((server.name.clone(), why.clone())),
             }
         }
@@ -146,6 +154,10 @@ impl ToolSource for Selection {
             || self.servers.iter().any(|server| server.claims(name))
             || self.cached.lock().0.resolve(&alias(name)).is_some()
     }
+}
+
+fn accompanied(tool: Tool, companions: &CompanionsByTool) -> Tool {
+    Tool { companions: companions.get(&tool.name).cloned().unwrap_or_default(), ..tool }
 }
 
 /// Whether the glob matches some name that begins with `SERVER.`.

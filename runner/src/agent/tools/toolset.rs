@@ -18,7 +18,7 @@ use crate::agent::prompt::ToolSpec;
 use crate::blocking;
 
 /// Rules know a request's client tools by this prefix.
-pub(super) const CLIENT_PREFIX: &str = "client.";
+pub const CLIENT_PREFIX: &str = "client.";
 /// The target of every tool that the caller runs.
 pub(super) const CLIENT_TARGET: &str = "client";
 /// About the most that a pattern takes for each that it counts as.

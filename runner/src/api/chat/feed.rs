@@ -97,7 +97,8 @@ impl Feed {
 
     /// Each call takes the first answer that fits it.
     pub async fn answer(&mut self, answers: &[Answer]) -> Result<()> {
-        let Visitor { runner, access: Access { principal, .. }, on_behalf_of, .. } = &self.visitor;
+        let Visitor { runner, access: Access { principal, person, .. }, on_behalf_of, .. } =
+            &self.visitor;
         let first_for = |call| answers.iter().find_map(|answer| answer.applied_to(call));
         let mutations: Vec<_> = self.chat.open_calls().filter_map(first_for).collect();
         if mutations.is_empty() {
@@ -107,7 +108,7 @@ impl Feed {
             let done = match mutation {
                 Mutation::Decide(vote) => {
                     let vote = pb::DecideRequest { on_behalf_of: on_behalf_of.clone(), ..vote };
-                    runner.decide(principal, vote).await.map(drop)
+                    runner.answers.decide(principal, person, vote).await.map(drop)
                 }
                 Mutation::ToolResult(result) => {
                     let session_id = self.session.id.to_string();
@@ -233,6 +234,8 @@ pub fn particulars(approval: &pb::Approval, may_approve: bool) -> Value {
         "mayApprove": may_approve,
         "mayHaveRun": approval.may_have_run,
         "argumentsJson": approval.arguments_json,
+        "summary": approval.summary,
+        "preview": approval.preview,
         "expiresAt": approval.expires_at.map(|time| fermata_common::Time::from(time).rfc3339()),
     })
 }

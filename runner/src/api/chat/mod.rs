@@ -38,7 +38,7 @@ impl FromRequestParts<(Runner, Auth)> for Visitor {
         parts: &mut Parts,
         (runner, auth): &(Runner, Auth),
     ) -> Result<Self, Refusal> {
-        let access = auth.authenticate(&parts.headers)?;
+        let access = auth.admit(&parts.headers).await?;
         let path = Path::<BTreeMap<String, String>>::from_request_parts(parts, &()).await;
         let Path(mut path) = path.map_err(|error| Error::invalid(error.body_text()))?;
         let header = |name: &str| {

@@ -47,8 +47,8 @@ pub fn routes(runner: Runner, auth: Auth) -> Router {
 }
 
 impl Server {
-    fn admit(&self, name: String, headers: &HeaderMap) -> Result<(Client, Access), Refusal> {
-        let access = self.auth.authenticate(headers)?;
+    async fn admit(&self, name: String, headers: &HeaderMap) -> Result<(Client, Access), Refusal> {
+        let access = self.auth.admit(headers).await?;
         let (runner, principal) = (self.runner.clone(), access.principal.clone());
         let gateway = runner.runs.gateway(&principal, &name)?;
         Ok((Client { runner, principal, name, gateway }, access))
@@ -61,7 +61,7 @@ async fn listen(
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let (client, access) = server.admit(name, &headers)?;
+    let (client, access) = server.admit(name, &headers).await?;
     // They may have changed while the client had no stream.
     let first = listing::changed(json!({}));
     Ok(listing::announce_changes(client, &access, first.clone(), Some(first)).await?)
@@ -73,7 +73,7 @@ async fn serve(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Refusal> {
-    let (client, access) = server.admit(name, &headers)?;
+    let (client, access) = server.admit(name, &headers).await?;
     let request = match Request::read(&read_body(body).await?, &headers) {
         Ok(request) => request,
         Err(refused) => return Ok(*refused),

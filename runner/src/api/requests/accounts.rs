@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use fermata_common::{Principal, Result, Role};
+use fermata_common::{Principal, Result};
 use fermata_proto as pb;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use tokio_util::sync::DropGuard;
 
+use super::OVERSEERS;
 use crate::{drive::Context, schedules::Schedule, store::retry};
-
-const ROLES: &[Role] = &[Role::Caller, Role::Approver, Role::Operator];
 
 pub struct Accounts {
     drivers: Arc<Context>,
@@ -42,7 +41,7 @@ impl Accounts {
         principal: &Principal,
         _: pb::ListSchedulesRequest,
     ) -> Result<pb::ListSchedulesResponse> {
-        principal.require(ROLES)?;
+        principal.require(OVERSEERS)?;
         let (all, now) = (self.schedules.lock().0.clone(), self.drivers.host.now());
         let own = all.iter().filter(|it| it.tenant == principal.tenant);
         let described: Vec<_> = own.map(|it| it.describe(&self.drivers.store, now)).collect();
@@ -54,7 +53,7 @@ impl Accounts {
         principal: &Principal,
         period: pb::GetUsageRequest,
     ) -> Result<pb::GetUsageResponse> {
-        principal.require(ROLES)?;
+        principal.require(OVERSEERS)?;
         let request =
             pb::FindUsageRequest { tenant: principal.tenant.clone(), period: Some(period) };
         let found = retry::briefly(|| self.drivers.store.find_usage(request.clone())).await?.found;

@@ -1,8 +1,7 @@
 //! Decisions on approvals, and the results of client tools.
 
-use fermata_common::{Error, Principal, Reason, Result, Role};
-use fermata_proto::{self as pb, ApprovalState, Outcome, delete_then_continue_request::Answer};
-use fermata_session::approval::Judgement;
+use fermata_common::{Error, Person, Principal, Reason, Result, Role};
+use fermata_proto::{self as pb, Outcome, delete_then_continue_request::Answer};
 
 use super::{
     directory::Directory,
@@ -21,10 +20,11 @@ impl Answers {
     pub async fn decide(
         &self,
         principal: &Principal,
+        person: &Person,
         request: pb::DecideRequest,
     ) -> Result<pb::DecideResponse> {
         Ok(pb::DecideResponse {
-            approval: self.accept_decision(principal, request).await?.approval,
+            approval: self.accept_decision(principal, person, request).await?.approval,
         })
     }
 
@@ -39,20 +39,16 @@ impl Answers {
     pub(super) async fn accept_decision(
         &self,
         principal: &Principal,
+        person: &Person,
         request: pb::DecideRequest,
     ) -> Result<pb::Accepted> {
         principal.require(roles_to_decide(&request))?;
         let admission = self.submitter.admit(principal, &request.request_id, &request)?;
         validate::decide(&request)?;
         self.check_answer(principal, &request).await?;
-        let checked_revision = if request.arguments_json.is_empty() {
-            0
-        } else {
-            self.check_edit(principal, &request).await?
-        };
-        let (by, via) = match request.on_behalf_of {
-            person if person.is_empty() => (principal.name.clone(), String::new()),
-            person => (person, principal.name.clone()),
+        let (by, via, person) = match request.on_behalf_of {
+            name if name.is_empty() => (principal.name.clone(), String::new(), person.clone()),
+            name => (name, principal.name.clone(), Person::default()),
         };
         let pb::DecideRequest {
             approval_id,
@@ -74,14 +70,17 @@ impl Answers {
             revision,
             result,
             remember,
+            subject: person.subject,
+            groups: person.groups,
         };
+        let checked = self.check_edit(principal, &decision, &approval_id).await?;
         self.submitter
             .submit(
                 admission,
                 Submission::Answer(Answer::Vote(pb::Vote {
                     approval_id,
                     decision: Some(decision),
-                    checked_revision,
+                    ..checked
                 })),
             )
             .await
@@ -136,58 +135,6 @@ impl Answers {
                 Ok(())
             }
             Err(error) => Err(error),
-        }
-    }
-
-    /// Holds edited arguments against the tool's schema and every rule. Gives the revision that they
-    /// were checked for, or zero where the store will not take them as an edit anyway.
-    async fn check_edit(&self, principal: &Principal, request: &pb::DecideRequest) -> Result<u32> {
-        let approval = match self.store.approval(&principal.tenant, &request.approval_id).await {
-            // The store may still have the receipt of a repeat whose session was deleted.
-            Err(error) if error.reason == Reason::ApprovalNotFound => return Ok(0),
-            found => found?,
-        };
-        let arguments = &request.arguments_json;
-        if approval.state() != ApprovalState::Pending
-            || *arguments == approval.arguments_json
-            || request.revision.max(1) != approval.revision
-        {
-            return Ok(0);
-        }
-        if approval.question.is_some() {
-            return Err(Reason::InvalidEdit.because("this is a question: answer it with RESPOND"));
-        }
-        if approval.may_have_run {
-            return Err(Reason::InvalidEdit.because("this call may have been sent before, and can only be sent as it was: it keeps its idempotency key"));
-        }
-        let session = principal.session(&approval.session_id)?;
-        let state = self.store.state(&session).await?;
-        let Some(run) = state.run.as_ref().filter(|run| *run.id == *approval.run_id) else {
-            return Ok(0);
-        };
-        let started = self.store.start(&session, run.started).await?;
-
-        let agent = self.agents.of_run(&principal.tenant, &state).await?;
-        let tools = agent
-            .tools
-            .for_calls(std::slice::from_ref(&approval.tool))
-            .await
-            .and_then(|tools| tools.with_client_tools(&started.client_tools));
-        let tools = tools.map_err(|why| {
-            Reason::ToolsUnavailable.because(format!("the edit cannot be checked now: {why}"))
-        })?;
-        let tool = tools.get(&approval.tool).ok_or_else(|| {
-            Reason::InvalidEdit
-                .because(format!("the tool {:?} is no longer configured", approval.tool))
-        })?;
-        tool.check(arguments).map_err(|why| Reason::InvalidEdit.because(why))?;
-        match agent.rules.judge(&tool.rule_name, arguments, &started.context_json, &state.remembered_rules) {
-            Judgement::Deny { rule } => Err(Reason::StricterRule.because(format!("the rule {rule:?} denies the edited arguments"))),
-            Judgement::Ask(terms) if terms.are_stricter_than(&approval) => Err(Reason::StricterRule.because(format!(
-                "the edited arguments fall under the stricter rule {:?}; deny this call, and have the agent make that one",
-                terms.rule
-            ))),
-            _ => Ok(approval.revision),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use fermata_common::{Error, Principal, Reason, Result, Role, limits};
+use fermata_common::{Error, Person, Principal, Reason, Result, Role, limits};
 use fermata_proto::{self as pb, converse_request::Request, converse_response::Response, reply};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
-use super::{Answers, READERS, Reads, Runs, answers::roles_to_decide};
+use super::{Answers, OVERSEERS, READERS, Reads, Runs, answers::roles_to_decide};
 use crate::live::{Follower, Item};
 
 pub struct Converse {
@@ -14,6 +14,7 @@ pub struct Converse {
     answers: Arc<Answers>,
     reads: Arc<Reads>,
     principal: Principal,
+    person: Person,
     traceparent: String,
     /// Set by the first request that is accepted.
     session_id: Option<String>,
@@ -27,17 +28,27 @@ impl Converse {
         answers: Arc<Answers>,
         reads: Arc<Reads>,
         principal: &Principal,
+        person: Person,
         traceparent: &str,
     ) -> Self {
         let (principal, traceparent) = (principal.clone(), traceparent.to_owned());
-        Self { runs, answers, reads, principal, traceparent, session_id: None, follower: None }
+        Self {
+            runs,
+            answers,
+            reads,
+            principal,
+            person,
+            traceparent,
+            session_id: None,
+            follower: None,
+        }
     }
 
     pub fn serve(
         mut self,
         requests: BoxStream<'static, pb::ConverseRequest>,
     ) -> Result<BoxStream<'static, Result<pb::ConverseResponse>>> {
-        self.principal.require(&[Role::Caller, Role::Approver, Role::Delegate, Role::Operator])?;
+        self.principal.require(&[OVERSEERS, &[Role::Delegate]].concat())?;
         let (permit, reads) =
             (self.reads.streams.admit(&self.principal.tenant)?, self.reads.clone());
         let mut requests = requests.fuse();
@@ -95,7 +106,7 @@ impl Converse {
 
     async fn handle(&mut self, request: Option<Request>) -> Result<reply::Result> {
         let (runs, answers, reads) = (self.runs.clone(), self.answers.clone(), self.reads.clone());
-        let principal = self.principal.clone();
+        let (principal, person) = (self.principal.clone(), self.person.clone());
         match request
             .ok_or_else(|| Error::missing("one of start, attach, decide, tool_result and cancel"))?
         {
@@ -130,7 +141,7 @@ impl Converse {
             Request::Decide(request) => {
                 principal.require(roles_to_decide(&request))?;
                 let found = reads.store.approval(&principal.tenant, &request.approval_id).await;
-                let deciding = answers.accept_decision(&principal, request);
+                let deciding = answers.accept_decision(&principal, &person, request);
                 let accepted = match found {
                     // Only a repeat can succeed, and its session is gone.
                     Err(error) if error.reason == Reason::ApprovalNotFound => deciding.await?,

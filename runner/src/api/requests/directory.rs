@@ -6,7 +6,7 @@ use fermata_common::{Error, Principal, Reason, Result, Role, limits};
 use fermata_proto as pb;
 use fermata_session::State;
 
-use super::READERS;
+use super::{OVERSEERS, READERS};
 use crate::{
     agent::{Agent, directory::no_such_agent, stored},
     drive::{Context, bind_to_ancestors},
@@ -31,6 +31,29 @@ impl Directory {
     ) -> Result<pb::ListAgentsResponse> {
         principal.require(&[READERS, &[Role::Deployer]].concat())?;
         Ok(self.list(&principal.tenant).await)
+    }
+
+    pub async fn get_agent(
+        &self,
+        principal: &Principal,
+        pb::GetAgentRequest { name, version }: pb::GetAgentRequest,
+    ) -> Result<pb::GetAgentResponse> {
+        principal.require(&[READERS, &[Role::Deployer]].concat())?;
+        limits::check_id("name", &name)?;
+        limits::check_optional_id("version", &version)?;
+        let find = || self.0.agents.definition(&principal.tenant, &name, &version);
+        Ok(pb::GetAgentResponse { agent: Some(retry::briefly(find).await?) })
+    }
+
+    pub async fn list_workers(
+        &self,
+        principal: &Principal,
+        _: pb::ListWorkersRequest,
+    ) -> Result<pb::ListWorkersResponse> {
+        principal.require(&[OVERSEERS, &[Role::Deployer]].concat())?;
+        Ok(pb::ListWorkersResponse {
+            workers: self.0.workers.list(&principal.tenant, self.0.host.now()),
+        })
     }
 
     pub async fn put_agent(

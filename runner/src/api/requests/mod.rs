@@ -5,7 +5,9 @@ mod answers;
 mod calls;
 mod converse;
 mod directory;
+mod edits;
 mod forks;
+mod listings;
 mod reads;
 mod runs;
 mod submit;
@@ -20,7 +22,9 @@ pub use self::{
 };
 use crate::store::Reader;
 
-pub const READERS: &[Role] = &[Role::Caller, Role::Approver];
+pub const READERS: &[Role] = &[Role::Caller, Role::Approver, Role::Viewer];
+/// Who may see lists and totals.
+pub const OVERSEERS: &[Role] = &[Role::Caller, Role::Approver, Role::Viewer, Role::Operator];
 
 /// Passes a token with one of `roles`, and a gateway's token for a call of its own.
 async fn require_or_own(

@@ -50,7 +50,7 @@ impl Reads {
         };
         let root = approval.ancestor_session_ids.first().unwrap_or(&approval.session_id);
         require_or_own(principal, READERS, &self.store, root).await?;
-        Ok(pb::GetApprovalResponse { approval: Some(approval) })
+        Ok(pb::GetApprovalResponse { approval: Some(approval), ..Default::default() })
     }
 
     pub async fn list_approvals(

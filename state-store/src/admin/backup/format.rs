@@ -13,7 +13,10 @@ use prost::Message;
 use ring::digest::{Context, SHA256};
 
 use crate::{
-    records::format::{level_of, unknown_version, version_of},
+    records::{
+        format::{level_of, unknown_version, version_of},
+        trail::DecisionEntry,
+    },
     sessions::receipts::Receipt,
 };
 
@@ -23,7 +26,7 @@ const MAX_ENTRY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct Frame {
-    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Entry", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     entry: Option<Entry>,
 }
 
@@ -60,6 +63,17 @@ pub(super) enum Entry {
     Usage(Usage),
     #[prost(message, tag = "13")]
     Schedule(Schedule),
+    #[prost(message, tag = "14")]
+    Decision(Decision),
+}
+
+/// A decision whose session is deleted.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Decision {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(message, required, tag = "2")]
+    pub entry: DecisionEntry,
 }
 
 /// What a tenant used at one time, or in one minute.

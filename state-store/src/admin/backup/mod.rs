@@ -14,10 +14,11 @@ use fermata_session::{Level, SessionKey};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use self::format::{
-    Agent, AgentVersion, Encoder, Entry, EventNotice, FiledReceipt, Notice, Schedule, Session,
-    Usage,
+    Agent, AgentVersion, Decision, Encoder, Entry, EventNotice, FiledReceipt, Notice, Schedule,
+    Session, Usage,
 };
 use crate::{
+    audit::decisions,
     engine::Record,
     records::{Head, PAGE_EVENTS, Records, format::stored_level, keys, open, skip_damaged},
 };
@@ -98,6 +99,15 @@ fn entries(records: Records, now: Time, level: Level) -> BoxStream<'static, Resu
                 if let Some(entry) = skip_damaged(loose_entry(&key, &record))? {
                     yield entry;
                 }
+            }
+        }
+        let mut decided = records.walk(&keys::decisions());
+        while let Some((key, record)) = decided.try_next().await?.filter(|_| level > Level::FIRST) {
+            let tenant = keys::decisions().rest(&key).text().unwrap_or_default().to_owned();
+            let Some(entry) = skip_damaged(open(&key, &record))? else { continue };
+            if decisions::head_of(&records, &tenant, &entry).await?.is_none()
+            {
+                yield Entry::Decision(Decision { tenant, entry });
             }
         }
         // After the sessions, so that each of their runs finds its agent.

@@ -15,7 +15,8 @@ use prost::Message;
 use super::{
     claim::Claim,
     format::{
-        Agent, AgentVersion, Entry, EventNotice, FiledReceipt, Schedule, Session, Usage, invalid,
+        Agent, AgentVersion, Decision, Entry, EventNotice, FiledReceipt, Schedule, Session, Usage,
+        invalid,
     },
     trees::Trees,
 };
@@ -24,6 +25,7 @@ use crate::{
     records::{
         Batch, Change, Head, Writer,
         keys::{self, Path, Stage},
+        trail::{DecisionEntry, Trail},
     },
 };
 
@@ -46,6 +48,7 @@ struct OpenSession {
     head: Head,
     log_seq: u64,
     pending: BTreeMap<String, pb::Approval>,
+    trail: Trail,
 }
 
 impl<'a> Staging<'a> {
@@ -95,6 +98,16 @@ impl<'a> Staging<'a> {
                     &keys::schedules().text(&tenant).text(&name),
                     &record,
                 );
+            }
+            Entry::Decision(Decision { tenant, entry }) => {
+                check_ids([&tenant, &entry.record.approval_id])?;
+                let (path, incarnation) = (entry.path(&tenant), String::new());
+                // Its session may have been deleted only after it was copied.
+                let staged = keys::staged(Stage::BeforeHeads).then(&path);
+                if self.writer.records.engine.get(&staged.0).await?.is_none() {
+                    let entry = DecisionEntry { incarnation, ..entry };
+                    stage(&mut self.batch, Stage::BeforeHeads, &path, &entry);
+                }
             }
             Entry::Began(millis) => self.began = Time::from_millis(millis),
             Entry::Session(session) => self.open_session(session)?,
@@ -161,7 +174,12 @@ impl<'a> Staging<'a> {
         let head = Head { state, labels, updated: Time::from_millis(updated_millis), ..fresh };
         // Before any of its log, so that a discard finds all of it.
         self.batch.put(staged_head(&head.key), &head);
-        self.open = Some(OpenSession { head, log_seq: 0, pending: BTreeMap::new() });
+        self.open = Some(OpenSession {
+            head,
+            log_seq: 0,
+            pending: BTreeMap::new(),
+            trail: Trail::default(),
+        });
         Ok(())
     }
 
@@ -172,6 +190,9 @@ impl<'a> Staging<'a> {
         check_ids(relayed_in(&event).map(|approval| &approval.id))?;
         open.log_seq = event.seq;
         self.batch.put_in_log(&open.head, &mut event);
+        if let Some((path, entry)) = open.trail.entry(&open.head, &event) {
+            self.batch.put(keys::staged(Stage::BeforeHeads).then(&path), &entry);
+        }
 
         let Some(approval) = approval_in(&event) else { return Ok(()) };
         check_ids([&approval.id])?;
@@ -251,6 +272,7 @@ impl<'a> Staging<'a> {
                 log_seq: head.state.seq.0,
                 head: head.clone(),
                 pending: BTreeMap::new(),
+                trail: Trail::after(&head),
             });
             let head = self.append(head, draft)?;
             self.open = None;

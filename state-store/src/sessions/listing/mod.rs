@@ -1,16 +1,18 @@
 //! Lists sessions in the order of their ids, by whichever index passes over the fewest.
 
+mod newest;
+
 use std::collections::BTreeSet;
 
 use fermata_common::{Error, Principal, Result, Role, Time, limits};
 use fermata_proto::{self as pb, SessionState};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::queries::{MAX_EXAMINED, view};
+use super::queries::view;
 use crate::{
     engine::{Key, Scan},
     records::{
-        Head, PARALLEL_READS, Page, Records, index,
+        Head, MAX_EXAMINED, PARALLEL_READS, Page, Records, index,
         keys::{self, Path},
         open, read_token, skip_damaged, token,
     },
@@ -25,12 +27,23 @@ pub async fn list_sessions(
     request: pb::ListSessionsRequest,
 ) -> Result<pb::ListSessionsResponse> {
     principal.require(&[Role::Operator])?;
+    page(records, &principal.tenant, request).await
+}
+
+pub async fn page(
+    records: &Records,
+    tenant: &str,
+    request: pb::ListSessionsRequest,
+) -> Result<pb::ListSessionsResponse> {
     SessionState::try_from(request.state)
         .map_err(|_| Error::invalid("state is no SessionState"))?;
-    let (size, tenant) = (limits::page_size(request.page_size)?, &principal.tenant);
+    let size = limits::page_size(request.page_size)?;
+    if request.newest_first {
+        return newest::page(records, tenant, &request, size).await;
+    }
     let heads = keys::heads().text(tenant);
     let mut after = read_token(&heads, &request.page_token)?;
-    let is_indexed = records.engine.get(&keys::indexed().0).await?.is_some();
+    let is_indexed = records.is_indexed().await?;
     let facets = if is_indexed { facets_of(tenant, &request) } else { Vec::new() };
     let mut finder = Finder { records, heads, facets, in_period: None, count: size.max(100) + 1 };
     let has_period = request.updated_after.is_some() || request.updated_before.is_some();
@@ -120,11 +133,8 @@ async fn in_period(
     filter: &pb::ListSessionsRequest,
 ) -> Result<Option<BTreeSet<Key>>> {
     let times = keys::by_time().text(tenant);
-    let at = |millis: u64| times.clone().number(millis).0;
-    let from = filter.updated_after.map_or(0, |time| Time::from(time).millis());
-    let until = filter.updated_before.map_or(index::CHANGING, |time| Time::from(time).millis());
     let mut heads = BTreeSet::new();
-    for (from, until) in [(at(from), at(until)), (at(index::CHANGING), times.end())] {
+    for (from, until) in periods(&times, filter) {
         let entries =
             records.engine.scan(Scan { from, until, ..times.scan(None, MAX_EXAMINED) }).await?;
         if entries.len() == MAX_EXAMINED {
@@ -136,10 +146,19 @@ async fn in_period(
     Ok(Some(heads))
 }
 
+/// The parts of the time's index that the filter's sessions may lie in, in order.
+fn periods(times: &Path, filter: &pb::ListSessionsRequest) -> [(Key, Key); 2] {
+    let before = |millis: u64| times.clone().falling(millis).end();
+    let millis = |time: pb::Timestamp| Time::from(time).millis();
+    let from = before(filter.updated_before.map_or(index::CHANGING, millis));
+    let until = filter.updated_after.map_or_else(|| times.end(), |time| before(millis(time)));
+    [(times.0.clone(), before(index::CHANGING)), (from.min(until.clone()), until)]
+}
+
 fn matches(head: &Head, filter: &pb::ListSessionsRequest) -> bool {
     (filter.state() == SessionState::Unspecified || filter.state() == head.state.summary())
         && (filter.agent.is_empty() || filter.agent == head.state.agent)
-        && filter.labels.iter().all(|(name, value)| head.labels.get(name) == Some(value))
+        && head.has_labels(&filter.labels)
         && filter.updated_before.is_none_or(|limit| head.updated < limit.into())
         && filter.updated_after.is_none_or(|limit| head.updated > limit.into())
 }

@@ -190,7 +190,7 @@ impl Conversation {
             Kind::HistorySummarized(summary) => {
                 self.summary = Some((summary.clone(), notes::of_summary(summary)))
             }
-            Kind::Queued(..) | Kind::Relayed | Kind::CancelRequested => {}
+            Kind::Queued(..) | Kind::Relayed | Kind::CallReconciled(_) | Kind::CancelRequested => {}
         }
     }
 

@@ -1,5 +1,6 @@
 use super::*;
-use crate::{agent::model::quirks::Quirks, http_client::is_loopback};
+use crate::agent::model::quirks::Quirks;
+use fermata_common::http_client::is_loopback;
 
 #[test]
 fn a_mistake_names_its_key() {

@@ -1,24 +1,25 @@
-//! What every HTTP client of the runner has in common: to models, tools and the webhook.
+//! What every HTTP client has in common: to models, tools, the webhook and the sign-on provider.
 
 use std::net::IpAddr;
 
-use fermata_common::client::causes;
 use reqwest::{Client, ClientBuilder, Url, redirect};
+use rustix::process::{Resource, getrlimit};
 
-use crate::capacity;
+use crate::client::causes;
 
 /// A client for `url`'s scheme and host, with whatever `adjust` adds.
 pub async fn build(
     url: &Url,
     adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
 ) -> Result<Client, String> {
-    fermata_common::tls::install_provider();
+    crate::tls::install_provider();
+    let descriptors = getrlimit(Resource::Nofile).current;
     let mut builder = Client::builder()
         // A redirect would carry secrets to a host that nobody configured.
         .redirect(redirect::Policy::none())
         .user_agent(concat!("fermata/", env!("CARGO_PKG_VERSION")))
         // Idle connections hold descriptors too, and each model and tool has a pool of its own.
-        .pool_max_idle_per_host(capacity::descriptors().map_or(usize::MAX, |limit| limit / 64))
+        .pool_max_idle_per_host(descriptors.map_or(usize::MAX, |limit| (limit / 64) as usize))
         .tcp_nodelay(true);
     if is_loopback(url) {
         builder = builder.no_proxy();
