@@ -57,6 +57,7 @@ fn a_clients_variable_means_one_thing_to_every_command() {
         "run",
         "approvals",
         "sessions",
+        "runs",
         "agents",
         "schedules",
         "usage",

@@ -130,9 +130,12 @@ fn is_new_to_runners(event: &pb::Event) -> bool {
                 || approval.question.is_some()
                 || !approval.ancestor_session_ids.is_empty()
                 || has_replaced_vote(approval)
-                || approval.preview_info.is_some()
+                || (approval.preview_info.is_some() || !approval.preview.is_empty())
                 || !(approval.summary.is_empty() && approval.labels.is_empty())
-                || approval.decisions.iter().any(|vote| !vote.subject.is_empty())
+                || approval
+                    .decisions
+                    .iter()
+                    .any(|it| !(it.subject.is_empty() && it.groups.is_empty()))
         }),
     }
 }

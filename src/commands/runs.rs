@@ -38,7 +38,7 @@ struct List {
     #[arg(long, env = "FERMATA_FILTER_SESSION", value_name = "ID")]
     session: Option<String>,
 
-    /// Only those whose session has this label. May be repeated.
+    /// Only those with this label. May be repeated.
     #[arg(long, env = "FERMATA_FILTER_LABEL", value_name = "KEY=VALUE", value_parser = input::label)]
     label: Vec<(String, String)>,
 

@@ -15,5 +15,5 @@ export default [
       "no-restricted-properties": ["error", ...markupSinks.map((property) => ({ property }))],
     },
   },
-  { files: ["tests/page/*.js"], languageOptions: { globals: globals.node } },
+  { files: ["tests/page/**/*.js"], languageOptions: { globals: globals.node } },
 ];

@@ -11,15 +11,16 @@ use tonic::{Code, Request, Status, Streaming};
 
 use crate::support::*;
 
-const ROLES: [&str; 9] = [
+const ROLES: [&str; 10] = [
     "caller", "approver", "delegate", "operator", "admin", "runner", "deployer", "worker",
-    "gateway",
+    "gateway", "viewer",
 ];
-const READERS: &[&str] = &["caller", "approver"];
+const READERS: &[&str] = &["caller", "approver", "viewer"];
+const OVERSEERS: &[&str] = &["caller", "approver", "viewer", "operator"];
 
 /// The roles that get past each RPC's door with an empty request.
 const ADMITTED: &[(&str, &[&str])] = &[
-    ("RunnerService/Converse", &["caller", "approver", "delegate", "operator"]),
+    ("RunnerService/Converse", &["caller", "approver", "delegate", "operator", "viewer"]),
     ("RunnerService/StartRun", &["caller"]),
     ("RunnerService/WaitRun", READERS),
     ("RunnerService/WatchSession", READERS),
@@ -29,13 +30,18 @@ const ADMITTED: &[(&str, &[&str])] = &[
     ("RunnerService/RetryRun", &["caller", "operator"]),
     ("RunnerService/ForkSession", &["caller"]),
     ("RunnerService/CallTool", &["caller", "gateway"]),
-    ("RunnerService/GetUsage", &["caller", "approver", "operator"]),
-    ("RunnerService/ListSchedules", &["caller", "approver", "operator"]),
+    ("RunnerService/GetUsage", OVERSEERS),
+    ("RunnerService/ListSchedules", OVERSEERS),
+    ("RunnerService/ListSessions", OVERSEERS),
+    ("RunnerService/ListRuns", OVERSEERS),
+    ("RunnerService/ListDecisions", OVERSEERS),
+    ("RunnerService/ListWorkers", &["caller", "approver", "viewer", "operator", "deployer"]),
     ("RunnerService/GetSession", READERS),
     ("RunnerService/GetApproval", READERS),
     ("RunnerService/ListApprovals", READERS),
     ("RunnerService/WatchApprovals", READERS),
-    ("RunnerService/ListAgents", &["caller", "approver", "deployer"]),
+    ("RunnerService/ListAgents", &["caller", "approver", "viewer", "deployer"]),
+    ("RunnerService/GetAgent", &["caller", "approver", "viewer", "deployer"]),
     ("RunnerService/PutAgent", &["deployer"]),
     ("RunnerService/DeleteAgent", &["deployer"]),
     ("RunnerService/Work", &["worker"]),
@@ -50,6 +56,7 @@ const ADMITTED: &[(&str, &[&str])] = &[
     ("StateStoreService/Link", &["runner"]),
     ("StateStoreService/FindSession", &["runner"]),
     ("StateStoreService/FindApprovals", &["runner"]),
+    ("StateStoreService/FindRecords", &["runner"]),
     ("StateStoreService/TakeNotices", &["runner"]),
     ("StateStoreService/SaveAgent", &["runner"]),
     ("StateStoreService/FindAgents", &["runner"]),
@@ -60,6 +67,7 @@ const ADMITTED: &[(&str, &[&str])] = &[
     ("StateStoreService/ListEvents", &["operator"]),
     ("StateStoreService/ListApprovals", &["operator"]),
     ("StateStoreService/DeleteSession", &["operator"]),
+    ("StateStoreService/DeleteSessions", &["operator"]),
     ("StateStoreService/ListDeletions", &["operator"]),
     ("StateStoreService/GetStats", &["admin"]),
     ("StateStoreService/Backup", &["admin"]),

@@ -138,4 +138,4 @@ pub async fn records(engine: &dyn Engine, kinds: &str) -> Vec<(Key, Record)> {
 }
 
 /// The kinds of record that belong to a session, or to a deletion or restore in progress.
-pub const OF_SESSIONS: &str = "ABCEGHLPQRSU";
+pub const OF_SESSIONS: &str = "ABCEGHLPQRSUr";

@@ -11,7 +11,7 @@ use crate::{back_office::*, support::*};
 
 const BLOCK_BYTES: usize = 64;
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
 }
 
@@ -119,7 +119,7 @@ fn pack(root: &Path, within: &Path, listing: &mut String) {
     }
 }
 
-fn unpack(listing: &str, root: &Path) {
+pub fn unpack(listing: &str, root: &Path) {
     use std::os::unix::fs::FileExt;
 
     fs::create_dir(root).unwrap();

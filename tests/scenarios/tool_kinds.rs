@@ -177,7 +177,7 @@ async fn an_mcp_server_that_is_down_stops_only_the_agents_that_use_it() {
 }
 
 /// The name under which the model is offered the tool that ends so.
-fn alias<'a>(request: &'a Request, ending: &str) -> &'a str {
+pub fn alias<'a>(request: &'a Request, ending: &str) -> &'a str {
     request
         .tools
         .iter()

@@ -72,7 +72,8 @@ fn announcing_to(url: &str) -> Setup {
 #[tokio::test]
 async fn a_new_approval_is_announced_although_the_receiver_fails_at_first() {
     let mut receiver = Receiver::start().await;
-    let world = announcing_to(&receiver.url).tenant("acme").start().await;
+    let rules = "rules = [{ tool = 'refund', action = 'ask', summary = 'Refund {args.order}' }]";
+    let world = announcing_to(&receiver.url).agent(rules).tenant("acme").start().await;
     let run = world.start_run_as(Credentials::default().in_tenant("acme"), message("Refund")).await;
     let approval = run.next_approval().await;
 
@@ -83,6 +84,7 @@ async fn a_new_approval_is_announced_although_the_receiver_fails_at_first() {
     assert_eq!((&id, &body["type"]), (&approval.id, &json!("approval.requested")));
     assert!(body["timestamp"].as_str().unwrap().ends_with('Z'));
     assert_eq!(body["data"]["tenant"], "acme");
+    assert_eq!(body["data"]["summary"], "Refund 123456789012345678901234567890");
     assert_eq!(body["data"]["arguments_json"], r#"{"order":123456789012345678901234567890}"#);
 
     assert_eq!(receiver.next().await.answer(StatusCode::NO_CONTENT), (id, body));

@@ -76,6 +76,13 @@ impl Setup {
         if tenant == "*" { self } else { self.tenant(tenant) }
     }
 
+    /// Turns auth on, with this `[oidc]` table. Add tokens first.
+    pub fn sign_on(self, table: &str) -> Self {
+        let mut setup = self.token("spare", "default", &["viewer"]);
+        setup.auth_file += table;
+        setup
+    }
+
     /// Has `check_history` look at this tenant too.
     pub fn tenant(mut self, tenant: &str) -> Self {
         if !self.tenants.iter().any(|known| known == tenant) {

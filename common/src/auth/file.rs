@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use ring::rand::{SecureRandom, SystemRandom};
 use serde::Deserialize;
 
-use super::oidc;
+use super::{oidc, random_hex};
 use crate::toml_file::TomlFile;
 use crate::{DEFAULT_TENANT, Error, Result, Role, limits};
 
@@ -35,12 +34,6 @@ fn default_tenant() -> String {
 /// A new secret of 256 random bits. The prefix lets secret scanners find one that leaked.
 pub fn mint_token() -> String {
     format!("fermata_{}", random_hex())
-}
-
-pub(super) fn random_hex() -> String {
-    let mut bytes = [0; 32];
-    SystemRandom::new().fill(&mut bytes).expect("the system gives random bytes");
-    hex::encode(bytes)
 }
 
 pub fn read_tokens(path: &Path) -> Result<Vec<Token>> {

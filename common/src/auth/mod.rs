@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use http::HeaderMap;
 use parking_lot::RwLock;
+use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
 
@@ -148,6 +149,13 @@ impl Auth {
         }
         earlier.iter().for_each(|old| old.revoked.cancel());
     }
+}
+
+/// 256 bits.
+fn random_hex() -> String {
+    let mut bytes = [0; 32];
+    SystemRandom::new().fill(&mut bytes).expect("the system gives random bytes");
+    hex::encode(bytes)
 }
 
 impl Access {

@@ -17,7 +17,7 @@ use crate::agent::{
     tools::{Catalog, ToolSource, special},
 };
 
-const HISTORY_VARIABLE: &str = "FERMATA_HISTORY_MAX_CHARS";
+pub(super) const HISTORY_VARIABLE: &str = "FERMATA_HISTORY_MAX_CHARS";
 pub(super) const RETRY_FOR: Duration = Duration::from_secs(30 * 60);
 const STEPS: RangeInclusive<u64> = 1..=STEPS_LIMIT as u64;
 const TOKENS: RangeInclusive<u64> = 1..=1_000_000_000_000;

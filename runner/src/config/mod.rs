@@ -14,7 +14,11 @@ pub mod trial;
 mod warnings;
 mod webhook;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use fermata_common::toml_file::{FileError, TomlFile};
 use serde::Deserialize;
@@ -30,9 +34,6 @@ pub use crate::{
     webhook::{WebhookConfig, WebhookEvents},
 };
 use crate::{api::LiveConfig, schedules::Schedule};
-
-/// It passes for a key, a header and an address.
-const STAND_IN: &str = "https://variable-not-set.invalid";
 
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -103,24 +104,21 @@ impl Config {
 
     /// For a reload: the MCP servers of `earlier` whose tables are the same go on as they are.
     pub fn load_after(path: &Path, earlier: &Catalog) -> Result<Self, FileError> {
-        Self::load_with(path, &|name| std::env::var(name).ok(), earlier)
+        let (file, folder) = read(path)?;
+        Self::build(&file, file.parse()?, &folder, &|name| std::env::var(name).ok(), earlier)
     }
 
-    /// For its rules alone: a variable that is not set gets a stand-in.
+    /// For its rules alone, on a machine that has none of its keys.
     pub fn load_without_secrets(path: &Path) -> Result<Self, FileError> {
-        let env = |name: &str| std::env::var(name).ok().or_else(|| Some(STAND_IN.to_owned()));
-        Self::load_with(path, &env, &Catalog::default())
-    }
-
-    fn load_with(path: &Path, env: Env, earlier: &Catalog) -> Result<Self, FileError> {
-        let file = TomlFile::read(path).map_err(|mut error| {
-            if matches!(path.try_exists(), Ok(false)) {
-                error.message += "; `fermata init` writes a starter config";
-            }
-            error
-        })?;
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Self::parse(&file, path.parent().unwrap_or(&path), env, earlier)
+        let (file, folder) = read(path)?;
+        let mut tables: Tables = file.parse()?;
+        for model in tables.models.values_mut() {
+            (model.api_key_file, model.headers_file) = Default::default();
+        }
+        tables.tools.values_mut().for_each(|tool| tool.headers_file.clear());
+        tables.mcp.values_mut().for_each(|server| server.headers_file.clear());
+        let env = |name: &str| (name != agent::HISTORY_VARIABLE).then(|| "unset".to_owned());
+        Self::build(&file, tables, &folder, &env, &Catalog::default())
     }
 
     /// Relative paths in the file start from `base_dir`.
@@ -129,16 +127,16 @@ impl Config {
         base_dir: &Path,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, FileError> {
-        Self::parse(file, base_dir, env, &Catalog::default())
+        Self::build(file, file.parse()?, base_dir, env, &Catalog::default())
     }
 
-    fn parse(
+    fn build(
         file: &TomlFile,
+        tables: Tables,
         base_dir: &Path,
         env: Env,
         earlier: &Catalog,
     ) -> Result<Self, FileError> {
-        let tables: Tables = file.parse()?;
         let mut config = (tables.build(&file.parse()?, base_dir, env, earlier))
             .map_err(|mistake| mistake.locate(file))?;
         let agents = tables.agents.iter().map(|(name, it)| (vec!["agents", name], &it.rules));
@@ -181,6 +179,18 @@ impl Config {
     pub fn summary(&self) -> &str {
         &self.summary
     }
+}
+
+/// With the folder that its relative paths start from.
+fn read(path: &Path) -> Result<(TomlFile, PathBuf), FileError> {
+    let file = TomlFile::read(path).map_err(|mut error| {
+        if matches!(path.try_exists(), Ok(false)) {
+            error.message += "; `fermata init` writes a starter config";
+        }
+        error
+    })?;
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    Ok((file, path.parent().unwrap_or(&path).to_owned()))
 }
 
 impl Tables {

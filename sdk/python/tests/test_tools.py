@@ -135,7 +135,7 @@ def test_a_decimal_is_a_number_with_its_scale_and_a_strict_model_takes_json():
 
 
 def test_a_condition_decides_who_is_asked(scripted):
-    @tool(ask="args.amount > 100", deny="args.amount > 1000")
+    @tool(ask="args.amount > 100", deny="args.amount > 1000", summary="Pay {args.amount}")
     def refund(amount: int) -> str:
         return f"paid {amount}"
 
@@ -145,6 +145,7 @@ def test_a_condition_decides_who_is_asked(scripted):
     outcomes = []
     for event in run:
         if event.approval:
+            assert event.approval.summary == "Pay 500"
             outcomes.append(event.approval.respond("by hand").arguments)
         if event.tool_call_finished:
             outcomes.append(event.tool_call_finished.text[:7])

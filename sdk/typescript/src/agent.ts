@@ -110,7 +110,7 @@ export function withSubAgents(agents: readonly Agent[]): Agent[] {
 }
 
 function ruleOf(rule: Rule): Init<wire.Rule> {
-  checkKeys("a rule", rule, "tool action when name approvers quorum expiresAfter rememberable");
+  checkKeys("a rule", rule, "tool action when name approvers quorum expiresAfter rememberable summary");
   const { tool, when, name } = rule;
   return { tool, when, name, action: oneOf("a rule's action", ACTIONS, rule.action), ...termsOf(rule) };
 }

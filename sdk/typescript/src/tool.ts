@@ -28,13 +28,15 @@ export class Result {
   constructor(readonly parts: { text?: string; attachments?: Init<wire.Attachment[]>; isError?: boolean }) {}
 }
 
-/** Who may decide, and for how long. */
+/** Who may decide, for how long, and what they are told. */
 export interface Terms {
   approvers?: readonly string[];
   quorum?: number;
   /** In milliseconds. */
   expiresAfter?: number;
   rememberable?: boolean;
+  /** One sentence for approvers, such as "Refund {args.amount} EUR". */
+  summary?: string;
 }
 
 export interface ToolOptions<Input> extends Terms {
@@ -70,7 +72,7 @@ export interface Tool<Input = never> {
 
 const IF_UNKNOWN = { report: "IF_UNKNOWN_REPORT", retry: "IF_UNKNOWN_RETRY", ask: "IF_UNKNOWN_ASK" } as const;
 const OPTIONS =
-  "name description input parameters ask deny ifUnknown timeout parallel run approvers quorum expiresAfter rememberable";
+  "name description input parameters ask deny ifUnknown timeout parallel run approvers quorum expiresAfter rememberable summary";
 
 export function tool<Input = Record<string, unknown>>(options: ToolOptions<Input>): Tool<Input> {
   const { name, description, input, run, ifUnknown = "report" } = options;
@@ -122,8 +124,8 @@ function rulesOf({ name, ask = true, deny, ...terms }: Omit<ToolOptions<never>, 
   return rules;
 }
 
-export function termsOf({ approvers, quorum, expiresAfter, rememberable }: Terms): Init<wire.Rule> {
-  return { approvers, quorum, expires_after: duration(expiresAfter), rememberable };
+export function termsOf({ approvers, quorum, expiresAfter, rememberable, summary }: Terms): Init<wire.Rule> {
+  return { approvers, quorum, expires_after: duration(expiresAfter), rememberable, summary };
 }
 
 /** In JavaScript, a misspelt `deny` or `approvers` would otherwise guard nothing. */

@@ -20,6 +20,7 @@ export interface Event {
   cancel_requested?: CancelRequested;
   run_finished?: RunFinished;
   history_summarized?: HistorySummarized;
+  tool_call_reconciled?: ToolCallReconciled;
 }
 
 /** A run began. It keeps this prompt and these budgets, whatever happens to the config. */
@@ -265,7 +266,7 @@ export interface ToolCallStarted {
   tool: string;
   /** Exactly what the tool gets. */
   arguments_json: string;
-  /** Counts from 1. Higher only where `if_unknown` had the call repeated, or its tool's question was answered. */
+  /** Counts from 1. Higher only where `reconcile` or `if_unknown` had the call repeated, or its tool's question was answered. */
   attempt: number;
   /** The rule that allowed the call or asked about it. */
   rule: string;
@@ -280,6 +281,15 @@ export interface ToolCallStarted {
   child_session_id: string;
   /** For `sleep`: when it ends. */
   wakes_at?: string;
+}
+
+/** A call got no reply, and its tool's `reconcile` was asked what became of its latest attempt. */
+export interface ToolCallReconciled {
+  call_id: string;
+  tool: string;
+  finding: Finding;
+  /** Why there was no reply and, if nothing was found out, why not. */
+  detail: string;
 }
 
 /** A call ended. Every call gets exactly one of these, started or not. */
@@ -360,7 +370,7 @@ export interface Approval {
   decisions: Decision[];
   agent: string;
   tenant: string;
-  /** Who may decide. Empty: anyone with the role. */
+  /** Who may decide: names, and groups such as "group:finance". Empty: anyone with the role. */
   approvers: string[];
   /** How many distinct people must agree. */
   quorum: number;
@@ -379,6 +389,26 @@ export interface Approval {
   question?: Question;
   /** For a sub-agent's approval: the sessions above its own, from the root down. */
   ancestor_session_ids: string[];
+  /** The rule's sentence about the call, with values from the arguments. Show it beside them, and never in their place. */
+  summary: string;
+  /** What the call would do, as its tool's `preview` says, or why that could not be found out. */
+  preview: string;
+  /** Set if the tool has a preview, which may be empty. */
+  preview_info?: PreviewInfo;
+  /** The session's, when it was requested. */
+  labels: Record<string, string>;
+}
+
+export interface PreviewInfo {
+  /** The tool that made it. */
+  tool: string;
+  failed: boolean;
+  /** Of the whole preview. If it is another just before the call is sent, people are asked again. */
+  digest: string;
+  /** How much is cut from the end of `preview`. */
+  omitted_bytes: string;
+  /** Set if people saw another preview before: a unified diff from that one to this. */
+  changes: string;
 }
 
 export interface Question {
@@ -401,11 +431,15 @@ export interface Decision {
   /** Set if this decision edited the arguments. */
   arguments_json: string;
   time?: string;
-  /** The revision that this decision is about. */
+  /** The revision that this decision is about. An edit that changed the preview is about the revision before it, and so is no vote: its author has yet to see what it does. */
   revision: number;
   /** With RESPOND. */
   result: string;
   remember: boolean;
+  /** After a sign-on: the issuer and the subject, with "#" between. They count once, under any name. */
+  subject: string;
+  /** Those of the approval's `approvers` that are groups of the person's. */
+  groups: string[];
 }
 
 /** A conversation, as it stands. */
@@ -523,6 +557,10 @@ export interface ListApprovalsRequest {
   page_token: string;
   /** Empty: every agent. */
   agent: string;
+  /** Only those requested from this time on. */
+  since?: string;
+  /** Only those requested before this time. */
+  until?: string;
 }
 
 export interface ListApprovalsResponse {
@@ -532,11 +570,124 @@ export interface ListApprovalsResponse {
   next_page_token: string;
 }
 
+export interface ListRunsRequest {
+  /** A run must pass every filter that is set. */
+  status: RunStatus;
+  agent: string;
+  session_id: string;
+  /** Only those that ended from this time on. */
+  since?: string;
+  /** Only those that ended before this time. */
+  until?: string;
+  /** The session's. */
+  labels: Record<string, string>;
+  /** Default 100, at most 1,000. */
+  page_size: number;
+  page_token: string;
+}
+
+export interface ListRunsResponse {
+  /** The latest to end comes first. A page may be short or empty and still have a successor. */
+  runs: Run[];
+  /** Empty on the last page. */
+  next_page_token: string;
+  /** The store is still going through what an older release or a backup left, so some may be missing. */
+  incomplete: boolean;
+}
+
+/** A run that has ended. */
+export interface Run {
+  session_id: string;
+  run_id: string;
+  status: RunStatus;
+  agent: string;
+  /** The first 200 bytes of its message or, for a call through a gateway, the tool. */
+  text: string;
+  /** Unset if it was cancelled in the queue. */
+  started_at?: string;
+  finished_at?: string;
+  /** These five are as in RunFinished. */
+  error?: RunError;
+  steps: number;
+  usage?: Usage;
+  stop_reason: StopReason;
+  outcome: Outcome;
+  /** These two are the session's. */
+  labels: Record<string, string>;
+  parent_session_id: string;
+}
+
+export interface ListDecisionsRequest {
+  /** Only those made from this time on. */
+  since?: string;
+  /** Only those made before this time. */
+  until?: string;
+  /** Each of these three is a filter if it is set. */
+  agent: string;
+  by: string;
+  verdict: Verdict;
+  /** Default 100, at most 1,000. */
+  page_size: number;
+  page_token: string;
+}
+
+export interface ListDecisionsResponse {
+  /** Newest first. A page may be short or empty and still have a successor. */
+  decisions: DecisionRecord[];
+  /** Empty on the last page. */
+  next_page_token: string;
+  /** As in ListRunsResponse. */
+  incomplete: boolean;
+}
+
+/** One person's answer, and what came of it. */
+export interface DecisionRecord {
+  time?: string;
+  /** These five are as in Decision. */
+  by: string;
+  via: string;
+  subject: string;
+  verdict: Verdict;
+  revision: number;
+  /** It edited the arguments. */
+  edited: boolean;
+  approval_id: string;
+  /** Where the approval stands now. */
+  approval_state: ApprovalState;
+  /** These seven are as in Approval. */
+  kind: ApprovalKind;
+  session_id: string;
+  run_id: string;
+  call_id: string;
+  agent: string;
+  tool: string;
+  rule: string;
+  /** The call was sent under this approval. */
+  sent: boolean;
+  /** How the call ended. Unspecified while it is open. */
+  outcome: Outcome;
+  /** Its session is deleted or cannot be read, so the fields below are empty. */
+  erased: boolean;
+  summary: string;
+  /** Before any edit. */
+  proposed_arguments_json: string;
+  /** What this person answered about, with their own edit. */
+  decided_arguments_json: string;
+  /** What the tool got, if `sent`. */
+  sent_arguments_json: string;
+  reason: string;
+  /** The first 4 KiB of the call's result. */
+  result: string;
+  labels: Record<string, string>;
+}
+
 export interface GetUsageRequest {
   /** Default: the start of this month, in UTC. Usage is kept by the minute, and a minute counts if any of it lies in the period. */
   since?: string;
   /** Default: no end. */
   until?: string;
+  /** If set, `intervals` divides the period into parts of this length, from `since` on. At most 2,000. */
+  interval?: string;
 }
 
 export interface GetUsageResponse {
@@ -546,6 +697,14 @@ export interface GetUsageResponse {
   rows: UsageRow[];
   /** The tenant's `max_cost_per_month`, or zero. */
   max_cost_micros_per_month: string;
+  /** Those with any usage, oldest first. */
+  intervals: UsageInterval[];
+}
+
+export interface UsageInterval {
+  start?: string;
+  usage?: Usage;
+  model_calls: string;
 }
 
 export interface UsageRow {
@@ -575,6 +734,8 @@ export type Role = "ROLE_UNSPECIFIED" | "ROLE_USER" | "ROLE_ASSISTANT" | "ROLE_T
 export type CureKind = "CURE_KIND_UNSPECIFIED" | "CURE_KIND_NO_IMAGES" | "CURE_KIND_NO_STALE_REASONING" | "CURE_KIND_NO_REASONING" | "CURE_KIND_PLAIN_SCHEMAS" | "CURE_KIND_TOOLS_LEFT_OUT" | "CURE_KIND_SMALLER_WINDOW" | "CURE_KIND_TEXT_HISTORY" | "CURE_KIND_TEXTS_LEFT_OUT";
 
 export type StopReason = "STOP_REASON_UNSPECIFIED" | "STOP_REASON_END" | "STOP_REASON_OUTPUT_LIMIT" | "STOP_REASON_REFUSAL" | "STOP_REASON_CANCELLED" | "STOP_REASON_MALFORMED_CALL";
+
+export type Finding = "FINDING_UNSPECIFIED" | "FINDING_DONE" | "FINDING_NOT_DONE" | "FINDING_UNKNOWN";
 
 export type Outcome = "OUTCOME_UNSPECIFIED" | "OUTCOME_OK" | "OUTCOME_ERROR" | "OUTCOME_DENIED" | "OUTCOME_EXPIRED" | "OUTCOME_CANCELLED" | "OUTCOME_SUPERSEDED" | "OUTCOME_UNKNOWN";
 
@@ -663,6 +824,8 @@ export interface Rule {
   approvers: string[];
   quorum: number;
   rememberable: boolean;
+  /** Such as "Refund {args.amount} EUR". */
+  summary: string;
 }
 
 /** A process that runs tools, as it describes itself with each request. */
@@ -696,6 +859,27 @@ export interface WorkerResult {
 export type IfUnknown = "IF_UNKNOWN_UNSPECIFIED" | "IF_UNKNOWN_REPORT" | "IF_UNKNOWN_RETRY" | "IF_UNKNOWN_ASK";
 
 export type Action = "ACTION_UNSPECIFIED" | "ACTION_ALLOW" | "ACTION_ASK" | "ACTION_DENY";
+
+export interface ListSessionsRequest {
+  /** Default 100, at most 1,000. */
+  page_size: number;
+  page_token: string;
+  /** A session must pass every filter that is set. */
+  state: SessionState;
+  agent: string;
+  labels: Record<string, string>;
+  updated_before?: string;
+  updated_after?: string;
+  /** Those that a runner works on come first, and then the others by their last change. One that changes between two pages may be missed or listed twice. */
+  newest_first: boolean;
+}
+
+export interface ListSessionsResponse {
+  /** A page may be short or empty and still have a successor. */
+  sessions: Session[];
+  /** Empty on the last page. */
+  next_page_token: string;
+}
 
 export interface StartRunRequest {
   request_id: string;
@@ -873,10 +1057,14 @@ export interface Schedule {
 
 export interface GetApprovalRequest {
   approval_id: string;
+  /** Also give `parameters_json`. That may wait for the tool's server. */
+  with_parameters: boolean;
 }
 
 export interface GetApprovalResponse {
   approval?: Approval;
+  /** The JSON Schema that an edit must fit. Empty if the approval is settled, or its tool cannot be had now. */
+  parameters_json: string;
 }
 
 export interface WatchApprovalsRequest {
@@ -911,6 +1099,32 @@ export interface Agent {
   tools: string[];
   /** Set for an agent from PutAgent: its current version. */
   version: string;
+}
+
+export interface GetAgentRequest {
+  name: string;
+  /** Empty: its current version. */
+  version: string;
+}
+
+export interface GetAgentResponse {
+  agent?: AgentDefinition;
+}
+
+export type ListWorkersRequest = Record<string, never>;
+
+export interface ListWorkersResponse {
+  workers: WorkerStatus[];
+}
+
+export interface WorkerStatus {
+  /** These three are as in Worker. */
+  id: string;
+  versions: string[];
+  draining: boolean;
+  heard_at?: string;
+  /** Its stream has not closed, and it has been silent for less than ten seconds. */
+  alive: boolean;
 }
 
 export interface PutAgentRequest {
@@ -988,7 +1202,7 @@ export interface Calls {
   StartRun: { request: StartRunRequest; response: StartRunResponse };
   /** Returns once the run has ended, or its session waits for someone. NOT_FOUND: no such session or run. */
   WaitRun: { request: WaitRunRequest; response: WaitRunResponse };
-  /** Answers an approval. Of racing answers one is recorded; a later one that agrees with it succeeds and changes nothing. NOT_FOUND: no such approval. INVALID_ARGUMENT: no verdict, or an edit that fails the tool's schema or is of a call that may have run. FAILED_PRECONDITION: settled otherwise (the message says how and by whom), a stale revision, or an edit that meets a stricter rule. PERMISSION_DENIED: not one of the rule's approvers. A question takes RESPOND or DENY, from a caller too. */
+  /** Answers an approval. Of racing answers one is recorded; a later one that agrees with it succeeds and changes nothing. NOT_FOUND: no such approval. INVALID_ARGUMENT: no verdict, or an edit that fails the tool's schema or is of a call that may have run. FAILED_PRECONDITION: settled otherwise (the message says how and by whom), a stale revision, or an edit that meets a stricter rule. PERMISSION_DENIED: not one of the rule's approvers. A question takes RESPOND or DENY, from a caller too. After an edit that changes the preview, the approval is still pending, for its author too. */
   Decide: { request: DecideRequest; response: DecideResponse };
   /** Answers a client call. NOT_FOUND: no such session. FAILED_PRECONDITION: the call is not one that waits for the caller. */
   SubmitToolResult: { request: SubmitToolResultRequest; response: SubmitToolResultResponse };
@@ -1006,12 +1220,22 @@ export interface Calls {
   ListSchedules: { request: ListSchedulesRequest; response: ListSchedulesResponse };
   /** NOT_FOUND: no such session. */
   GetSession: { request: GetSessionRequest; response: GetSessionResponse };
+  /** Lists the tenant's sessions, as the store does. */
+  ListSessions: { request: ListSessionsRequest; response: ListSessionsResponse };
+  /** Lists the runs that have ended. ListSessions has those under way. NOT_FOUND: no such session. */
+  ListRuns: { request: ListRunsRequest; response: ListRunsResponse };
+  /** Lists people's decisions, those of deleted sessions too, each with what came of it. */
+  ListDecisions: { request: ListDecisionsRequest; response: ListDecisionsResponse };
   /** NOT_FOUND: no such approval. */
   GetApproval: { request: GetApprovalRequest; response: GetApprovalResponse };
   /** Lists approvals in pages that fit gRPC's default message limit. NOT_FOUND: no such session. */
   ListApprovals: { request: ListApprovalsRequest; response: ListApprovalsResponse };
   /** Lists this runner's configured agents that the caller's tenant may use, then the tenant's own. */
   ListAgents: { request: ListAgentsRequest; response: ListAgentsResponse };
+  /** Gives the definition of an agent from PutAgent. NOT_FOUND: no such agent, or that version is not kept. */
+  GetAgent: { request: GetAgentRequest; response: GetAgentResponse };
+  /** Lists the tenant's workers that any runner has heard from in the last 30 seconds. */
+  ListWorkers: { request: ListWorkersRequest; response: ListWorkersResponse };
   /** Stores an agent for the caller's tenant, and makes it the current version on every runner. A repeat changes nothing. INVALID_ARGUMENT: it is unsound, has a configured agent's name, or uses what `[api_agents]` does not permit. */
   PutAgent: { request: PutAgentRequest; response: PutAgentResponse };
   /** Deletes every version of an agent from PutAgent. Its runs fail when they next need it. A repeat changes nothing. INVALID_ARGUMENT: the agent is a configured one. */

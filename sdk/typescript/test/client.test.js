@@ -12,7 +12,13 @@ import { call, script } from "fermata-agents/testing";
 import { Turn } from "../dist/events.js";
 import { all, local, nextApproval } from "./support.js";
 
-const refund = tool({ name: "refund", ask: "args.amount > 100", deny: "args.amount > 1000", run: () => "paid" });
+const refund = tool({
+  name: "refund",
+  ask: "args.amount > 100",
+  deny: "args.amount > 1000",
+  summary: "Pay {args.amount}",
+  run: () => "paid",
+});
 const shop = new Agent("shop", { tools: [refund] });
 
 async function serve(t, handler) {
@@ -27,6 +33,7 @@ test("a condition decides who is asked, and nobody is asked twice", async (t) =>
   const fermata = await local(t, script(...turns, "Done."), { agents: [shop] });
   const run = await fermata.start(shop, "Go", { session: "s" });
   const approval = await nextApproval(run);
+  assert.equal(approval.summary, "Pay 500");
   assert.deepEqual(
     (await all(fermata.listApprovals())).map((it) => it.arguments),
     [{ amount: 500 }],

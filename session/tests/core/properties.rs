@@ -118,9 +118,13 @@ fn a_call_is_sent_only_after_its_start_and_its_approval_and_started_again_only_i
             let approval =
                 log.iter().rev().filter_map(approval_in).find(|it| *it.call_id == **call);
             let is_approved = approval.is_some_and(|it| it.state() == pb::ApprovalState::Approved);
+            let is_not_done = |kind: &&Kind| matches!(kind, Kind::ToolCallReconciled(it) if *it.call_id == **call && it.finding() == pb::Finding::NotDone);
+            let found_not_done = kinds(log).filter(is_not_done).count() as u32;
             started.is_some_and(|started| match &*started.tool {
                 "repeatable" => true,
                 "ask_if_lost" => started.attempt == 1 || is_approved,
+                "reconciled" => started.attempt <= 1 + found_not_done,
+                "previewed_and_reconciled" => is_approved && started.attempt <= 1 + found_not_done,
                 tool if tool.starts_with("gated") => is_approved,
                 _ => started.attempt == 1,
             })

@@ -5,6 +5,7 @@ mod compose;
 mod ids;
 mod ops;
 mod pipes;
+mod rules;
 mod run;
 mod wrong_port;
 
@@ -22,20 +23,20 @@ fn cli(world: &World, arguments: &[&str]) -> Command {
     command
 }
 
-struct Ended {
+pub struct Ended {
     code: Option<i32>,
-    out: String,
-    err: String,
+    pub out: String,
+    pub err: String,
 }
 
 impl Ended {
     #[track_caller]
-    fn with(self, code: i32) -> Self {
+    pub fn with(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{}\n{}", self.out, self.err);
         self
     }
 
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap()
     }
 }
@@ -47,7 +48,7 @@ async fn finish(command: Command) -> Ended {
     Ended { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
 }
 
-async fn ask(world: &World, arguments: &[&str]) -> Ended {
+pub async fn ask(world: &World, arguments: &[&str]) -> Ended {
     finish(cli(world, arguments)).await
 }
 

@@ -30,7 +30,7 @@ async fn reason(run: &Run<'_>) -> (pb::RunStatus, String) {
 }
 
 /// What `fermata check` says against the world's config, with `toml` laid over it.
-async fn config_error(toml: &str) -> String {
+pub async fn config_error(toml: &str) -> String {
     let world = World::with([]).config(toml).prepare().await;
     let checked = fermata(["check", "--config"]).arg(world.path("fermata.toml")).output().unwrap();
     assert_eq!(checked.status.code(), Some(1), "{toml}");

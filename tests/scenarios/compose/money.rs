@@ -85,7 +85,8 @@ async fn a_tenants_cap_holds_across_runners_and_its_usage_outlives_sessions(engi
         (used.usage.unwrap().cost_micros, used.max_cost_micros_per_month),
         (calls * 1000, 20_000)
     );
-    let long_ago = pb::GetUsageRequest { interval: None,
+    let long_ago = pb::GetUsageRequest {
+        interval: None,
         since: Some(Default::default()),
         until: Some(pb::Timestamp { seconds: 60, nanos: 0 }),
     };

@@ -3,7 +3,7 @@
 use fermata_proto as pb;
 use fermata_session::{Level, State, level};
 use prost_reflect::{
-    DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value,
+    DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, Value,
 };
 
 /// The way to each field, or value of an enum, that the released protos lack.
@@ -47,6 +47,7 @@ fn set(message: &mut DynamicMessage, path: &[FieldDescriptor], number: i32) {
         Value::U32(it) => *it = 1,
         Value::U64(it) => *it = 1,
         Value::String(it) => *it = "x".into(),
+        Value::Map(it) => drop(it.insert(MapKey::String("x".into()), Value::String("x".into()))),
         Value::EnumNumber(it) => *it = number,
         other => panic!("no sample for {other:?}"),
     }

@@ -9,7 +9,7 @@ use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::{Issuer, ask, config::safe_url, unavailable};
-use crate::{Error, Reason, Result, auth::file::random_hex};
+use crate::{Error, Reason, Result, auth::random_hex};
 
 #[derive(Serialize)]
 pub struct Start {

@@ -40,7 +40,7 @@ pub struct ModelConfig {
     /// Turns to play, in place of a provider.
     script: Option<Vec<ScriptedTurn>>,
     pub api_key_env: Option<String>,
-    api_key_file: Option<String>,
+    pub(crate) api_key_file: Option<String>,
     temperature: Option<f64>,
     max_output_tokens: Option<u32>,
     max_tokens_field: Option<MaxTokensField>,
@@ -60,7 +60,7 @@ pub struct ModelConfig {
     pub headers_env: BTreeMap<String, String>,
     /// From a header's name to the file that holds its value.
     #[serde(default)]
-    headers_file: BTreeMap<String, String>,
+    pub(crate) headers_file: BTreeMap<String, String>,
     #[serde(default)]
     extra_body: toml::Table,
     stream_usage: Option<bool>,

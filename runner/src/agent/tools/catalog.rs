@@ -115,7 +115,7 @@ impl Catalog {
                 "{name:?} must have a `url` or a `command`, or be an MCP server's"
             ));
         }
-        Ok(Companion { name: name.clone(), with, source })
+        Ok(Companion { name: name.clone(), is_dry_run: name == served, with, source })
     }
 
     /// The tools that match any of an agent's globs.

@@ -36,6 +36,8 @@ pub struct Companions {
 #[derive(Clone)]
 pub struct Companion {
     pub(super) name: String,
+    /// It is the very tool that it serves, and only `with` keeps it from acting.
+    pub(super) is_dry_run: bool,
     /// Arguments that take the place of the call's own.
     pub(super) with: IndexMap<String, Box<RawValue>>,
     /// It has the tool.
@@ -134,7 +136,8 @@ impl Companion {
         let listed = schema["properties"].as_object();
         let is_listed = |key: &str| listed.is_some_and(|listed| listed.contains_key(key));
         // A tool that ignores a misspelt `dryRun` would do the real thing.
-        if let Some(key) = self.with.keys().find(|key| listed.is_some() && !is_listed(key)) {
+        let is_checked = self.is_dry_run && listed.is_some_and(|listed| !listed.is_empty());
+        if let Some(key) = self.with.keys().find(|key| is_checked && !is_listed(key)) {
             return Err(format!(
                 "`with` sets {key:?}, which is not in the schema of {}",
                 tool.name

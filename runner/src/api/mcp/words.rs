@@ -49,7 +49,7 @@ pub fn delay(progress: Option<&Progress>, page_url: Option<&str>) -> String {
     };
     let place = match page_url {
         Some(url) => format!("at {url}#/approvals/{}", approval.id),
-        None => format!("on Fermata's approvals page, under {}", approval.id),
+        None => format!("in Fermata's console, under {}", approval.id),
     };
     format!("{state}. They can {command} {place}")
 }

@@ -37,6 +37,8 @@ class Rule:
     quorum: int = 0
     expires_after: timedelta | float | None = None
     rememberable: bool = False
+    summary: str = ""
+    """One sentence for approvers, such as "Refund {args.amount} EUR"."""
 
     def definition(self) -> wire.Rule:
         given = {"action": _action(self.action), "expires_after": span(self.expires_after)}

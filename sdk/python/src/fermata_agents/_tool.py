@@ -144,6 +144,8 @@ class Options(typing.TypedDict, total=False):
     quorum: int
     expires_after: timedelta | float
     rememberable: bool
+    summary: str
+    """One sentence for approvers, such as "Refund {args.amount} EUR"."""
     if_unknown: Literal["report", "retry", "ask"]
     """What follows if this process is lost during the call. Default: "report"."""
     timeout: timedelta | float
@@ -193,6 +195,7 @@ def _rules(options: Options) -> list[wire.Rule]:
         quorum=options.get("quorum", 0),
         expires_after=span(options.get("expires_after")),
         rememberable=options.get("rememberable", False),
+        summary=options.get("summary", ""),
     )
     if ask is False and asking != wire.Rule(action="ACTION_ASK"):
         raise ValueError("with ask=False, nobody approves: leave the approval's options out")

@@ -12,6 +12,7 @@ from ._message import Duration, Message, Method
 Role = SkipValidation[Literal["ROLE_UNSPECIFIED", "ROLE_USER", "ROLE_ASSISTANT", "ROLE_TOOL"]]
 CureKind = SkipValidation[Literal["CURE_KIND_UNSPECIFIED", "CURE_KIND_NO_IMAGES", "CURE_KIND_NO_STALE_REASONING", "CURE_KIND_NO_REASONING", "CURE_KIND_PLAIN_SCHEMAS", "CURE_KIND_TOOLS_LEFT_OUT", "CURE_KIND_SMALLER_WINDOW", "CURE_KIND_TEXT_HISTORY", "CURE_KIND_TEXTS_LEFT_OUT"]]
 StopReason = SkipValidation[Literal["STOP_REASON_UNSPECIFIED", "STOP_REASON_END", "STOP_REASON_OUTPUT_LIMIT", "STOP_REASON_REFUSAL", "STOP_REASON_CANCELLED", "STOP_REASON_MALFORMED_CALL"]]
+Finding = SkipValidation[Literal["FINDING_UNSPECIFIED", "FINDING_DONE", "FINDING_NOT_DONE", "FINDING_UNKNOWN"]]
 Outcome = SkipValidation[Literal["OUTCOME_UNSPECIFIED", "OUTCOME_OK", "OUTCOME_ERROR", "OUTCOME_DENIED", "OUTCOME_EXPIRED", "OUTCOME_CANCELLED", "OUTCOME_SUPERSEDED", "OUTCOME_UNKNOWN"]]
 RunStatus = SkipValidation[Literal["RUN_STATUS_UNSPECIFIED", "RUN_STATUS_COMPLETED", "RUN_STATUS_FAILED", "RUN_STATUS_CANCELLED", "RUN_STATUS_LIMIT_REACHED"]]
 Verdict = SkipValidation[Literal["VERDICT_UNSPECIFIED", "VERDICT_APPROVE", "VERDICT_DENY", "VERDICT_RESPOND"]]
@@ -45,6 +46,7 @@ class Event(Message):
     cancel_requested: CancelRequested | None = None
     run_finished: RunFinished | None = None
     history_summarized: HistorySummarized | None = None
+    tool_call_reconciled: ToolCallReconciled | None = None
 
 
 class RunStarted(Message):
@@ -291,7 +293,7 @@ class ToolCallStarted(Message):
     arguments_json: str = ""
     """Exactly what the tool gets."""
     attempt: int = 0
-    """Counts from 1. Higher only where `if_unknown` had the call repeated, or its tool's question was answered."""
+    """Counts from 1. Higher only where `reconcile` or `if_unknown` had the call repeated, or its tool's question was answered."""
     rule: str = ""
     """The rule that allowed the call or asked about it."""
     approval_id: str = ""
@@ -305,6 +307,15 @@ class ToolCallStarted(Message):
     """For a sub-agent: the session that it runs in, which begins in the same write as this event."""
     wakes_at: datetime | None = None
     """For `sleep`: when it ends."""
+
+
+class ToolCallReconciled(Message):
+    """A call got no reply, and its tool's `reconcile` was asked what became of its latest attempt."""
+    call_id: str = ""
+    tool: str = ""
+    finding: Finding = "FINDING_UNSPECIFIED"
+    detail: str = ""
+    """Why there was no reply and, if nothing was found out, why not."""
 
 
 class ToolCallFinished(Message):
@@ -387,7 +398,7 @@ class Approval(Message):
     agent: str = ""
     tenant: str = ""
     approvers: list[str] = Field(default_factory=list)
-    """Who may decide. Empty: anyone with the role."""
+    """Who may decide: names, and groups such as 'group:finance'. Empty: anyone with the role."""
     quorum: int = 0
     """How many distinct people must agree."""
     rememberable: bool = False
@@ -405,6 +416,26 @@ class Approval(Message):
     """Set for the kind QUESTION."""
     ancestor_session_ids: list[str] = Field(default_factory=list)
     """For a sub-agent's approval: the sessions above its own, from the root down."""
+    summary: str = ""
+    """The rule's sentence about the call, with values from the arguments. Show it beside them, and never in their place."""
+    preview: str = ""
+    """What the call would do, as its tool's `preview` says, or why that could not be found out."""
+    preview_info: PreviewInfo | None = None
+    """Set if the tool has a preview, which may be empty."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The session's, when it was requested."""
+
+
+class PreviewInfo(Message):
+    tool: str = ""
+    """The tool that made it."""
+    failed: bool = False
+    digest: str = ""
+    """Of the whole preview. If it is another just before the call is sent, people are asked again."""
+    omitted_bytes: int = 0
+    """How much is cut from the end of `preview`."""
+    changes: str = ""
+    """Set if people saw another preview before: a unified diff from that one to this."""
 
 
 class Question(Message):
@@ -428,10 +459,14 @@ class Decision(Message):
     """Set if this decision edited the arguments."""
     time: datetime | None = None
     revision: int = 0
-    """The revision that this decision is about."""
+    """The revision that this decision is about. An edit that changed the preview is about the revision before it, and so is no vote: its author has yet to see what it does."""
     result: str = ""
     """With RESPOND."""
     remember: bool = False
+    subject: str = ""
+    """After a sign-on: the issuer and the subject, with '#' between. They count once, under any name."""
+    groups: list[str] = Field(default_factory=list)
+    """Those of the approval's `approvers` that are groups of the person's."""
 
 
 class Session(Message):
@@ -549,6 +584,10 @@ class ListApprovalsRequest(Message):
     page_token: str = ""
     agent: str = ""
     """Empty: every agent."""
+    since: datetime | None = None
+    """Only those requested from this time on."""
+    until: datetime | None = None
+    """Only those requested before this time."""
 
 
 class ListApprovalsResponse(Message):
@@ -558,11 +597,124 @@ class ListApprovalsResponse(Message):
     """Empty on the last page."""
 
 
+class ListRunsRequest(Message):
+    status: RunStatus = "RUN_STATUS_UNSPECIFIED"
+    """A run must pass every filter that is set."""
+    agent: str = ""
+    session_id: str = ""
+    since: datetime | None = None
+    """Only those that ended from this time on."""
+    until: datetime | None = None
+    """Only those that ended before this time."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The session's."""
+    page_size: int = 0
+    """Default 100, at most 1,000."""
+    page_token: str = ""
+
+
+class ListRunsResponse(Message):
+    runs: list[Run] = Field(default_factory=list)
+    """The latest to end comes first. A page may be short or empty and still have a successor."""
+    next_page_token: str = ""
+    """Empty on the last page."""
+    incomplete: bool = False
+    """The store is still going through what an older release or a backup left, so some may be missing."""
+
+
+class Run(Message):
+    """A run that has ended."""
+    session_id: str = ""
+    run_id: str = ""
+    status: RunStatus = "RUN_STATUS_UNSPECIFIED"
+    agent: str = ""
+    text: str = ""
+    """The first 200 bytes of its message or, for a call through a gateway, the tool."""
+    started_at: datetime | None = None
+    """Unset if it was cancelled in the queue."""
+    finished_at: datetime | None = None
+    error: RunError | None = None
+    """These five are as in RunFinished."""
+    steps: int = 0
+    usage: Usage | None = None
+    stop_reason: StopReason = "STOP_REASON_UNSPECIFIED"
+    outcome: Outcome = "OUTCOME_UNSPECIFIED"
+    labels: dict[str, str] = Field(default_factory=dict)
+    """These two are the session's."""
+    parent_session_id: str = ""
+
+
+class ListDecisionsRequest(Message):
+    since: datetime | None = None
+    """Only those made from this time on."""
+    until: datetime | None = None
+    """Only those made before this time."""
+    agent: str = ""
+    """Each of these three is a filter if it is set."""
+    by: str = ""
+    verdict: Verdict = "VERDICT_UNSPECIFIED"
+    page_size: int = 0
+    """Default 100, at most 1,000."""
+    page_token: str = ""
+
+
+class ListDecisionsResponse(Message):
+    decisions: list[DecisionRecord] = Field(default_factory=list)
+    """Newest first. A page may be short or empty and still have a successor."""
+    next_page_token: str = ""
+    """Empty on the last page."""
+    incomplete: bool = False
+    """As in ListRunsResponse."""
+
+
+class DecisionRecord(Message):
+    """One person's answer, and what came of it."""
+    time: datetime | None = None
+    by: str = ""
+    """These five are as in Decision."""
+    via: str = ""
+    subject: str = ""
+    verdict: Verdict = "VERDICT_UNSPECIFIED"
+    revision: int = 0
+    edited: bool = False
+    """It edited the arguments."""
+    approval_id: str = ""
+    approval_state: ApprovalState = "APPROVAL_STATE_UNSPECIFIED"
+    """Where the approval stands now."""
+    kind: ApprovalKind = "APPROVAL_KIND_UNSPECIFIED"
+    """These seven are as in Approval."""
+    session_id: str = ""
+    run_id: str = ""
+    call_id: str = ""
+    agent: str = ""
+    tool: str = ""
+    rule: str = ""
+    sent: bool = False
+    """The call was sent under this approval."""
+    outcome: Outcome = "OUTCOME_UNSPECIFIED"
+    """How the call ended. Unspecified while it is open."""
+    erased: bool = False
+    """Its session is deleted or cannot be read, so the fields below are empty."""
+    summary: str = ""
+    proposed_arguments_json: str = ""
+    """Before any edit."""
+    decided_arguments_json: str = ""
+    """What this person answered about, with their own edit."""
+    sent_arguments_json: str = ""
+    """What the tool got, if `sent`."""
+    reason: str = ""
+    result: str = ""
+    """The first 4 KiB of the call's result."""
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
 class GetUsageRequest(Message):
     since: datetime | None = None
     """Default: the start of this month, in UTC. Usage is kept by the minute, and a minute counts if any of it lies in the period."""
     until: datetime | None = None
     """Default: no end."""
+    interval: Duration | None = None
+    """If set, `intervals` divides the period into parts of this length, from `since` on. At most 2,000."""
 
 
 class GetUsageResponse(Message):
@@ -572,6 +724,14 @@ class GetUsageResponse(Message):
     """By agent, then model. A sub-agent's steps count under its own name. At most 2,000."""
     max_cost_micros_per_month: int = 0
     """The tenant's `max_cost_per_month`, or zero."""
+    intervals: list[UsageInterval] = Field(default_factory=list)
+    """Those with any usage, oldest first."""
+
+
+class UsageInterval(Message):
+    start: datetime | None = None
+    usage: Usage | None = None
+    model_calls: int = 0
 
 
 class UsageRow(Message):
@@ -663,6 +823,8 @@ class Rule(Message):
     approvers: list[str] = Field(default_factory=list)
     quorum: int = 0
     rememberable: bool = False
+    summary: str = ""
+    """Such as 'Refund {args.amount} EUR'."""
 
 
 class Worker(Message):
@@ -691,6 +853,27 @@ class WorkerResult(Message):
     text: str = ""
     is_error: bool = False
     attachments: list[Attachment] = Field(default_factory=list)
+
+
+class ListSessionsRequest(Message):
+    page_size: int = 0
+    """Default 100, at most 1,000."""
+    page_token: str = ""
+    state: SessionState = "SESSION_STATE_UNSPECIFIED"
+    """A session must pass every filter that is set."""
+    agent: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
+    updated_before: datetime | None = None
+    updated_after: datetime | None = None
+    newest_first: bool = False
+    """Those that a runner works on come first, and then the others by their last change. One that changes between two pages may be missed or listed twice."""
+
+
+class ListSessionsResponse(Message):
+    sessions: list[Session] = Field(default_factory=list)
+    """A page may be short or empty and still have a successor."""
+    next_page_token: str = ""
+    """Empty on the last page."""
 
 
 class StartRunRequest(Message):
@@ -875,10 +1058,14 @@ class Schedule(Message):
 
 class GetApprovalRequest(Message):
     approval_id: str = ""
+    with_parameters: bool = False
+    """Also give `parameters_json`. That may wait for the tool's server."""
 
 
 class GetApprovalResponse(Message):
     approval: Approval | None = None
+    parameters_json: str = ""
+    """The JSON Schema that an edit must fit. Empty if the approval is settled, or its tool cannot be had now."""
 
 
 class WatchApprovalsRequest(Message):
@@ -916,6 +1103,34 @@ class Agent(Message):
     """As configured; may hold globs."""
     version: str = ""
     """Set for an agent from PutAgent: its current version."""
+
+
+class GetAgentRequest(Message):
+    name: str = ""
+    version: str = ""
+    """Empty: its current version."""
+
+
+class GetAgentResponse(Message):
+    agent: AgentDefinition | None = None
+
+
+class ListWorkersRequest(Message):
+    pass
+
+
+class ListWorkersResponse(Message):
+    workers: list[WorkerStatus] = Field(default_factory=list)
+
+
+class WorkerStatus(Message):
+    id: str = ""
+    """These three are as in Worker."""
+    versions: list[str] = Field(default_factory=list)
+    draining: bool = False
+    heard_at: datetime | None = None
+    alive: bool = False
+    """Its stream has not closed, and it has been silent for less than ten seconds."""
 
 
 class PutAgentRequest(Message):
@@ -1002,10 +1217,15 @@ CALL_TOOL = Method("CallTool", CallToolRequest, CallToolResponse)
 GET_USAGE = Method("GetUsage", GetUsageRequest, GetUsageResponse)
 LIST_SCHEDULES = Method("ListSchedules", ListSchedulesRequest, ListSchedulesResponse)
 GET_SESSION = Method("GetSession", GetSessionRequest, GetSessionResponse)
+LIST_SESSIONS = Method("ListSessions", ListSessionsRequest, ListSessionsResponse)
+LIST_RUNS = Method("ListRuns", ListRunsRequest, ListRunsResponse)
+LIST_DECISIONS = Method("ListDecisions", ListDecisionsRequest, ListDecisionsResponse)
 GET_APPROVAL = Method("GetApproval", GetApprovalRequest, GetApprovalResponse)
 LIST_APPROVALS = Method("ListApprovals", ListApprovalsRequest, ListApprovalsResponse)
 WATCH_APPROVALS = Method("WatchApprovals", WatchApprovalsRequest, WatchApprovalsResponse)
 LIST_AGENTS = Method("ListAgents", ListAgentsRequest, ListAgentsResponse)
+GET_AGENT = Method("GetAgent", GetAgentRequest, GetAgentResponse)
+LIST_WORKERS = Method("ListWorkers", ListWorkersRequest, ListWorkersResponse)
 PUT_AGENT = Method("PutAgent", PutAgentRequest, PutAgentResponse)
 DELETE_AGENT = Method("DeleteAgent", DeleteAgentRequest, DeleteAgentResponse)
 WORK = Method("Work", WorkRequest, WorkResponse)

@@ -1,6 +1,5 @@
 // Requests to the runner, and streams that come back after a break.
 
-const TOKEN = "fermata-token";
 /** The runner sends a comment every 15 seconds. */
 const SILENCE_MS = 45_000;
 /** For the refusals within a stream that the page tells apart. */
@@ -25,26 +24,62 @@ export const isTransient = (error) => !(error instanceof Refusal) || error.statu
 /** @param {unknown} error */
 export const explain = (error) => (error instanceof Refusal ? error.message : "the runner is out of reach");
 
-export const credentials = {
-  token: withStorage((storage) => storage.getItem(TOKEN)) ?? "",
-  tenant: new URLSearchParams(location.search).get("tenant") ?? "",
-  /** @type {(why: string) => void} */
-  onRefused: () => {},
+/** What this tab remembers over a reload. A browser may forbid storage, and it then lasts as long as the page. */
+export const kept = {
+  /** @type {Map<string, string>} */
+  values: new Map(Object.entries(withStorage((storage) => ({ ...storage })) ?? {})),
 
-  /** @param {string} token */
-  setToken(token) {
-    this.token = token;
-    withStorage((storage) => (token ? storage.setItem(TOKEN, token) : storage.removeItem(TOKEN)));
+  /** @param {string} key */
+  get(key) {
+    return this.values.get(`fermata-${key}`) ?? "";
+  },
+
+  /** An empty value removes it. @param {string} key @param {string} value */
+  set(key, value) {
+    const name = `fermata-${key}`;
+    if (value) this.values.set(name, value);
+    else this.values.delete(name);
+    withStorage((storage) => (value ? storage.setItem(name, value) : storage.removeItem(name)));
+  },
+
+  clear() {
+    for (const name of this.values.keys()) if (name.startsWith("fermata-")) this.set(name.slice(8), "");
   },
 };
 
-/** A browser may forbid storage. @template T @param {(storage: Storage) => T} use */
+/** @template T @param {(storage: Storage) => T} use */
 function withStorage(use) {
   try {
     return use(sessionStorage);
   } catch {
     return undefined;
   }
+}
+
+export const credentials = {
+  tenant: new URLSearchParams(location.search).get("tenant") ?? "",
+  /** @type {(why: string) => void} */
+  onRefused: () => {},
+  /** @type {Promise<void> | undefined} */
+  renewing: undefined,
+};
+
+/** @param {Replies["FinishSignIn"]} tokens */
+export function keepTokens({ id_token, refresh_token }) {
+  kept.set("token", id_token);
+  if (refresh_token) kept.set("renewal", refresh_token);
+}
+
+/** One at a time, since a provider may take each refresh token only once. */
+function renew() {
+  credentials.renewing ??= call("FinishSignIn", { refresh_token: kept.get("renewal") })
+    .then(
+      (tokens) => kept.get("renewal") && keepTokens(tokens),
+      (error) => (isTransient(error) ? Promise.reject(error) : kept.set("renewal", "")),
+    )
+    .then(() => {})
+    .finally(() => (credentials.renewing = undefined));
+  return credentials.renewing;
 }
 
 /** `fetch` sends one byte for each character, and the runner reads UTF-8. @param {string} text */
@@ -55,17 +90,19 @@ function headerValue(text) {
 
 /** @param {{status: number, message: string, reason?: string}} error */
 function refused(error) {
-  if (error.status === 401) credentials.onRefused(credentials.token && error.message);
+  if (error.status === 401) credentials.onRefused(kept.get("token") && error.message);
   return new Refusal(error);
 }
 
-/** @param {string} route @param {object} request @param {AbortSignal} signal */
-async function post(route, request, signal) {
+/** @param {string} route @param {object} request @param {AbortSignal} signal @returns {Promise<Response>} */
+async function post(route, request, signal, mayRenew = true) {
+  const [token, isSignIn] = [kept.get("token"), route.endsWith("SignIn")];
   const headers = new Headers({ "content-type": "application/json" });
-  if (credentials.token) headers.set("authorization", headerValue(`Bearer ${credentials.token}`));
+  if (token) headers.set("authorization", headerValue(`Bearer ${token}`));
   if (credentials.tenant) headers.set("fermata-tenant", headerValue(credentials.tenant));
+  const isOwn = isSignIn || route === "Identify" || route === "Markdown";
   // Under `no-referrer`, some browsers would send `Origin: null`.
-  const response = await fetch(`${route === "Identify" ? "page" : "fermata.v1.RunnerService"}/${route}`, {
+  const response = await fetch(`${isOwn ? "page" : "fermata.v1.RunnerService"}/${route}`, {
     method: "POST",
     headers,
     body: JSON.stringify(request),
@@ -73,13 +110,14 @@ async function post(route, request, signal) {
     signal,
   });
   if (response.ok) return response;
+  if (response.status === 401 && mayRenew && !isSignIn && kept.get("renewal")) {
+    if (token === kept.get("token")) await renew();
+    return post(route, request, signal, false);
+  }
   const isOurs = response.headers.get("content-type") === "application/json";
-  const error = isOurs ? await response.json() : { message: (await response.text()).slice(0, 300) };
-  throw refused({
-    status: response.status,
-    reason: error?.reason,
-    message: error?.message || `HTTP ${response.status}`,
-  });
+  const body = isOurs ? await response.json() : { message: (await response.text()).slice(0, 300) };
+  const error = { status: response.status, reason: body?.reason, message: body?.message || `HTTP ${response.status}` };
+  throw isSignIn ? new Refusal(error) : refused(error);
 }
 
 /**
@@ -88,8 +126,8 @@ async function post(route, request, signal) {
  * @param {object} request
  * @returns {Promise<Replies[R]>}
  */
-export async function call(route, request) {
-  return (await post(route, request, AbortSignal.timeout(SILENCE_MS))).json();
+export async function call(route, request, timeoutMs = SILENCE_MS) {
+  return (await post(route, request, AbortSignal.timeout(timeoutMs))).json();
 }
 
 /**
@@ -125,6 +163,8 @@ export async function* watch(route, request, signal, linger = () => Infinity) {
       for (const line of lines.filter((line) => line.startsWith("data:"))) {
         if (signal.aborted) return;
         const message = JSON.parse(line.slice("data:".length));
+        // The token has expired, and the next request renews it.
+        if (message.code === "unauthenticated" && kept.get("renewal")) return;
         // Only a refusal has a code.
         if (message.code) throw refused({ ...message, status: STATUSES.get(message.code) ?? 400 });
         yield message;
@@ -173,8 +213,26 @@ export function pause(ms) {
   });
 }
 
+/** Makes mutations. One that is tried again unchanged keeps its id, and so cannot count twice. */
+export class Mutations {
+  #last = { text: "", id: "" };
+
+  /** @template {keyof Replies} R @param {R} route @param {object} request */
+  async call(route, request) {
+    const text = route + JSON.stringify(request);
+    if (this.#last.text !== text) this.#last = { text, id: requestId() };
+    const reply = await call(route, { ...request, request_id: this.#last.id });
+    this.#last.text = "";
+    return reply;
+  }
+}
+
+/** Why a mutation failed, and whether to try it again. @param {unknown} error */
+export const explainFailure = (error) =>
+  `${isTransient(error) ? "Not confirmed, and safe to try again" : "Refused"}: ${explain(error)}`;
+
 /** `crypto.randomUUID` would need HTTPS. */
-export function requestId() {
+function requestId() {
   const bytes = crypto.getRandomValues(new Uint8Array(16));
   return `page-${Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 }

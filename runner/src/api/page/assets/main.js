@@ -1,37 +1,50 @@
-// Signing in, and choosing what to show from the address's hash.
+// Enters the console, and chooses what to show from the address's hash.
 
-import { call, credentials, explain, isTransient, pause } from "./api.js";
-import { ApprovalView } from "./approval.js";
-import { byId, fill, h, linkTo } from "./dom.js";
-import { Inbox, setConnection } from "./inbox.js";
+import { call, credentials, explain, isTransient, kept, pause } from "./api.js";
+import { approvalView } from "./approvals/approval.js";
+import { Inbox } from "./approvals/inbox.js";
+import { setStream, watchHealth } from "./health.js";
 import { listenForKeys } from "./keys.js";
-import { sessionView } from "./session.js";
-import { setClock, tick } from "./words.js";
+import { agentsView } from "./lists/agents.js";
+import { decisionsView, runsView, sessionsView } from "./lists/history.js";
+import { usageView } from "./lists/usage.js";
+import { chatView } from "./sessions/composer.js";
+import { sessionView } from "./sessions/session.js";
+import { finishSignOn, hideSignIn, listenForSignIn, showSignIn } from "./sign-in.js";
+import { byId, fill, h, linkTo } from "./text/dom.js";
+import { forgetMarkdown } from "./text/markdown.js";
+import { setClock, tick } from "./text/words.js";
 
-const view = byId("view", HTMLElement);
-const desk = byId("desk", HTMLElement);
+const [view, desk, tabs] = ["view", "desk", "tabs"].map((id) => byId(id, HTMLElement));
 const account = byId("account", HTMLButtonElement);
-const signIn = byId("sign-in", HTMLFormElement);
-const tokenField = byId("token-field", HTMLElement);
-const [token, tenant] = [byId("token", HTMLInputElement), byId("tenant", HTMLInputElement)];
+
+/** @type {Map<string, (visit: Visit) => HTMLElement>} */
+const VIEWS = new Map([
+  ["sessions", sessionsView],
+  ["runs", runsView],
+  ["decisions", decisionsView],
+  ["agents", agentsView],
+  ["usage", usageView],
+  ["chat", chatView],
+]);
 
 /** @type {{identity: Identity, inbox: Inbox} | undefined} */
 let signedIn;
-let visit = new AbortController();
+let stay = new AbortController();
 let showing = new AbortController();
 
 async function enter() {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
+  stay.abort();
+  const { signal } = (stay = new AbortController());
   while (!signal.aborted) {
     try {
-      const identity = await call("Identify", {});
+      const identity = await call("Identify", {}, 10_000);
       if (!signal.aborted) openDesk(identity, signal);
       return;
     } catch (error) {
       if (signal.aborted) return;
-      if (!isTransient(error)) return askToSignIn(explain(error), tokenField.hidden === true);
-      setConnection("Reconnecting", "warn");
+      if (!isTransient(error)) return leave(explain(error), byId("token-field", HTMLElement).hidden === true);
+      setStream("Reconnecting");
       await pause(2000);
     }
   }
@@ -42,6 +55,7 @@ function openDesk(identity, signal) {
   setClock(identity.now);
   const inbox = new Inbox(signal);
   signedIn = { identity, inbox };
+  void watchHealth(signal);
   // Only on arrival: later, nothing but the reader changes what is shown.
   inbox.onDrawn = () => {
     const [first] = inbox.matching();
@@ -51,74 +65,71 @@ function openDesk(identity, signal) {
     }
     if (first) inbox.onDrawn = () => {};
   };
-  const who = h(
-    "span",
-    { class: "clip hint" },
-    identity.open ? identity.tenant : `${identity.name} · ${identity.tenant}`,
-  );
-  fill(account, who, identity.open ? "Change tenant" : "Sign out");
-  token.value = "";
-  signIn.hidden = true;
-  desk.hidden = account.hidden = false;
+  const who = identity.open ? identity.tenant : `${identity.name} · ${identity.tenant}`;
+  fill(account, h("span", { class: "clip hint" }, who), identity.open ? "Change tenant" : "Sign out");
+  byId("chat-tab", HTMLElement).hidden = !identity.roles.includes("caller");
+  hideSignIn();
+  desk.hidden = account.hidden = tabs.hidden = false;
   route();
 }
 
 /** Leaves nothing of the tenant's on the page. @param {string} why @param {boolean} isOpen */
-function askToSignIn(why, isOpen = false) {
-  fill(byId("sign-in-error", HTMLElement), why);
-  visit.abort();
+function leave(why, isOpen = false) {
+  stay.abort();
   showing.abort();
   signedIn = undefined;
-  credentials.setToken("");
+  // Someone whose sign-on has merely run out comes back to what they were typing.
+  if (why.includes("expired")) for (const key of ["token", "renewal"]) kept.set(key, "");
+  else kept.clear();
+  forgetMarkdown();
   for (const element of [view, byId("rows", HTMLElement)]) fill(element);
-  setConnection("", "");
+  setStream("");
   document.title = "Fermata";
-  byId("sign-in-title", HTMLElement).textContent = isOpen ? "Change tenant" : "Sign in";
-  tokenField.hidden = byId("tenant-hint", HTMLElement).hidden = isOpen;
-  tenant.value = credentials.tenant;
-  desk.hidden = account.hidden = true;
-  signIn.hidden = false;
-  (isOpen ? tenant : token).focus();
+  desk.hidden = account.hidden = tabs.hidden = true;
+  showSignIn(why, isOpen);
 }
 
 function route() {
   if (!signedIn) return;
   const { identity, inbox } = signedIn;
-  const { kind, id } = readHash();
+  const { kind, id, query } = readHash();
   showing.abort();
   showing = new AbortController();
-  desk.classList.toggle("reading", id !== "");
-  inbox.select(kind === "approvals" ? id : "");
-  const back = h("a", { class: "back", href: "#/" }, "← Inbox");
-  if (kind === "approvals") {
-    const approval = new ApprovalView(id, inbox.get(id), identity, showing.signal, () => move(1));
-    inbox.onApproval = (news) => showing.signal.aborted || approval.learn(news);
-    fill(view, back, approval.element);
-  } else {
-    inbox.onApproval = () => {};
-    fill(view, id && back, id ? sessionView(id, showing.signal) : welcome());
+  const visit = { identity, query, signal: showing.signal };
+  const list = VIEWS.get(kind);
+  desk.className = list ? "desk alone" : id ? "desk reading" : "desk";
+  for (const tab of tabs.querySelectorAll("a")) {
+    if (tab.hash === `#/${list ? kind : ""}`) tab.setAttribute("aria-current", "page");
+    else tab.removeAttribute("aria-current");
   }
+  tabs.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  inbox.select(list ? "" : id);
+  inbox.onApproval = () => {};
   view.scrollTop = 0;
-  if (id && document.activeElement?.id !== "filter") view.focus({ preventScroll: true });
+  if (list) {
+    fill(view, kind === "sessions" && id ? sessionView(id, visit) : list(visit));
+  } else if (id) {
+    const { element, learn } = approvalView(id, inbox.get(id), visit, () => move(1));
+    inbox.onApproval = learn;
+    fill(view, h("a", { class: "back", href: "#/" }, "← Inbox"), element);
+  } else {
+    fill(view, document.importNode(byId("welcome", HTMLTemplateElement).content, true));
+    if (!identity.roles.includes("caller")) view.querySelector(".try")?.remove();
+  }
+  const target = view.querySelector("[data-first]") ?? view;
+  if ((id || list) && target instanceof HTMLElement && document.activeElement?.id !== "filter") {
+    target.focus({ preventScroll: true });
+  }
 }
 
 function readHash() {
-  const [, kind = "", encoded = ""] = /^#\/(approvals|sessions)\/(.+)$/.exec(location.hash) ?? [];
+  const [, kind = "", encoded = "", search = ""] = /^#\/(\w+)(?:\/([^?]+))?(?:\?(.*))?$/.exec(location.hash) ?? [];
+  const query = new URLSearchParams(search);
   try {
-    return { kind, id: decodeURIComponent(encoded) };
+    return { kind, id: decodeURIComponent(encoded), query };
   } catch {
-    return { kind, id: encoded };
+    return { kind, id: encoded, query };
   }
-}
-
-function welcome() {
-  const content = document.importNode(byId("welcome", HTMLTemplateElement).content, true);
-  const input = content.querySelector("input");
-  content.querySelector("form")?.addEventListener("submit", (event) => {
-    event.preventDefault();
-    location.hash = linkTo("sessions", input?.value.trim() ?? "");
-  });
-  return content;
 }
 
 /** @param {1 | -1} step */
@@ -129,18 +140,11 @@ function move(step) {
   else if (!signedIn.inbox.matching().length) location.hash = "#/";
 }
 
-signIn.addEventListener("submit", (event) => {
-  event.preventDefault();
-  credentials.setToken(token.value.trim());
-  credentials.tenant = tenant.value.trim();
-  const address = new URL(location.href);
-  address.search = credentials.tenant && `tenant=${encodeURIComponent(credentials.tenant)}`;
-  history.replaceState(null, "", address);
-  void enter();
-});
-account.onclick = () => askToSignIn("", signedIn?.identity.open);
-credentials.onRefused = (why) => visit.signal.aborted || askToSignIn(why);
+listenForSignIn(() => void enter());
+account.onclick = () => leave("", signedIn?.identity.open);
+byId("skip", HTMLElement).onclick = () => view.focus();
+credentials.onRefused = (why) => stay.signal.aborted || leave(why);
 addEventListener("hashchange", route);
 listenForKeys(move);
 setInterval(tick, 1000);
-void enter();
+finishSignOn().then(enter, (error) => leave(explain(error)));

@@ -1,243 +1,190 @@
 // One approval. Its arguments are replaced only when the reader asks for that.
 
-import { call, explain } from "./api.js";
-import { argumentsBlock } from "./arguments.js";
-import { Controls } from "./decision.js";
-import { badge, button, fill, folded, h, linkTo, withKey } from "./dom.js";
-import { sessionLink } from "./entries.js";
-import { Feed } from "./session.js";
-import { clock, decided, isLater, isPending, standingVotes, stateBadge, votes, word } from "./words.js";
+import { call, explain } from "../api.js";
+import { Feed } from "../sessions/feed.js";
+import { badge, button, fill, folded, h, linkTo, note, withKey } from "../text/dom.js";
+import { argumentsBlock } from "../text/fields.js";
+import { stateBadge, word } from "../text/words.js";
+import { Controls, forgetDrafts } from "./controls.js";
+import { ending, head, revision, section, whyNot } from "./parts.js";
+import { isLater, isPending, isSamePerson, settlers, standingVotes, votesOf } from "./votes.js";
 
-export class ApprovalView {
-  element = h("article", { class: "approval" });
+export class ApprovalCard {
   #head = h("header");
-  #proposed = h("section", { "aria-label": "Before the edit", hidden: "" });
-  #arguments = h("section", { "aria-label": "Arguments" });
-  #actions = h("div", { class: "actions" });
+  #revision = h("div");
   #notice = h("div", { role: "status", tabindex: "-1", "data-swallows-keys": "" });
-  #votes = h("section", { class: "votes", "aria-label": "Votes" });
-  /** @type {Approval | undefined} */
-  #latest;
+  #actions = h("div", { class: "actions" });
+  #votes = h("div", { class: "votes" });
+  element = h("div", { class: "card approval" }, this.#head, this.#revision, this.#notice, this.#actions, this.#votes);
+  /** The reader's answer, sent or half typed, if another came first. @type {Answer | undefined} */
+  lost;
   /** The revision whose arguments are on screen. */
   #shown = 0;
-  /** @type {Map<string, string>} */
-  #drafts = new Map();
-  #id;
+  /** @type {Controls | undefined} */
+  #controls;
+  #latest;
   #identity;
-  #signal;
   #goToNext;
 
-  /**
-   * @param {string} id
-   * @param {Approval | undefined} known
-   * @param {Identity} identity
-   * @param {AbortSignal} signal
-   * @param {() => void} goToNext
-   */
-  constructor(id, known, identity, signal, goToNext) {
-    this.#id = id;
+  /** @param {Approval} approval @param {Identity} identity @param {() => void} [goToNext] Set in the inbox. */
+  constructor(approval, identity, goToNext) {
+    this.#latest = approval;
     this.#identity = identity;
-    this.#signal = signal;
     this.#goToNext = goToNext;
-    if (known) this.learn(known);
-    else void this.#load();
+    this.#showRevision(approval);
+    this.#draw();
   }
 
-  async #load() {
-    try {
-      this.learn((await call("GetApproval", { approval_id: this.#id })).approval);
-    } catch (error) {
-      const again = button("Try again", "", () => void this.#load());
-      const note = h("p", { class: "note bad", role: "alert" }, `Cannot show this approval: ${explain(error)}`, again);
-      if (!this.#latest) fill(this.element, note);
-    }
+  get isPending() {
+    return isPending(this.#latest);
   }
 
   /** @param {Approval} approval */
   learn(approval) {
     const known = this.#latest;
-    if (approval.id !== this.#id || (known && !isLater(approval, known))) return;
+    if (approval.id !== known.id || !isLater(approval, known)) return;
     this.#latest = approval;
-    const typing = this.#actions.querySelector("textarea:focus:enabled");
-    if (!known) this.#build(approval);
-    const marked = approval.may_have_run !== known?.may_have_run && approval.revision === this.#shown;
-    if (!known || !isPending(approval) || marked) this.#showRevision(approval);
-    this.#draw(approval);
+    const typing = this.#actions.querySelector("form :focus");
+    if (!isPending(approval) || approval.revision !== this.#shown) this.#controls?.overtaken();
+    const marked = approval.may_have_run !== known.may_have_run && approval.revision === this.#shown;
+    if (!isPending(approval) || marked) this.#showRevision(approval);
+    this.#draw();
     // The rest of an interrupted sentence must not be read as shortcuts.
     if (typing && !typing.isConnected) this.#notice.focus();
   }
 
-  /** @param {Approval} approval */
-  #build(approval) {
-    const feed = new Feed(approval.session_id, this.#signal, {
-      onApproval: (news) => this.learn(news),
-      callId: approval.call_id,
-    });
-    const session = withKey(h("a", { href: linkTo("sessions", approval.session_id) }, "Open the session"), "s");
-    fill(
-      this.element,
-      h(
-        "div",
-        { class: "card" },
-        this.#head,
-        this.#proposed,
-        this.#arguments,
-        this.#notice,
-        this.#actions,
-        this.#votes,
-      ),
-      h("div", { class: "section-head" }, h("h2", {}, "Conversation"), session),
-      feed.element,
-    );
+  /** Asks how it stands now. If that fails, a stream brings the same news. */
+  async check() {
+    const found = await call("GetApproval", { approval_id: this.#latest.id }).catch(() => undefined);
+    if (found) this.learn(found.approval);
   }
 
   /** @param {Approval} approval */
   #showRevision(approval) {
     this.#shown = approval.revision;
-    const edited = approval.revision > 1 && badge(`edited · revision ${approval.revision}`, "warn");
-    fill(this.#arguments, h("h2", { class: "label" }, "Arguments", edited), argumentsBlock(approval.arguments_json));
-    if (approval.question) drawQuestion(this.#arguments, approval.question, approval);
-    this.#arguments.classList.remove("stale");
-    const proposed = approval.proposed_arguments_json;
-    this.#proposed.hidden = !proposed;
-    fill(
-      this.#proposed,
-      h("h2", { class: "label" }, "Proposed, before the edit"),
-      proposed && argumentsBlock(proposed),
-    );
-    if (!isPending(approval) || this.#whyNot(approval)) return fill(this.#actions);
-    const controls = new Controls(approval, this.#drafts, (after, answer) => {
-      this.learn(after);
-      // Whoever made an edit has seen it.
-      if (answer.arguments_json === after.arguments_json) this.#accept(after);
-      this.element.closest("main")?.focus({ preventScroll: true });
-    });
-    fill(this.#actions, controls.element);
-  }
-
-  /** @param {Approval} approval */
-  #accept(approval) {
-    if (approval.revision !== this.#shown) this.#showRevision(approval);
-    this.#draw(this.#latest ?? approval);
-  }
-
-  /** Why the reader may not decide, if so. @param {Approval} approval */
-  #whyNot({ approvers, question }) {
-    const { name, roles } = this.#identity;
-    if (question && roles.includes("caller")) return "";
-    if (!roles.includes("approver")) return "Your token can read approvals, but lacks the role approver.";
-    return approvers.length && !approvers.includes(name) ? "You are not among this rule's approvers." : "";
-  }
-
-  /** @param {Approval} approval */
-  #draw(approval) {
-    drawHead(this.#head, approval);
-    drawVotes(this.#votes, approval);
-    if (!isPending(approval)) {
-      const next = button("Next approval", "", this.#goToNext, "j");
-      fill(this.#notice, h("p", { class: "note" }, h("span", {}, ending(approval)), next));
-    } else if (approval.revision !== this.#shown) {
-      const editor = approval.decisions.find((decision) => decision.revision === approval.revision)?.by ?? "Someone";
-      const review = button("Show the new arguments", "", () => {
-        this.#accept(approval);
-        this.element.closest("main")?.focus();
+    this.#revision.classList.remove("stale");
+    fill(this.#revision, ...revision(approval));
+    this.#controls = undefined;
+    if (!isPending(approval)) forgetDrafts(approval.id);
+    if (isPending(approval) && !whyNot(approval, this.#identity)) {
+      this.#controls = new Controls(approval, {
+        onDecided: (after, answer) => this.#decided(after, answer),
+        onLost: (answer) => void this.#lose(answer),
       });
-      const text = `${editor} changed the arguments while you were reading. Those above will not run.`;
-      fill(this.#notice, h("p", { class: "note warn" }, h("span", {}, text), review));
-      this.#arguments.classList.add("stale");
+    }
+    fill(this.#actions, this.#controls?.element);
+  }
+
+  /** @param {Approval} after @param {Answer} answer */
+  #decided(after, answer) {
+    this.lost = undefined;
+    this.learn(after);
+    // Whoever made an edit has seen it.
+    if (answer.arguments_json === after.arguments_json && after.revision !== this.#shown) this.#showRevision(after);
+    this.#draw();
+    this.element.closest("main")?.focus({ preventScroll: true });
+    this.#notice.scrollIntoView({ block: "nearest" });
+  }
+
+  /** @param {Answer} answer */
+  async #lose(answer) {
+    this.lost = answer;
+    await this.check();
+    this.#draw();
+    this.#notice.firstElementChild?.scrollIntoView({ block: "nearest" });
+  }
+
+  #draw() {
+    const approval = this.#latest;
+    const who = this.lost && !isPending(approval) && settlers(approval);
+    const state = who ? badge(`${word(approval.state)} by ${who}`, "warn plain") : stateBadge(approval.state);
+    fill(this.#head, ...head(approval, state, this.#goToNext ? "h1" : "h2"));
+    fill(this.#votes, ...votesOf(approval));
+    const lead = this.lost && h("b", {}, "Your answer was not applied. ");
+    if (!isPending(approval)) {
+      const ended = note(lead ? "bad" : "", lead, ending(approval));
+      if (this.#goToNext) ended.append(button("Next approval", "", this.#goToNext, "j"));
+      fill(this.#notice, ended, this.lost && unapplied(this.lost));
+    } else if (approval.revision !== this.#shown) {
+      const editor = approval.decisions.filter((decision) => decision.arguments_json).at(-1)?.by ?? "Someone";
+      const changed = note(
+        "warn",
+        lead,
+        `${editor} changed the arguments while you were reading. Those above will not run.`,
+      );
+      changed.append(button("Show the new arguments", "", () => this.#review()));
+      fill(this.#notice, changed, this.lost && unapplied(this.lost));
+      this.#revision.classList.add("stale");
       fill(this.#actions);
     } else {
-      const voted = approval.decisions.some((it) => it.by === this.#identity.name && it.revision === approval.revision);
-      const text = voted ? "Your vote is in. The call waits for the others." : this.#whyNot(approval);
-      fill(this.#notice, text && h("p", { class: voted ? "note good" : "note" }, text));
+      fill(this.#notice, this.#standing());
     }
+  }
+
+  #review() {
+    this.lost = undefined;
+    this.#showRevision(this.#latest);
+    this.#draw();
+    this.element.closest("main")?.focus();
+  }
+
+  #standing() {
+    const [approval, { name: by, subject }] = [this.#latest, this.#identity];
+    const isMine = (/** @type {Decision} */ vote) => isSamePerson(vote, { by, subject });
+    if (standingVotes(approval).some(isMine)) return note("good", "Your vote is in. The call waits for the others.");
+    if (approval.decisions.slice(-1).some(isMine)) {
+      return note("live", "Your edit is stored, and not yet approved. Read its preview first.");
+    }
+    const why = whyNot(approval, this.#identity);
+    return why && note("", why);
   }
 }
 
-/** @param {Approval} approval */
-function ending({ state, question }) {
-  const endings = new Map([
-    ["approved", "Approved, with the arguments above."],
-    ["denied", question ? "Declined." : "Denied. The model is told."],
-    ["responded", question ? "Answered." : "Answered in the tool's place."],
-    ["expired", "Nobody decided in time."],
-    ["withdrawn", "Withdrawn: a cancel or a newer message came first."],
-  ]);
-  return endings.get(word(state)) ?? "Settled.";
+/** So that nothing typed is lost. @param {Answer} answer */
+function unapplied({ arguments_json, reason, result }) {
+  const text = reason || result;
+  if (arguments_json) return section("Your edit", argumentsBlock(arguments_json, "Your edit, which did not run"));
+  return text && section("Your text", h("div", { class: "label" }, "What you wrote"), folded(text, "quote"));
 }
 
-/**
- * A tool's question stands above the arguments of its call. Those of `ask_user` would only repeat it.
- * @param {HTMLElement} section
- * @param {NonNullable<Approval["question"]>} question
- * @param {Approval} approval
- */
-function drawQuestion(section, { text, answer_schema_json }, { tool }) {
-  if (tool === "ask_user" && !answer_schema_json) fill(section);
-  section.prepend(h("h2", { class: "label" }, "Question"), folded(text, "question"));
-  if (!answer_schema_json) return;
-  section.append(h("h2", { class: "label" }, "The answer must fit"), argumentsBlock(answer_schema_json));
-}
+/** An approval with what led to it. @param {string} id @param {Approval | undefined} known @param {Visit} visit @param {() => void} goToNext */
+export function approvalView(id, known, { identity, signal }, goToNext) {
+  const element = h("article");
+  /** @type {ApprovalCard | undefined} */
+  let card;
 
-/** @param {HTMLElement} head @param {Approval} approval */
-function drawHead(head, approval) {
-  /** @param {string} name @param {Child} value */
-  const fact = (name, value) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value));
-  const cause =
-    approval.kind === "APPROVAL_KIND_UNKNOWN_OUTCOME"
-      ? "It was sent and got no reply"
-      : "Its outcome may have been lost, as when a backup is restored";
-  const warning = h(
-    "span",
-    {},
-    h("b", {}, "This call may already have run. "),
-    `${cause}. Check its effect first: approving sends it with the same idempotency key.`,
-  );
-  fill(
-    head,
-    h("div", { class: "title" }, h("h1", {}, approval.tool), stateBadge(approval.state)),
-    h(
-      "dl",
-      { class: "facts" },
-      fact("Rule", approval.rule),
-      fact("Agent", approval.agent),
-      fact("Session", sessionLink(approval.session_id)),
-      fact("On behalf of", approval.ancestor_session_ids[0] && sessionLink(approval.ancestor_session_ids[0])),
-      fact("Asked", clock(approval.requested_at, "age")),
-      fact("Expiry", isPending(approval) && approval.expires_at && clock(approval.expires_at, "expiry")),
-    ),
-    approval.may_have_run && h("p", { class: "note warn" }, warning),
-    approval.doubt && h("p", { class: "note warn" }, h("span", {}, h("b", {}, "In doubt: "), `${approval.doubt}.`)),
-  );
-}
+  /** @param {Approval} approval */
+  function learn(approval) {
+    if (approval.id !== id || signal.aborted) return;
+    if (card) return card.learn(approval);
+    card = new ApprovalCard(approval, identity, goToNext);
+    const feed = new Feed(approval.session_id, signal, {
+      around: approval,
+      onEvent: ({ approval_decided }) => approval_decided && learn(approval_decided.approval),
+    });
+    const session = withKey(h("a", { href: linkTo("sessions", approval.session_id) }, "Open the session"), "s");
+    fill(
+      element,
+      card.element,
+      h("div", { class: "section-head" }, h("h2", {}, "What led to it"), session),
+      feed.element,
+    );
+  }
 
-/** @param {HTMLElement} section @param {Approval} approval */
-function drawVotes(section, approval) {
-  const { quorum, approvers, decisions, revision } = approval;
-  const agreed = votes(approval);
-  const pips = Array.from({ length: quorum }, (_, at) => h("i", { class: at < agreed ? "cast" : "" }));
-  const progress = h(
-    "p",
-    { class: "quorum" },
-    h("span", { class: "pips", "aria-hidden": "true" }, ...pips),
-    h("b", {}, `${agreed} of ${quorum} agreed`),
-    approvers.length > 0 && h("span", { class: "hint" }, `Approvers: ${approvers.join(", ")}`),
-  );
-  const standing = standingVotes(approval);
-  const cast = decisions.map((decision) =>
-    h(
-      "li",
-      { class: standing.includes(decision) ? "" : "void" },
-      h(
-        "p",
-        { class: "line" },
-        h("span", {}, ...decided(decision)),
-        !standing.includes(decision) && badge(decision.revision < revision ? "voided by an edit" : "replaced"),
-        clock(decision.time, "age"),
-      ),
-      decision.reason && folded(decision.reason, "quote"),
-      decision.result && folded(decision.result, "quote"),
-    ),
-  );
-  fill(section, (quorum > 1 || approvers.length > 0) && progress, cast.length > 0 && h("ul", {}, ...cast));
+  async function load() {
+    try {
+      learn((await call("GetApproval", { approval_id: id })).approval);
+    } catch (error) {
+      const again = button("Try again", "", () => void load());
+      if (!card)
+        fill(
+          element,
+          h("p", { class: "note bad", role: "alert" }, `Cannot show this approval: ${explain(error)}`, again),
+        );
+    }
+  }
+
+  if (known) learn(known);
+  else void load();
+  return { element, learn };
 }

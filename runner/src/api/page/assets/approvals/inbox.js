@@ -1,9 +1,11 @@
 // The list of pending approvals. A row only opens its approval, so a list that shifts decides nothing.
 
-import { keepUp, watch } from "./api.js";
-import { preview } from "./arguments.js";
-import { badge, byId, fill, h, linkTo } from "./dom.js";
-import { clock, isLater, isPending, votes } from "./words.js";
+import { keepUp, watch } from "../api.js";
+import { setStream } from "../health.js";
+import { badge, byId, escapeHidden, h, linkTo, prose } from "../text/dom.js";
+import { oneLine } from "../text/json.js";
+import { clock } from "../text/words.js";
+import { agreeing, isLater, isPending } from "./votes.js";
 
 const ROWS_AT_ONCE = 100;
 
@@ -12,6 +14,8 @@ export class Inbox {
   #pending = new Map();
   /** @type {WeakMap<Approval, HTMLLIElement>} */
   #rows = new WeakMap();
+  /** @type {WeakMap<Approval, string>} */
+  #searchable = new WeakMap();
   #limit = ROWS_AT_ONCE;
   #selected = "";
   #drawing = false;
@@ -28,12 +32,12 @@ export class Inbox {
     this.#filter.oninput = () => this.#showRows(ROWS_AT_ONCE);
     this.#more.onclick = () => this.#showRows(this.#limit + ROWS_AT_ONCE);
     this.#draw();
-    setConnection("Connecting", "warn");
+    setStream("Connecting");
     void keepUp(
       signal,
       () => this.#follow(signal),
       () => {
-        setConnection("Reconnecting", "warn");
+        setStream("Reconnecting");
         // Whatever the status: a proxy may answer 404 while its runner restarts.
         return true;
       },
@@ -42,10 +46,13 @@ export class Inbox {
 
   /** Oldest first, so that a new approval moves no other. */
   matching() {
-    const words = this.#filter.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const words = comparable(this.#filter.value)
+      .split(/[\s…]+/)
+      .filter(Boolean);
     const matches = (/** @type {Approval} */ it) => {
-      const text = `${it.tool} ${it.rule} ${it.agent} ${it.session_id} ${it.id} ${it.arguments_json.slice(0, 2000)}`;
-      return words.every((word) => text.toLowerCase().includes(word));
+      const text = this.#searchable.get(it) ?? searchable(it);
+      this.#searchable.set(it, text);
+      return words.every((word) => text.includes(word));
     };
     const all = [...this.#pending.values()];
     return (words.length ? all.filter(matches) : all).sort((one, other) => (one.id < other.id ? -1 : 1));
@@ -88,7 +95,7 @@ export class Inbox {
       } else if (caught_up) {
         this.#pending = fresh;
         this.#caughtUp = current = true;
-        setConnection("Live", "good");
+        setStream("Live");
       }
       if (!this.#drawing) {
         this.#drawing = true;
@@ -115,6 +122,7 @@ export class Inbox {
     const counter = byId("count", HTMLElement);
     const number = this.#caughtUp ? total.toLocaleString("en") : "";
     if (counter.textContent !== number) counter.textContent = number;
+    byId("waiting", HTMLElement).textContent = total ? number : "";
     document.title = total ? `(${total}) Fermata` : "Fermata";
     const none = total ? "Nothing matches." : "Nothing is waiting. New approvals appear here by themselves.";
     byId("no-rows", HTMLElement).textContent = this.#caughtUp && !rows.length ? none : "";
@@ -133,8 +141,34 @@ export class Inbox {
   }
 }
 
+/** @param {string} text */
+const comparable = (text) => text.normalize("NFKC").toLowerCase().replaceAll("...", "…");
+
+/** All of its call, as sent and as shown, and all that its row says. @param {Approval} approval */
+function searchable(approval) {
+  const { tool, rule, agent, session_id, id, summary, question, arguments_json, labels } = approval;
+  const shown = `${tool} ${agent} · ${session_id} ${oneLine(arguments_json, Infinity)}`;
+  const rest = [rule, id, summary, question?.text, arguments_json, ...flags(approval).map(([label]) => label)];
+  const labelled = Object.entries(labels).map((pair) => pair.join("="));
+  return comparable([...new Set([shown, escapeHidden(shown)]), ...rest, ...labelled].join(" "));
+}
+
+/** Each with its tone. @param {Approval} approval */
+function flags(approval) {
+  const { question, may_have_run, doubt, preview_info, quorum, revision } = approval;
+  return [
+    question && ["question", "live"],
+    may_have_run && ["may have run", "warn"],
+    doubt && ["in doubt", "warn"],
+    preview_info?.failed && ["no preview", "warn"],
+    preview_info?.changes && revision === 1 && ["changed", "warn"],
+    quorum > 1 && [`${agreeing(approval).length} of ${quorum}`, "live"],
+  ].filter((flag) => Array.isArray(flag));
+}
+
 /** @param {Approval} approval */
 function newRow(approval) {
+  const sentence = (approval.question?.text ?? approval.summary).slice(0, 200);
   const link = h(
     "a",
     { class: "row", href: linkTo("approvals", approval.id) },
@@ -142,15 +176,11 @@ function newRow(approval) {
       "span",
       { class: "line" },
       h("b", { class: "clip" }, approval.tool),
-      approval.question && badge("question", "live"),
-      approval.may_have_run && badge("may have run", "warn"),
-      approval.doubt && badge("in doubt", "warn"),
-      approval.quorum > 1 && badge(`${votes(approval)} of ${approval.quorum}`, "live"),
+      ...flags(approval).map(([label, tone]) => badge(label, tone)),
       clock(approval.requested_at, "age"),
     ),
-    approval.question
-      ? h("span", { class: "clip" }, approval.question.text.slice(0, 200))
-      : h("code", { class: "clip" }, preview(approval.arguments_json) || "no arguments"),
+    sentence && h("span", { class: "clip", dir: "auto" }, prose(sentence)),
+    !approval.question && h("code", { class: "clip" }, oneLine(approval.arguments_json) || "no arguments"),
     h(
       "span",
       { class: "line hint" },
@@ -159,11 +189,4 @@ function newRow(approval) {
     ),
   );
   return h("li", {}, link);
-}
-
-/** @param {string} text @param {string} tone */
-export function setConnection(text, tone) {
-  const element = byId("connection", HTMLElement);
-  element.className = `connection ${tone}`;
-  if (element.textContent !== text) fill(element, text);
 }

@@ -1,16 +1,13 @@
-// The entries of a timeline.
+// The entries of a timeline, but for calls.
 
-import { argumentsBlock, preview } from "./arguments.js";
-import { badge, fill, folded, h, linkTo } from "./dom.js";
-import { clock, count, decided, duration, isPending, stateBadge, tokensUsed, word } from "./words.js";
+import { fill, folded, h, prose } from "../text/dom.js";
+import { markdown } from "../text/markdown.js";
+import { clock, count, runStatus, stateBadge, tokensUsed } from "../text/words.js";
 
-/**
- * @param {string} style
- * @param {string} who
- * @param {string} note
- * @param {string} time
- * @param {Child[]} content
- */
+/** SVG is left out, since it is a document. */
+const PICTURES = /^image\/(png|jpeg|gif|webp)$/;
+
+/** @param {string} style @param {string} who @param {string} note @param {string} time @param {Child[]} content */
 export function message(style, who, note, time, ...content) {
   const head = h(
     "p",
@@ -28,104 +25,72 @@ export const reasoning = (text) => h("details", { class: "reasoning" }, h("summa
 /** @param {Child[]} content */
 export const milestone = (...content) => h("li", { class: "entry milestone" }, ...content);
 
-/** @param {string} id */
-export const sessionLink = (id) => h("a", { href: linkTo("sessions", id) }, id);
-
-/** @param {RunFinished} run */
-export function runEnd({ status, steps, usage, error }) {
-  const line = h("p", { class: "line" }, stateBadge(status), `${count(steps, "step")} · ${tokensUsed(usage)}`);
-  return milestone(line, error && folded(error.message, "quote"));
+/** Only what is stored is shown. An address is named, and never fetched. @param {Attachment[]} files */
+export function attachments(files) {
+  const shown = files.map(({ media_type, data, url, name }) => {
+    if (data && PICTURES.test(media_type)) {
+      return h("img", { src: `data:${media_type};base64,${data}`, alt: name || "An attached image" });
+    }
+    return h("span", { class: "badge plain" }, [name, media_type, url].filter(Boolean).join(" · ") || "A file");
+  });
+  return shown.length > 0 && h("div", { class: "attachments" }, ...shown);
 }
 
-/** @param {Approval} approval */
-function approvalBadge(approval) {
-  if (!isPending(approval)) return stateBadge(approval.state);
-  const label = approval.question ? "awaits an answer" : "awaits approval";
-  return h("a", { class: "badge live", href: linkTo("approvals", approval.id) }, label);
+/** Why a run's end is no answer, if it is none. @param {RunFinished} end */
+export function trouble(end) {
+  const flaw = {
+    "cut off": "The answer stops short: the model reached its output limit.",
+    refused: "The model, or its provider's filter, refused to answer.",
+  }[runStatus(end)];
+  return flaw ?? end.error?.message ?? "";
 }
 
-/** One tool call, from the model's request to its outcome. */
-export class CallCard {
-  #preview = h("code", { class: "clip" });
-  #status = h("span", { class: "status" });
-  #arguments = h("div");
-  #story = h("div", { class: "story" });
-  #json = "";
-  #startedAt = "";
-  #warned = false;
-  /** How many decisions have been told, by approval. @type {Map<string, number>} */
-  #told = new Map();
-  /** @type {Map<string, HTMLElement>} */
-  #relayed = new Map();
+/** @param {RunFinished} end */
+export function runEnd(end) {
+  const totals = h("span", {}, `${count(end.steps, "step")} · ${tokensUsed(end.usage)}`);
+  const why = trouble(end);
+  return milestone(h("p", { class: "line" }, stateBadge(runStatus(end)), totals), why && folded(why, "quote"));
+}
 
-  /** @param {CallRef} call @param {boolean} highlighted */
-  constructor(call, highlighted) {
-    const summary = h("summary", { class: "line" }, h("b", {}, call.tool), this.#preview, this.#status);
-    const details = h("details", {}, summary, this.#arguments);
-    details.addEventListener("toggle", () => this.#drawArguments());
-    const style = highlighted ? "entry call highlighted" : "entry call";
-    this.element = h("li", { class: style }, h("div", { class: "box" }, details, this.#story));
-    this.#setArguments(call);
+/** One attempt at a turn, as it streams. Each paragraph gets its Markdown once it is whole. */
+export class Draft {
+  #whole = h("div", { class: "paragraphs" });
+  #tail = h("div", { class: "text caret" });
+  #thinking = h("div", { class: "text" });
+  #texts = { tail: "", thinking: "" };
+  #isDrawn = true;
+  reasoning = reasoning(this.#thinking);
+
+  /** @param {Delta} first */
+  constructor(first) {
+    this.first = first;
+    this.reasoning.hidden = true;
+    const note = `step ${first.step}${first.attempt > 1 ? ` · attempt ${first.attempt}` : ""}`;
+    this.element = message("model", "Model", note, "", this.reasoning, this.#whole, this.#tail);
   }
 
-  /** @param {Approval} approval */
-  asked(approval) {
-    const told = this.#told.get(approval.id);
-    if (told === undefined && approval.kind === "APPROVAL_KIND_UNKNOWN_OUTCOME") this.#tell("Sent, with no reply");
-    if (told === undefined && approval.doubt) this.#tell(`In doubt: ${approval.doubt}.`);
-    for (const decision of approval.decisions.slice(told)) {
-      const original = decision.arguments_json && folded(this.#json, "quote output");
-      this.#tell(...decided(decision), original && ". Before the edit:");
-      this.#story.append(original, decision.reason && folded(decision.reason, "quote"));
+  /** @param {Delta} delta */
+  add({ text, reasoning, offset }) {
+    const strand = reasoning === undefined ? "tail" : "thinking";
+    // After a reconnection the text comes again from its start.
+    if (offset === "0") this.#texts[strand] = "";
+    if (offset === "0" && strand === "tail") fill(this.#whole);
+    this.#texts[strand] += text ?? reasoning ?? "";
+    if (this.#isDrawn) requestAnimationFrame(() => this.#draw());
+    this.#isDrawn = false;
+  }
+
+  #draw() {
+    const { tail, thinking } = this.#texts;
+    const whole = tail.slice(0, Math.max(0, tail.lastIndexOf("\n\n")));
+    // Not from within a fenced block.
+    if (whole && whole.split("```").length % 2) {
+      this.#whole.append(markdown(whole));
+      this.#texts.tail = tail.slice(whole.length + 2);
     }
-    if (approval.may_have_run && approval.kind !== "APPROVAL_KIND_UNKNOWN_OUTCOME" && !this.#warned) {
-      this.#warned = true;
-      this.#tell("Restored from a backup: this call may already have run");
-    }
-    this.#told.set(approval.id, approval.decisions.length);
-    this.#setArguments(approval);
-    fill(this.#status, approvalBadge(approval));
-  }
-
-  /** An approval of the sub-agent that this call started, or of one below it. @param {Approval} approval */
-  relayed(approval) {
-    const line = this.#relayed.get(approval.id) ?? this.#story.appendChild(h("p", { class: "line hint" }));
-    this.#relayed.set(approval.id, line);
-    fill(line, h("span", { class: "clip" }, `${approval.agent}: ${approval.tool}`), approvalBadge(approval));
-  }
-
-  /** @param {NonNullable<SessionEvent["tool_call_started"]>} call @param {string} time */
-  started(call, time) {
-    this.#startedAt = time;
-    this.#setArguments(call);
-    if (call.attempt > 1) this.#tell(`Sent again, attempt ${call.attempt}`);
-    if (call.child_session_id) this.#tell("In the session ", sessionLink(call.child_session_id));
-    if (call.wakes_at) this.#tell(`Until ${new Date(call.wakes_at).toLocaleString()}`);
-    fill(this.#status, badge(call.client ? "with the caller" : call.wakes_at ? "sleeping" : "running", "live"));
-  }
-
-  /** @param {NonNullable<SessionEvent["tool_call_finished"]>} call @param {string} time */
-  finished({ outcome, text, attachments }, time) {
-    const took = this.#startedAt && duration(Date.parse(time) - Date.parse(this.#startedAt));
-    fill(this.#status, took && h("span", { class: "hint took" }, took), stateBadge(outcome));
-    if (text) this.#story.append(folded(text, `output ${word(outcome)}`));
-    if (attachments.length) this.#tell(count(attachments.length, "attachment"));
-  }
-
-  /** @param {Child[]} content */
-  #tell(...content) {
-    this.#story.append(h("p", { class: "hint" }, ...content));
-  }
-
-  /** @param {CallRef} call */
-  #setArguments({ arguments_json }) {
-    if (!arguments_json || arguments_json === this.#json) return;
-    this.#json = arguments_json;
-    fill(this.#preview, preview(arguments_json));
-    this.#drawArguments();
-  }
-
-  #drawArguments() {
-    fill(this.#arguments, this.#arguments.closest("details")?.open && argumentsBlock(this.#json));
+    fill(this.#tail, prose(this.#texts.tail));
+    if (thinking.length !== this.#thinking.textContent?.length) fill(this.#thinking, prose(thinking));
+    this.reasoning.hidden = !thinking;
+    this.#isDrawn = true;
   }
 }

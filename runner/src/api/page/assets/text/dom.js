@@ -38,16 +38,36 @@ function visible(text, keep = () => false) {
   return fragment;
 }
 
-/** Text with its line breaks, tabs and emoji. @param {string} text */
+/** Whether a character is a line break or a tab. @param {string} text @param {number} at */
+const isLayout = (text, at) => text[at] === "\n" || text[at] === "\t" || text.startsWith("\r\n", at);
+
+/** Arguments and previews: only line breaks and tabs act. @param {string} text */
+export const exact = (text) => visible(text, (_, at) => text[at] === "\n" || text[at] === "\t");
+
+/** What writing needs, each only where it belongs and once, so that none can carry hidden text. */
+const ORTHOGRAPHY = new RegExp(
+  [
+    String.raw`\p{Zs}`,
+    String.raw`(?<=[\p{L}\p{M}\p{Emoji}]|\p{Emoji}\ufe0f)(?<!\ufe0f\ufe0f)[\u200c\u200d](?=[\p{L}\p{M}\p{Emoji}\p{P}\s]|$)`,
+    String.raw`(?<=\p{Emoji})[\ufe0e\ufe0f]`,
+    String.raw`(?<=\p{Script=Han})[\u{e0100}-\u{e01ef}]`,
+    String.raw`(?<=\p{L})\u00ad`,
+    String.raw`(?<=[\p{Script=Thai}\p{Script=Lao}\p{Script=Khmer}\p{Script=Myanmar}])\u200b`,
+    // The flags of England, Scotland and Wales.
+    String.raw`(?<=\u{1f3f4}[\u{e0061}-\u{e007a}]{0,5})[\u{e0061}-\u{e007a}\u{e007f}]`,
+  ].join("|"),
+  "uy",
+);
+/** Marks and isolates. An override is never kept. */
+const DIRECTION = /[\u061c\u200e\u200f\u202a-\u202c\u2066-\u2069]/u;
+
+/** What people and models write, in any script. @param {string} text */
 export function prose(text) {
-  return visible(
-    text,
-    (char, at) =>
-      char === "\n" ||
-      char === "\t" ||
-      (char === "\r" && text[at + 1] === "\n") ||
-      (char === "\ufe0f" && /\p{So}$/u.test(text.slice(Math.max(0, at - 2), at))),
-  );
+  const isRightToLeft = /[\p{Script=Hebrew}\p{Script=Arabic}\p{Script=Thaana}]/u.test(text);
+  return visible(text, (char, at) => {
+    ORTHOGRAPHY.lastIndex = at;
+    return isLayout(text, at) || ORTHOGRAPHY.test(text) || (isRightToLeft && DIRECTION.test(char));
+  });
 }
 
 /**
@@ -103,6 +123,24 @@ export function folded(text, style) {
   return element;
 }
 
+/** Shows why something failed, where it cannot be missed. @param {HTMLElement} note @param {string} text */
+export function complain(note, text) {
+  fill(note, text);
+  note.scrollIntoView({ block: "nearest" });
+}
+
+/** Empty, and so hidden, until something fails. */
+export const errorNote = () => h("p", { class: "note bad", role: "alert" });
+
+/** @param {string} tone @param {Child[]} content */
+export const note = (tone, ...content) => h("p", { class: `note ${tone}` }, h("span", {}, ...content));
+
+/** A row of named values, less the empty ones. @param {[string, Child][]} pairs */
+export function facts(pairs) {
+  const shown = pairs.map(([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value)));
+  return h("dl", { class: "facts" }, ...shown);
+}
+
 /** @param {string} label @param {string} tone */
 export const badge = (label, tone = "") => h("span", { class: `badge ${tone}` }, label);
 
@@ -115,3 +153,6 @@ export function byId(id, type) {
 
 /** @param {"approvals" | "sessions"} kind @param {string} id */
 export const linkTo = (kind, id) => `#/${kind}/${encodeURIComponent(id)}`;
+
+/** @param {string} id */
+export const sessionLink = (id) => h("a", { href: linkTo("sessions", id) }, id);

@@ -5,7 +5,6 @@ import { escapeHidden, h } from "./dom.js";
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^ \t\r\n{}[\],:"]+|"/g;
 /** Past this many, tokens get no element of their own. */
 const MOST_COLOURED = 5000;
-const PREVIEW_CHARS = 200;
 
 /** @param {string} json @returns {string[]} */
 const tokens = (json) => json.match(TOKEN) ?? [];
@@ -42,17 +41,55 @@ export function compact(json) {
   return tokens(json).join("");
 }
 
-/** The start of the arguments, for one line. @param {string} json */
-export function preview(json) {
-  const start = tokens(json.slice(0, PREVIEW_CHARS)).map((token, at, all) =>
-    token === ":" || token === "," ? `${token} ` : all[at + 1] === ":" ? token.slice(1, -1) : token,
-  );
-  const text = start.join("").slice(1);
-  return json.length > PREVIEW_CHARS ? `${text}…` : text.slice(0, -1);
+/** Each value keeps the text that it was written as. Throws if `json` is not JSON. @param {string} json */
+export function parse(json) {
+  JSON.parse(json);
+  const rest = tokens(json).reverse();
+  /** @returns {JsonNode} */
+  const read = () => {
+    const raw = rest.pop() ?? "";
+    if (raw.startsWith('"')) return { kind: "string", raw, text: JSON.parse(raw) };
+    if (raw !== "{" && raw !== "[") return { kind: "literal", raw };
+    /** @type {[string, JsonNode][]} */
+    const members = [];
+    while (rest.at(-1) !== "}" && rest.at(-1) !== "]") {
+      const key = raw === "{" ? JSON.parse(rest.splice(-2)[1]) : String(members.length + 1);
+      members.push([key, read()]);
+      if (rest.at(-1) === ",") rest.pop();
+    }
+    rest.pop();
+    return { kind: raw === "{" ? "object" : "array", members };
+  };
+  return read();
+}
+
+/** @param {JsonNode} node @returns {string} */
+export function stringify(node) {
+  if ("raw" in node) return node.raw;
+  if (node.kind === "array") return `[${node.members.map(([, item]) => stringify(item))}]`;
+  return `{${node.members.map(([key, value]) => `${JSON.stringify(key)}:${stringify(value)}`)}}`;
+}
+
+/** The arguments on one line, with texts as they read. @param {string} json */
+export function oneLine(json, chars = 200) {
+  /** @param {JsonNode} node @returns {string} */
+  const flatten = (node) => {
+    if (node.kind === "string") return `"${node.text.replace(/\r?\n/g, " ↵ ").replaceAll("\t", " ")}"`;
+    if (node.kind === "literal") return node.raw;
+    if (node.kind === "array") return `[${node.members.map(([, item]) => flatten(item)).join(", ")}]`;
+    return `{${node.members.map(([key, value]) => `${key}: ${flatten(value)}`).join(", ")}}`;
+  };
+  let text = json;
+  try {
+    text = flatten(parse(json)).replace(/^\{(.*)\}$/s, "$1");
+  } catch {
+    // An imported call may hold anything.
+  }
+  return text.length > chars ? `${text.slice(0, chars).replace(/[\ud800-\udbff]$/, "")}…` : text;
 }
 
 /** All of the arguments: nothing is folded or scrolled away. @param {string} json */
-export function argumentsBlock(json) {
+export function jsonBlock(json) {
   const block = h("pre", { class: "code" });
   const laidOut = layOut(json);
   if (laidOut.length > MOST_COLOURED) {

@@ -25,7 +25,7 @@ function span(ms) {
   return minutes ? `${minutes} min ${seconds % 60} s` : `${seconds} s`;
 }
 
-/** A time that `tick` keeps current. @param {string} time @param {"age" | "expiry"} kind */
+/** A time that `tick` keeps current. @param {string} time @param {"age" | "expiry" | "due"} kind */
 export function clock(time, kind) {
   const element = h("time", { datetime: time, class: kind });
   element.title = new Date(time).toLocaleString();
@@ -45,71 +45,67 @@ function show(element) {
     text = left > 0 ? `${span(left)} left` : "expired";
     element.classList.toggle("urgent", left < URGENT_MS);
   }
+  if (element.classList.contains("due")) text = left >= 1000 ? `in ${span(left)}` : "in a moment";
   if (element.textContent !== text) element.textContent = text;
 }
 
 /** @param {number} number @param {string} noun */
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
+/** @param {string | number | undefined} micros */
+export function dollars(micros) {
+  const amount = Number(micros ?? 0) / 1e6;
+  const maximumFractionDigits = amount < 0.001 ? 6 : amount < 1 ? 4 : 2;
+  return `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits })}`;
+}
+
+/** @param {string | number | undefined} number */
+export const figure = (number) => BigInt(number ?? 0).toLocaleString("en");
+
 /** @param {Usage | undefined} usage */
 export function tokensUsed(usage) {
-  const [input, output] = [usage?.input_tokens, usage?.output_tokens].map((n) => BigInt(n ?? 0).toLocaleString("en"));
-  const dollars = Number(usage?.cost_micros ?? 0) / 1e6;
-  const cost = dollars
-    ? ` · $${dollars.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 6 })}`
-    : "";
-  return `${input} tokens in, ${output} out${cost}`;
+  const [isGuess, cost] = [usage?.estimated_tokens, usage?.cost_micros].map((it) => Number(it ?? 0) > 0);
+  const counted = `${figure(usage?.input_tokens)} tokens in, ${figure(usage?.output_tokens)} out`;
+  const guess = isGuess && `about ${figure(usage?.estimated_tokens)} tokens uncounted`;
+  return [counted, guess, cost && dollars(usage?.cost_micros)].filter(Boolean).join(" · ");
 }
 
 /** `RUN_STATUS_LIMIT_REACHED` reads "limit reached". @param {string} value */
 export const word = (value) =>
   String(value)
-    .replace(/^(APPROVAL_STATE|SESSION_STATE|RUN_STATUS|OUTCOME|IF_BUSY|ROLE)_/, "")
+    .replace(/^(APPROVAL_STATE|SESSION_STATE|RUN_STATUS|OUTCOME|IF_BUSY|ROLE|VERDICT)_/, "")
     .replaceAll("_", " ")
     .toLowerCase();
 
 const TONES = {
-  good: ["ok", "approved", "responded", "completed"],
-  bad: ["error", "denied", "failed"],
-  warn: ["unknown", "expired", "limit reached"],
-  live: ["pending", "waiting", "running"],
+  good: ["ok", "approved", "responded", "completed", "alive"],
+  bad: ["error", "denied", "failed", "gone"],
+  warn: ["unknown", "expired", "limit reached", "cut off", "refused", "delayed", "draining"],
+  live: ["pending", "waiting", "running", "scheduled", "sleeping"],
 };
+
+/** How a run ended. One that completed may still have no whole answer. @param {{status: string, stop_reason: string}} end */
+export function runStatus({ status, stop_reason }) {
+  const flaw = { STOP_REASON_OUTPUT_LIMIT: "cut off", STOP_REASON_REFUSAL: "refused" }[stop_reason];
+  return (status === "RUN_STATUS_COMPLETED" && flaw) || word(status);
+}
+
+/** A session's state, with what holds it up or how its latest run ended. @param {Session} session */
+export function sessionStatus({ state, last_error, next_retry_at, open_calls }) {
+  const plain = word(state);
+  if (plain === "idle" && last_error) return /^MAX_|BUDGET/.test(last_error.reason) ? "limit reached" : "failed";
+  if (plain !== "running") return plain;
+  if (last_error) return "delayed";
+  if (open_calls.length && open_calls.every((call) => call.state === "CALL_STATE_SLEEPING")) return "sleeping";
+  return next_retry_at ? "scheduled" : plain;
+}
+
+/** @param {Record<string, string>} labels */
+export const labelBadges = (labels) =>
+  Object.entries(labels).map(([name, value]) => badge(`${name}=${value}`, "plain"));
 
 /** @param {string} value */
 export function stateBadge(value) {
   const label = word(value);
   return badge(label, Object.entries(TONES).find(([, labels]) => labels.includes(label))?.[0]);
-}
-
-/** @param {Approval} approval */
-export const isPending = (approval) => approval.state === "APPROVAL_STATE_PENDING";
-
-/**
- * Word of one approval comes from several places, in any order. A restore marks it, and can take decisions back.
- * @param {Approval} approval
- * @param {Approval} known
- */
-export function isLater(approval, known) {
-  if (approval.may_have_run !== known.may_have_run) return approval.may_have_run;
-  return isPending(known) && (!isPending(approval) || approval.decisions.length > known.decisions.length);
-}
-
-/** The votes that count: each person's latest, if it is about the current arguments. @param {Approval} approval */
-export const standingVotes = ({ decisions, revision }) =>
-  [...new Map(decisions.map((vote) => [vote.by, vote])).values()].filter((vote) => vote.revision === revision);
-
-/** The size of the largest group that agrees about the current arguments. @param {Approval} approval */
-export function votes(approval) {
-  const standing = standingVotes(approval).filter((vote) => vote.verdict !== "VERDICT_DENY");
-  const agreeing = standing.map((vote) =>
-    standing.filter((it) => it.verdict === vote.verdict && it.result === vote.result),
-  );
-  return Math.max(0, ...agreeing.map((group) => group.length));
-}
-
-/** Who decided what. @param {Decision} decision @returns {Child[]} */
-export function decided({ by, via, verdict, arguments_json, remember }) {
-  const approved = arguments_json ? "edited and approved" : "approved";
-  const did = verdict === "VERDICT_APPROVE" ? approved : verdict === "VERDICT_DENY" ? "denied" : "responded";
-  return [h("b", {}, by), via && ` (via ${via})`, ` ${did}`, remember && ", for the rest of the session"];
 }

@@ -1,8 +1,6 @@
-//! The page in headless Chromium. Each scenario sets the scene, and `tests/page/stories.js` acts in
-//! it. With `PAGE_SCREENSHOTS=DIR`, the last one leaves pictures there.
+//! Deciding.
 
-use std::{process::Command, sync::Arc};
-
+use super::{Browser, start, with_page};
 use crate::{
     back_office::{back_up, office, restore},
     compose::{
@@ -13,37 +11,6 @@ use crate::{
 };
 
 const LONG: &str = "123456789012345678901234567890";
-
-struct Browser(Arc<Process>);
-
-impl Browser {
-    async fn plays(story: &str, world: &World) -> Self {
-        let url = format!("http://{}/", world.runner().address("runner-http").await);
-        let mut node = Command::new("node");
-        node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/page/stories.js")).args([story, &url]);
-        Self(world.spawn("browser", node))
-    }
-
-    async fn reaches(&self, cue: &str) {
-        self.0.logged(&format!("cue: {cue}")).await;
-    }
-
-    async fn ends(self) {
-        self.reaches("the end").await;
-        assert!(self.0.exited().await.success());
-    }
-}
-
-fn with_page(script: impl Into<Script>) -> Setup {
-    World::with(script).runner_flags(["--http", "127.0.0.1:0"])
-}
-
-async fn start<'w>(world: &'w World, session_id: &str, text: &str) -> Run<'w> {
-    let request = pb::StartRunRequest { session_id: session_id.into(), ..message(text) };
-    let run = world.start_run(request).await;
-    run.paused().await;
-    run
-}
 
 #[tokio::test]
 #[ignore = "needs Chromium, and npm ci in tests/page"]
@@ -154,24 +121,6 @@ async fn in_chromium_a_doubt_an_edit_and_a_changed_vote_are_shown() {
 
 #[tokio::test]
 #[ignore = "needs Chromium, and npm ci in tests/page"]
-async fn in_chromium_text_streams_and_a_takeover_voids_it() {
-    let (lost, rest, port) = (Gate::default(), Gate::default(), Port::reserve());
-    let setup = World::with([says("Second try é").waits(&rest).says(", finished.")]);
-    let world = setup.runner_flags(["--http", &port.address.to_string()]).start().await;
-    world.provider.interject([says("First try").waits(&lost)]);
-    world.start_run(pb::StartRunRequest { session_id: "live".into(), ..message("Talk") }).await;
-
-    let browser = Browser::plays("streaming", &world).await;
-    browser.reaches("restart").await;
-    world.restart_runner().await;
-    browser.reaches("finish").await;
-    rest.open();
-    browser.ends().await;
-    world.check_history().await;
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium, and npm ci in tests/page"]
 async fn in_chromium_a_page_left_open_follows_a_restore() {
     let port = Port::reserve();
     let address = port.address.to_string();
@@ -191,10 +140,10 @@ async fn in_chromium_a_page_left_open_follows_a_restore() {
 
 #[tokio::test]
 #[ignore = "needs Chromium, and npm ci in tests/page"]
-async fn in_chromium_thousands_of_approvals_and_many_tabs_stay_usable() {
+async fn in_chromium_ten_thousand_approvals_and_many_tabs_stay_usable() {
     let refund = |turn: Turn, order| turn.calls("refund", json!({ "order": order }));
     let world = with_page([(1000..1125).fold(says("Refunding."), refund)]).start().await;
-    for batch in 0..16 {
+    for batch in 0..80 {
         start(&world, &format!("batch-{batch:02}"), "Refund them all").await;
     }
     Browser::plays("crowd", &world).await.ends().await;
@@ -203,38 +152,95 @@ async fn in_chromium_thousands_of_approvals_and_many_tabs_stay_usable() {
 
 #[tokio::test]
 #[ignore = "needs Chromium, and npm ci in tests/page"]
-async fn in_chromium_the_inbox_warns_and_fits_light_dark_and_a_phone() {
-    let model = script(|request| {
-        match (request.user_texts()[0].split(' ').next(), request.turns()) {
-        (Some("Roll"), 0) => says("I'll check the canary first.")
-            .calls("lookup", json!({ "service": "checkout", "stage": "canary" })),
-        (Some("Roll"), _) => says("The canary is healthy, so I'm rolling 4.12.0 out.").calls(
-            "deploy",
-            r#"{"service":"checkout","version":"4.12.0","env":"prod","max_unavailable":1,"rollback_on_error":true}"#,
-        ),
-        (Some("Order"), _) => {
-            calls("refund", r#"{"order":58213,"amount":1249.00,"currency":"EUR"}"#)
-        }
-        (Some("Pay"), _) => calls("payout", r#"{"invoice":"INV-20417","amount":8400.00}"#),
-        _ => calls("script", r#"{"job":"reindex-catalog","dry_run":false}"#),
-    }
+async fn in_chromium_whoever_loses_a_race_is_told_and_a_lone_wish_lifts_no_rule() {
+    let model = script(|request| match request.turns() {
+        0 => calls(request.user_texts()[0], json!({ "order": 500 })),
+        _ => says("Done."),
     });
-    let payout = "[tools.payout]\ndescription = 'Pay an invoice.'\nparameters = { type = 'object' }
-        url = '$TOOLS/payout'\nif_unknown = 'ask'";
-    let world = with_quorum(model).config(payout).start().await;
-    world.tools.reply("lookup", 200, "4.12.0 on 5% of traffic for 40 min, error rate 0.02%");
-    world.tools.reply("payout", 504, "");
+    let rules = "rules = [{ tool = 'deploy', action = 'ask', quorum = 2, rememberable = true }]";
+    let setup = with_page(model).agent(rules).token("lead", "default", &["approver"]);
+    let world = setup.token("sre", "default", &["approver"]).start().await;
+    for session_id in ["sent", "typing", "unconfirmed"] {
+        start(&world, session_id, "refund").await;
+    }
+    start(&world, "pair", "deploy").await;
+    Browser::plays("races", &world).await.ends().await;
+    assert_eq!(world.tools.arguments("refund"), [r#"{"order":500}"#; 3]);
+    world.check_history().await;
+}
 
-    let request = message("Roll checkout 4.12.0 out to production.");
-    let request = pb::StartRunRequest { session_id: "release-4.12".into(), ..request };
-    let release = world.start_run_as(Credentials::of("ci"), request).await;
-    let vote = release.next_approval().await.verdict(pb::Verdict::Approve);
-    world.runner().with(Credentials::of("sre")).client().decide(vote).await.unwrap();
-    start(&world, "ticket-8841", "Order 58213 arrived broken. Refund it.").await;
-    let invoice = start(&world, "invoices-march", "Pay INV-20417.").await;
-    invoice.next_approval().await.approve().await;
-    invoice.next_approval().await;
-    start(&world, "nightly", "Rebuild the search index.").await;
-    Browser::plays("looks", &world).await.ends().await;
+#[tokio::test]
+#[ignore = "needs Chromium, and npm ci in tests/page"]
+async fn in_chromium_a_preview_is_shown_after_an_edit_a_change_and_a_failure() {
+    let config = r#"
+        tools.refund.preview = { tool = "quote" }
+        agents.ops.rules = [{ tool = "refund", action = "ask", summary = "Refund order {args.order}" }]
+        tools.quote.command = ["sh", "-c", """
+            order=$(tr -dc 0-9); echo >> $DIR/quotes
+            case $(wc -l < $DIR/quotes) in
+                *[12]) echo "<b>Pays</b> for order $order" ;;
+                *3) echo "<b>Pays</b> for order $order, twice" ;;
+                *) exit 1 ;;
+            esac"""]
+    "#;
+    let world = with_page([calls("refund", json!({ "order": 7 }))]).config(config).start().await;
+    start(&world, "quoted", "Refund").await;
+    Browser::plays("previews", &world).await.ends().await;
+    assert_eq!(world.times_called("refund"), 0);
+    world.check_history().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, and npm ci in tests/page"]
+async fn in_chromium_an_outage_is_named_and_passes_by_itself() {
+    let world = with_page([calls("refund", json!({ "order": 7 })), says("Done.")]).start().await;
+    start(&world, "waiting", "Refund").await;
+    let (browser, runner) = (Browser::plays("outages", &world).await, world.runner());
+    browser.reaches("kill the store").await;
+    world.kill_store().await;
+    browser.reaches("start the store").await;
+    world.start_store().await;
+    browser.reaches("freeze").await;
+    runner.freeze();
+    browser.reaches("thaw").await;
+    runner.thaw();
+    browser.ends().await;
+    world.check_history().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium, and npm ci in tests/page"]
+async fn in_chromium_texts_are_read_found_and_edited_as_texts() {
+    const PROSE: &str = "שלום Fermata עולם!\nمی\u{200c}خواهم\u{200f}\nOui\u{202f}! 5\u{a0}€\n👩\u{200d}👩\u{200d}👧 ❤\u{fe0f}\u{200d}🔥 1\u{fe0f}\u{20e3}";
+    let model = script(|request| match (request.user_texts()[0], request.turns()) {
+        ("Tidy", 0) => calls(
+            "shell",
+            r##"{"script":"# tidy  up\r\nrm -rf data","hosts":["db-1"],"rate":1.10}"##,
+        ),
+        ("Write", 0) => {
+            let body = "Dear customer, we are sorry that it broke.\n".repeat(200) + "needle";
+            calls("refund", format!(r#"{{"body":{},"order":1}}"#, json!(body)))
+        }
+        (_, 0) => says(PROSE).calls("refund", r#"{"name":"Zo\u00eb","note":"می\u200cخواهم"}"#),
+        _ => says("Done."),
+    });
+    let shell = r#"[tools.shell]
+        url = "$TOOLS/shell"
+        [tools.shell.parameters]
+        type = "object"
+        required = ["script"]
+        properties.script = { type = "string", description = "Runs on each host." }
+        properties.hosts = { type = "array", items = { type = "string" } }
+        properties.retries = { anyOf = [{ type = "integer" }, { type = "null" }] }
+        properties.shell = { enum = ["sh", "bash"] }
+        properties.verbose = { type = "boolean" }"#;
+    let world = with_page(model).config(shell).start().await;
+    let run = start(&world, "script", "Tidy").await;
+    start(&world, "long", "Write").await;
+    start(&world, "prose", PROSE).await;
+    Browser::plays("texts", &world).await.ends().await;
+    run.answer().await;
+    let edited = r##"{"script":"# tidy  up\r\nrm -rf data\r\necho done","hosts":["db-1","db-2"],"rate":1.10,"retries":2,"shell":"bash"}"##;
+    assert_eq!(world.tools.arguments("shell"), [edited]);
     world.check_history().await;
 }
