@@ -1,4 +1,4 @@
-"""The approver with Slack's own client, against a mock of Slack. FERMATA_BIN names the executable."""
+"""The approver with Slack's own client, against a mock. FERMATA_BIN names the executable."""
 
 import hashlib
 import json
@@ -161,6 +161,6 @@ def test_what_does_not_fit_has_no_approve_button_and_a_restart_catches_up(start,
             with closing(sqlite3.connect(tmp_path / "cards.db")) as db:
                 while not db.execute("SELECT id FROM cards").fetchall():
                     time.sleep(0.02)
-        fermata.list_approvals()[0].deny("No")
+        next(iter(fermata.list_approvals())).deny("No")
         with slack.approver(fermata, tmp_path):
             assert "root: deny" in json.dumps(slack.until("refund: denied"))

@@ -111,7 +111,7 @@ fn explain_stranger(stranger: Stranger, service: &Service, urls: &str) -> Failur
         ),
         Stranger::WebServer(status) => (
             not_ours(&format!("it answers with HTTP {status} instead of gRPC")),
-            format!("{advice}, and not the page's --http address"),
+            format!("{advice}, and not the console's --http address"),
         ),
         Stranger::Http1 => (not_ours("it speaks only HTTP/1, and gRPC needs HTTP/2"), advice),
         Stranger::NotHttp => (not_ours("it does not speak HTTP"), advice),

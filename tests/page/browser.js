@@ -28,7 +28,7 @@ const browser = await chromium.launch({ executablePath: findChromium(), args: ["
 /** A person with a browser profile of their own. @param {import("playwright-core").BrowserContextOptions} options */
 export async function person(options = {}) {
   const context = await browser.newContext({ viewport: { width: 1280, height: 900 }, ...options });
-  context.setDefaultTimeout(Number(process.env.PAGE_TIMEOUT_MS ?? 40_000));
+  context.setDefaultTimeout(40_000);
   context.on("weberror", (error) => faults.push(String(error.error().stack)));
   context.on(
     "request",

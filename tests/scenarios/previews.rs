@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::{cli::ask, compose::config_error, support::*, tool_kinds::alias};
 
-const QUOTED: &str = r#"
+pub const QUOTED: &str = r#"
 tools.quote = { description = "Price a refund.", url = "$TOOLS/quote" }
 tools.refund.preview = { tool = "quote", with = { dry = true } }
 agents.ops.tools = ["refund"]

@@ -27,7 +27,7 @@ pub struct Gateway {
     pub hold: Duration,
     /// The same for any other, and for `fermata_wait`.
     pub wait: Duration,
-    /// Where people open the approvals page.
+    /// Where people open the console.
     pub page_url: Option<String>,
 }
 

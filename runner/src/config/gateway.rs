@@ -132,8 +132,7 @@ fn page_url(text: &str) -> Result<String, Mistake> {
             && url.fragment().is_none()
     };
     text.parse().ok().filter(is_bare).map(String::from).ok_or_else(|| {
-        let message =
-            "give the address of the approvals page, such as https://approvals.example.com";
+        let message = "give the address of the console, such as https://approvals.example.com";
         Mistake::at(&["page_url"], message)
     })
 }

@@ -33,7 +33,7 @@ pub struct AccessArgs {
     #[arg(long, env = "FERMATA_INSECURE")]
     insecure: bool,
 
-    /// A name under which the page, or HTTP with no token, is served, besides localhost and the IP address. Repeatable.
+    /// A name under which the console, or HTTP with no token, is served, besides localhost and the IP address. Repeatable.
     #[arg(long, env = "FERMATA_HTTP_HOST", value_name = "NAME", value_delimiter = ',', value_parser = host_name)]
     http_host: Vec<String>,
 

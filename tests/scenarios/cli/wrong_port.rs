@@ -43,7 +43,7 @@ async fn a_server_of_another_kind_is_named_without_waiting() {
         assert_refused(&world, &url, cause).await;
     }
     let page = world.runner().address("runner-http").await;
-    assert_refused(&world, &page, "the page's --http address").await;
+    assert_refused(&world, &page, "the console's --http address").await;
     let (site, _server) = serve_http(axum::Router::new().fallback(async || "<html>")).await;
     assert_refused(&world, &site, "HTTP 200 instead of gRPC").await;
     assert_refused(&world, &world.runner().url.replace("http:", "https:"), "does not speak TLS")

@@ -14,7 +14,7 @@ use compose::{
 use features::{FEATURES, Feature};
 use tonic::Code;
 
-use crate::{back_office::*, narrowing::narrowed, resuming, support::*};
+use crate::{back_office::*, narrowing::narrowed, previews::QUOTED, resuming, support::*};
 
 macro_rules! with_the_release {
     ($($name:ident),* $(,)?) => {
@@ -46,6 +46,7 @@ with_the_release! {
     nothing_old_widens_a_narrowed_run_or_takes_a_stored_agents,
     an_old_runner_takes_no_question_timer_or_child,
     questions_timers_children_and_schedules_wait_for_a_new_store,
+    a_preview_waits_for_a_new_store_and_is_never_left_out,
 }
 
 /// A world whose services are not started yet.
@@ -260,6 +261,22 @@ async fn a_new_runner_stores_nothing_that_an_old_store_would_drop(engine: Engine
         let log = world.ends_well(&run).await;
         assert_eq!((feature.shows)(&log), feature.needs_new_store);
     }
+}
+
+async fn a_preview_waits_for_a_new_store_and_is_never_left_out(engine: Engine) {
+    let setup = World::with([calls("refund", "{}"), says("Done.")]).config(QUOTED);
+    let world = Mixed::with(engine, setup).await;
+    world.tools.reply("quote", 200, "Pays 40 EUR");
+    world.start_old_store().await;
+    world.start_runner().await;
+    let run = world.send("Go").await;
+    waits_for_upgrade(&run).await;
+
+    world.restart_store().await;
+    let approval = run.next_approval().await;
+    assert_eq!(approval.preview, "Pays 40 EUR");
+    approval.approve().await;
+    world.ends_well(&run).await;
 }
 
 async fn a_commit_meant_for_a_new_store_is_not_taken_by_an_old_one(engine: Engine) {
