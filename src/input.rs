@@ -8,6 +8,8 @@ use fermata_proto as pb;
 use fermata_runner::agent::attachment;
 use serde_json::value::RawValue;
 
+use crate::exit::Exit;
+
 #[derive(clap::Args)]
 pub struct Format {
     /// Print JSON for programs, one object a line when following.
@@ -19,11 +21,24 @@ pub struct Format {
 pub struct Period {
     /// Only from this date or time on, or from this long ago.
     #[arg(long, env = "FERMATA_FILTER_SINCE", value_name = "TIME", value_parser = past)]
-    pub since: Option<pb::Timestamp>,
+    since: Option<pb::Timestamp>,
 
     /// Only before this date or time, or longer ago than this.
     #[arg(long, env = "FERMATA_FILTER_UNTIL", value_name = "TIME", value_parser = past)]
-    pub until: Option<pb::Timestamp>,
+    until: Option<pb::Timestamp>,
+}
+
+impl Period {
+    /// `since` and `until`.
+    pub fn bounds(self) -> anyhow::Result<(Option<pb::Timestamp>, Option<pb::Timestamp>)> {
+        match self.since.zip(self.until) {
+            Some((since, until)) if Time::from(since) >= Time::from(until) => {
+                let failure = Exit::BadInput.because("--since must be before --until");
+                Err(failure.hint("a date stands for the start of that day, in UTC").into())
+            }
+            _ => Ok((self.since, self.until)),
+        }
+    }
 }
 
 /// `KEY=VALUE`.

@@ -16,7 +16,9 @@ def visible(text: str) -> str:
     """Escapes the characters that reorder text or draw nothing."""
 
     def is_hidden(char: str) -> bool:
-        return char not in "\n\t " and unicodedata.category(char)[0] in "CZ"
+        name = unicodedata.name(char, "")
+        is_blank = "VARIATION SELECTOR" in name or name.endswith(("FILLER", "JOINER", "BLANK"))
+        return is_blank or (char not in "\n\t " and unicodedata.category(char)[0] in "CZ")
 
     return "".join(json.dumps(char)[1:-1] if is_hidden(char) else char for char in text)
 
@@ -81,7 +83,8 @@ def card(approval: Approval) -> list[Block]:
         return blocks
 
     buttons = [button("Deny", "VERDICT_DENY", "danger", approval)]
-    if approval.question or any(len(text) > MOST_CHARS for text in texts.values()):
+    is_cut = (info and info.omitted_bytes) or any(len(it) > MOST_CHARS for it in texts.values())
+    if approval.question or is_cut:
         blocks.append(line(f"This needs Fermata's console. Look for {approval.id}."))
     else:
         buttons.insert(0, button("Approve", "VERDICT_APPROVE", "primary", approval))

@@ -102,7 +102,7 @@ impl Findings {
 
 pub async fn run(Args { command: Command::Test(args) }: Args) -> anyhow::Result<ExitCode> {
     let mut trial = Trial::new(Config::load_without_secrets(&args.config)?);
-    let (runner, Period { since, until }) = (args.runner.remote()?, args.period);
+    let (runner, (since, until)) = (args.runner.remote()?, args.period.bounds()?);
     let updated_after =
         since.map(|it| Time::from_millis(Time::from(it).millis().saturating_sub(1)).into());
     let mut request = pb::ListSessionsRequest { updated_after, ..Default::default() };

@@ -72,13 +72,14 @@ pub async fn run(Args { action: Action::List(args) }: Args) -> anyhow::Result<Ex
         Some(Status::Cancelled) => RunStatus::Cancelled,
         Some(Status::LimitReached) => RunStatus::LimitReached,
     };
+    let (since, until) = args.period.bounds()?;
     let filter = pb::ListRunsRequest {
         status: status.into(),
         agent: args.agent.unwrap_or_default(),
         session_id: args.session.unwrap_or_default(),
         labels: args.label.into_iter().collect(),
-        since: args.period.since,
-        until: args.period.until,
+        since,
+        until,
         ..Default::default()
     };
     let (runner, incomplete) = (args.runner.remote()?, std::cell::Cell::new(false));

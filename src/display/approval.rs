@@ -27,7 +27,8 @@ pub fn record(look: Look, approval: &pb::Approval) -> String {
     out += &particulars(look, approval);
     for answer in &approval.decisions {
         out += &decision(look, approval, answer);
-        if !standing_decisions(approval).any(|standing| std::ptr::eq(standing, answer)) {
+        let stands = standing_decisions(approval).any(|standing| std::ptr::eq(standing, answer));
+        if !stands && !is_bare_edit(approval, answer) {
             let cause =
                 if answer.revision < approval.revision { "an edit" } else { "a later vote" };
             out += &look.line(Tone::Warning, &format!("  This no longer counts, after {cause}."));
@@ -147,11 +148,17 @@ pub fn change(look: Look, approval: &pb::Approval) -> String {
     }
 }
 
+/// An edit of a call with a preview is no vote.
+fn is_bare_edit(approval: &pb::Approval, decision: &pb::Decision) -> bool {
+    approval.preview_info.is_some() && !decision.arguments_json.is_empty()
+}
+
 fn decision(look: Look, approval: &pb::Approval, decision: &pb::Decision) -> String {
     let edited = !decision.arguments_json.is_empty();
     let (tone, mark, verb) = match decision.verdict() {
         Verdict::Respond if approval.question.is_some() => (Tone::Good, '✓', "answered"),
         Verdict::Deny if approval.question.is_some() => (Tone::Bad, '✗', "declined"),
+        Verdict::Approve if is_bare_edit(approval, decision) => (Tone::Accent, '✎', "edited"),
         Verdict::Approve if edited => (Tone::Good, '✓', "edited and approved"),
         Verdict::Approve => (Tone::Good, '✓', "approved"),
         Verdict::Respond => (Tone::Accent, '✓', "answered, without running,"),

@@ -44,6 +44,18 @@ fn edit_to(env: &str, approval: &Approval) -> pb::DecideRequest {
 }
 
 #[tokio::test]
+async fn a_token_with_fermatas_own_name_is_among_the_decisions() {
+    let setup = World::with([calls("refund", "{}"), says("Done.")]);
+    let world = setup.token("fermata", "default", &["delegate"]).start().await;
+    let run = world.send("Go").await;
+    decide(&world, "fermata", for_person("bo", &run.next_approval().await)).await.unwrap();
+    let listed = world.client().list_decisions(pb::ListDecisionsRequest::default()).await;
+    let [decision] = &listed.unwrap().into_inner().decisions[..] else { panic!() };
+    assert_eq!((&*decision.by, &*decision.via), ("bo", "fermata"));
+    world.check_history().await;
+}
+
+#[tokio::test]
 async fn a_quorum_counts_distinct_listed_people() {
     let world = deploying_to("prod").await;
     let run = world.send("Ship it").await;

@@ -40,7 +40,7 @@ async fn runs(world: &World, filter: pb::ListRunsRequest) -> Vec<pb::Run> {
     }
 }
 
-async fn exported(world: &World, flags: &[&str]) -> Vec<Value> {
+pub async fn exported(world: &World, flags: &[&str]) -> Vec<Value> {
     let out = ask(world, &[&["approvals", "export", "--format", "jsonl"], flags].concat()).await;
     out.with(0).out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{cli::ask, compose::config_error, support::*, tool_kinds::alias};
+use crate::{audit::exported, cli::ask, compose::config_error, support::*, tool_kinds::alias};
 
 pub const QUOTED: &str = r#"
 tools.quote = { description = "Price a refund.", url = "$TOOLS/quote" }
@@ -97,6 +97,33 @@ async fn an_edit_gets_a_new_preview_that_its_author_must_approve() {
 }
 
 #[tokio::test]
+async fn an_edit_that_leaves_the_preview_as_it_was_is_no_vote_and_the_export_says_so() {
+    let world = quoting("Pays 40 EUR").await;
+    let run = world.send("Go").await;
+    let first = run.next_approval().await;
+    let edited = first.edit(r#"{"order":8}"#).await.unwrap();
+    assert_eq!((edited.state(), &*edited.preview), (pb::ApprovalState::Pending, "Pays 40 EUR"));
+    let shown = ask(&world, &["approvals", "show", &first.id]).await.with(0).out;
+    assert!(shown.contains("edited by") && !shown.contains("approved by"), "{shown}");
+
+    world.tools.reply("quote", 200, "Pays 900 EUR");
+    ask(&world, &["approvals", "approve", &first.id, "--revision", "2"]).await.with(0);
+    run.next_approval().await.approve().await;
+    run.answer().await;
+    let rows = exported(&world, &[]).await;
+    let fields = ["verdict", "edited", "asked_again", "sent", "outcome"];
+    assert_eq!(
+        json!(rows.iter().map(|row| fields.map(|name| &row[name])).collect::<Vec<_>>()),
+        json!([
+            ["VERDICT_UNSPECIFIED", true, true, false, "OUTCOME_UNSPECIFIED"],
+            ["VERDICT_APPROVE", false, true, false, "OUTCOME_UNSPECIFIED"],
+            ["VERDICT_APPROVE", false, false, true, "OUTCOME_OK"],
+        ])
+    );
+    world.check_history().await;
+}
+
+#[tokio::test]
 async fn a_preview_that_fails_says_so_and_stands_for_no_other() {
     let world = quoting("Pays 40 EUR").await;
     let run = world.send("Go").await;
@@ -111,16 +138,25 @@ async fn a_preview_that_fails_says_so_and_stands_for_no_other() {
     blind.approve().await;
     let third = run.next_approval().await;
     assert_eq!((&*third.preview, world.times_called("refund")), ("Pays 900 EUR", 0));
+    assert_contains(&third.preview_info.as_ref().unwrap().changes, "+Pays 900 EUR");
     world.check_history().await;
 }
 
 #[tokio::test]
 async fn a_dry_run_that_the_tool_does_not_know_is_never_sent() {
-    let config = "tools.refund.preview = { tool = 'refund', with = { dryrun = true } }";
-    let world = World::with([calls("refund", "{}")]).config(config).start().await;
-    let run = world.send("Go").await;
-    assert_contains(&run.next_approval().await.preview, "not in the schema of refund");
-    assert_eq!(world.times_called("refund"), 0);
+    for schema in ["{ type = 'object' }", "{ type = 'object', properties = { dryRun = {} } }"] {
+        let config = format!(
+            "agents.ops.tools = ['wipe']
+            [tools.wipe]
+            url = '$TOOLS/wipe'
+            parameters = {schema}
+            preview = {{ tool = 'wipe', with = {{ dryrun = true }} }}"
+        );
+        let world = World::with([calls("wipe", "{}")]).config(&config).start().await;
+        let run = world.send("Go").await;
+        assert_contains(&run.next_approval().await.preview, "not in the schema of wipe");
+        assert_eq!(world.times_called("wipe"), 0);
+    }
 }
 
 #[tokio::test]

@@ -110,7 +110,13 @@ pub fn check(sim: &Sim, witness: &Witness, session: &Session) {
                     },
                     "",
                 );
-                findings.remove(&start.call_id);
+                let found = findings.remove(&start.call_id);
+                let how = format_args!("{start:?} was sent again after {found:?}");
+                sim.require(
+                    found.is_none_or(|it| it == Finding::NotDone),
+                    Promise::AtMostOnce,
+                    how,
+                );
             }
             Kind::ToolCallReconciled(found) => {
                 findings.insert(&found.call_id, found.finding());

@@ -180,9 +180,12 @@ impl Trial {
             .ancestors()
             .iter()
             .map(|it| self.agent(&it.agent, &it.agent_version)?.above(&it.tools));
-        let rules = (*self.agent(&start.agent, &start.agent_version)?.rules).clone();
-        let rules = rules.below(above.collect::<Result<_, _>>()?);
+        let agent = self.agent(&start.agent, &start.agent_version)?;
+        let rules = (*agent.rules).clone().below(above.collect::<Result<_, _>>()?);
         let is_clients = start.client_tools.iter().any(|offered| offered.name == *tool);
+        if !is_clients && !agent.tools.reserves(tool) {
+            return Ok((Action::Deny, "not among the agent's tools".to_owned()));
+        }
         let tool = if is_clients { &format!("{CLIENT_PREFIX}{tool}") } else { tool };
         Ok(match rules.judge(tool, &call.arguments_json, &start.context_json, &call.remembered) {
             Judgement::Allow { rule } => (Action::Allow, rule),

@@ -643,7 +643,7 @@ export interface ListDecisionsResponse {
 /** One person's answer, and what came of it. */
 export interface DecisionRecord {
   time?: string;
-  /** These five are as in Decision. */
+  /** These five are as in Decision. An edit of a call with a preview is no vote, and has no verdict. */
   by: string;
   via: string;
   subject: string;
@@ -679,6 +679,8 @@ export interface DecisionRecord {
   /** The first 4 KiB of the call's result. */
   result: string;
   labels: Record<string, string>;
+  /** People got a new approval for the call, as after a changed preview. `outcome` and `result` then go only as far as this one did. It stays when the session is deleted. */
+  asked_again: boolean;
 }
 
 export interface GetUsageRequest {
@@ -1202,7 +1204,7 @@ export interface Calls {
   StartRun: { request: StartRunRequest; response: StartRunResponse };
   /** Returns once the run has ended, or its session waits for someone. NOT_FOUND: no such session or run. */
   WaitRun: { request: WaitRunRequest; response: WaitRunResponse };
-  /** Answers an approval. Of racing answers one is recorded; a later one that agrees with it succeeds and changes nothing. NOT_FOUND: no such approval. INVALID_ARGUMENT: no verdict, or an edit that fails the tool's schema or is of a call that may have run. FAILED_PRECONDITION: settled otherwise (the message says how and by whom), a stale revision, or an edit that meets a stricter rule. PERMISSION_DENIED: not one of the rule's approvers. A question takes RESPOND or DENY, from a caller too. After an edit that changes the preview, the approval is still pending, for its author too. */
+  /** Answers an approval. Of racing answers one is recorded; a later one that agrees with it succeeds and changes nothing. NOT_FOUND: no such approval. INVALID_ARGUMENT: no verdict, or an edit that fails the tool's schema or is of a call that may have run. FAILED_PRECONDITION: settled otherwise (the message says how and by whom), a stale revision, or an edit that meets a stricter rule. PERMISSION_DENIED: not one of the rule's approvers. A question takes RESPOND or DENY, from a caller too. After an edit of a call with a preview, the approval is still pending, for its author too. */
   Decide: { request: DecideRequest; response: DecideResponse };
   /** Answers a client call. NOT_FOUND: no such session. FAILED_PRECONDITION: the call is not one that waits for the caller. */
   SubmitToolResult: { request: SubmitToolResultRequest; response: SubmitToolResultResponse };

@@ -54,7 +54,9 @@ pub fn vote(draft: &mut Draft, stored: &pb::Approval, vote: &pb::Vote) -> Result
         check_consent(stored, &decision, vote.checked_revision)?;
         if is_edit(stored, &decision) {
             edit(&mut approval, &decision.arguments_json);
-            counts = describe_edit(&mut approval, vote);
+            describe_edit(&mut approval, vote);
+            // The editor has yet to see what the new arguments do.
+            counts = approval.preview_info.is_none();
         } else {
             decision.arguments_json.clear();
             if standing_decisions(stored).any(|earlier| {
@@ -108,17 +110,14 @@ fn edit(approval: &mut pb::Approval, arguments_json: &str) {
     approval.revision += 1;
 }
 
-/// Gives whether the editor has seen what the new arguments do, or has no preview to see.
-fn describe_edit(approval: &mut pb::Approval, vote: &pb::Vote) -> bool {
+fn describe_edit(approval: &mut pb::Approval, vote: &pb::Vote) {
     approval.summary.clone_from(&vote.summary);
     let preview = match (&vote.preview_info, &approval.preview_info) {
         (Some(info), _) => Preview { text: vote.preview.clone(), info: info.clone() },
         (None, Some(old)) => Preview::failed(&old.tool, "the runner made none for the edit"),
-        (None, None) => return true,
+        (None, None) => return,
     };
-    let is_known = !preview.info.failed && preview.is_shown_on(approval);
     preview.put_on(approval);
-    is_known
 }
 
 /// Drops long texts that the log or the approval holds anyway, so that a denial always fits.

@@ -53,7 +53,7 @@ impl<C: Policy, P: Proposer> Planner<'_, C, P> {
     pub(super) fn reconciled(&mut self, call: &OpenCall, why: &str, found: &Found) -> Result<()> {
         let (finding, detail) = match found {
             Found::Done(_) => (Finding::Done, why.to_owned()),
-            Found::NotDone => (Finding::NotDone, why.to_owned()),
+            Found::NotDone => (Finding::NotDone, format!("{why}\nA check then found no effect.")),
             Found::Unknown(cause) => (Finding::Unknown, format!("{why}\n{cause}")),
         };
         let detail = clip(&detail, REASON_BYTES).to_owned();

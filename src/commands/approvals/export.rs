@@ -19,7 +19,7 @@ use crate::{
 /// For a store that is still indexing what an older release left.
 const INDEXING_WAIT: Duration = Duration::from_secs(30);
 
-const COLUMNS: [&str; 26] = [
+const COLUMNS: [&str; 27] = [
     "time",
     "by",
     "via",
@@ -34,6 +34,7 @@ const COLUMNS: [&str; 26] = [
     "sent_arguments_json",
     "outcome",
     "result",
+    "asked_again",
     "approval_state",
     "kind",
     "rule",
@@ -69,7 +70,7 @@ enum Format {
 
 /// Pages come newest first. They wait in a file, so that a failure prints no part of an export.
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (runner, Period { since, until }) = (args.runner.remote()?, args.period);
+    let (runner, (since, until)) = (args.runner.remote()?, args.period.bounds()?);
     let mut request =
         pb::ListDecisionsRequest { since, until, page_size: 500, ..Default::default() };
     let mut spool = tempfile::tempfile().context("cannot make a temporary file")?;

@@ -114,11 +114,21 @@ async fn proposed(
     Ok(approval.arguments_json.clone())
 }
 
-/// Notes what a later event says of the decision's call. True once the call has ended.
+/// Notes what a later event says of the decision's call. True once there is no more to learn.
 fn follow(record: &mut pb::DecisionRecord, event: &pb::Event) -> bool {
     match &event.kind {
         _ if let Some(later) = approval_in(event).filter(|it| it.id == record.approval_id) => {
             record.approval_state = later.state;
+        }
+        _ if let Some(again) = approval_in(event)
+            .filter(|it| it.call_id == record.call_id && it.question.is_none()) =>
+        {
+            record.asked_again = true;
+            match record.sent && again.may_have_run {
+                true => record.set_outcome(Outcome::Unknown),
+                false => (record.sent, record.sent_arguments_json) = Default::default(),
+            }
+            return true;
         }
         Some(Kind::ToolCallStarted(start)) if start.approval_id == record.approval_id => {
             (record.sent, record.sent_arguments_json) = (true, start.arguments_json.clone());

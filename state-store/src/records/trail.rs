@@ -1,7 +1,7 @@
 //! The entries by which ended runs and people's decisions are found. They point into the log, and hold
 //! no content.
 
-use fermata_common::{SYSTEM_ACTOR, Time};
+use fermata_common::Time;
 use fermata_proto::{self as pb, event::Kind};
 use fermata_session::event::approval_in;
 use prost::Message;
@@ -38,16 +38,17 @@ pub struct DecisionEntry {
 impl DecisionEntry {
     /// If the event is a person's decision.
     pub fn of(event: &pb::Event, incarnation: &str) -> Option<Self> {
-        let is_vote =
-            matches!(event.kind, Some(Kind::ApprovalDecided(_))) && event.actor != SYSTEM_ACTOR;
-        let approval = approval_in(event).filter(|it| is_vote && !is_withdrawn(it))?;
-        let decision = approval.decisions.last()?;
+        let is_decided = matches!(event.kind, Some(Kind::ApprovalDecided(_)));
+        let approval = approval_in(event).filter(|it| is_decided && !is_withdrawn(it))?;
+        // A restore marks an approval with such an event too, and adds no decision.
+        let decision = approval.decisions.last().filter(|it| it.time == event.time)?;
+        let is_vote = decision.revision == approval.revision;
         let record = pb::DecisionRecord {
             time: event.time,
             by: decision.by.clone(),
             via: decision.via.clone(),
             subject: decision.subject.clone(),
-            verdict: decision.verdict,
+            verdict: if is_vote { decision.verdict } else { 0 },
             revision: decision.revision,
             edited: !decision.arguments_json.is_empty(),
             approval_id: approval.id.clone(),

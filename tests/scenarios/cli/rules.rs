@@ -50,6 +50,10 @@ async fn each_changed_verdict_is_listed_with_what_a_person_denied_first_and_noth
     let text = test(&[]).await.out;
     assert!(text.starts_with("refund was denied by anonymous, and would be allowed"), "{text}");
     assert_contains(&test(&["--until", "7d"]).await.out, "0 of 0 calls");
+    let reversed = ask(&world, &["rules", "test", "--since", "1d", "--until", "2d"]).await;
+    assert_contains(&reversed.with(2).err, "--since must be before --until");
+    world.reconfigure("agents.ops = { tools = ['lookup'], rules = [] }");
+    assert_contains(&test(&[]).await.out, "4 of 5 calls");
     assert_eq!((world.tools.ledger(), world.stored_logs().await), before);
     world.check_history().await;
 }

@@ -86,9 +86,10 @@ impl Companion {
             ..Default::default()
         };
         if let Some(shown) = shown
-            && shown.preview_info.as_ref().is_some_and(|it| !it.failed && it.digest != info.digest)
+            && let Some(earlier) = shown.preview_info.as_ref().filter(|it| it.digest != info.digest)
         {
-            info.changes = blocking::run(true, || changes(&shown.preview, kept));
+            let before = if earlier.failed { "" } else { &shown.preview };
+            info.changes = blocking::run(true, || changes(before, kept));
         }
         (Preview { text: kept.to_owned(), info }, false)
     }
@@ -136,8 +137,7 @@ impl Companion {
         let listed = schema["properties"].as_object();
         let is_listed = |key: &str| listed.is_some_and(|listed| listed.contains_key(key));
         // A tool that ignores a misspelt `dryRun` would do the real thing.
-        let is_checked = self.is_dry_run && listed.is_some_and(|listed| !listed.is_empty());
-        if let Some(key) = self.with.keys().find(|key| is_checked && !is_listed(key)) {
+        if let Some(key) = self.with.keys().find(|key| self.is_dry_run && !is_listed(key)) {
             return Err(format!(
                 "`with` sets {key:?}, which is not in the schema of {}",
                 tool.name

@@ -671,7 +671,7 @@ class DecisionRecord(Message):
     """One person's answer, and what came of it."""
     time: datetime | None = None
     by: str = ""
-    """These five are as in Decision."""
+    """These five are as in Decision. An edit of a call with a preview is no vote, and has no verdict."""
     via: str = ""
     subject: str = ""
     verdict: Verdict = "VERDICT_UNSPECIFIED"
@@ -706,6 +706,8 @@ class DecisionRecord(Message):
     result: str = ""
     """The first 4 KiB of the call's result."""
     labels: dict[str, str] = Field(default_factory=dict)
+    asked_again: bool = False
+    """People got a new approval for the call, as after a changed preview. `outcome` and `result` then go only as far as this one did. It stays when the session is deleted."""
 
 
 class GetUsageRequest(Message):

@@ -69,6 +69,7 @@ interface DecisionRecord {
   agent: string;
   tool: string;
   sent: boolean;
+  asked_again: boolean;
   outcome: string;
   erased: boolean;
   summary: string;

@@ -41,11 +41,8 @@ export function settlers(approval) {
   return votes.map((vote) => vote.by).join(" and ");
 }
 
-/** An edit that changed the preview is no vote: it stays with the revision before. @param {Decision} decision @param {Approval} approval */
-function isBareEdit(decision, { decisions }) {
-  const edits = decisions.slice(0, decisions.indexOf(decision) + 1).filter((it) => it.arguments_json);
-  return decision.arguments_json !== "" && decision.revision <= edits.length;
-}
+/** An edit of a call with a preview is no vote. @param {Decision} decision @param {Approval} approval */
+const isBareEdit = (decision, approval) => Boolean(approval.preview_info && decision.arguments_json);
 
 /** Who decided what. @param {Decision} decision @param {Approval} approval @returns {Child[]} */
 export function decided(decision, approval) {

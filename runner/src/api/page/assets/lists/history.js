@@ -128,9 +128,10 @@ function callOf({ erased, tool, approval_id, summary, edited, decided_arguments_
 }
 
 /** @param {DecisionRecord} decision @returns {Child[]} */
-function outcomeOf({ sent, outcome, approval_state, kind }) {
+function outcomeOf({ sent, asked_again, outcome, approval_state, kind }) {
   const isOpen = outcome === "OUTCOME_UNSPECIFIED";
   if (sent) return [isOpen ? badge("sent", "live") : stateBadge(outcome)];
+  if (asked_again) return [badge("asked again")];
   if (kind === "APPROVAL_KIND_QUESTION") return [badge("a question")];
   return [isOpen && word(approval_state) === "pending" ? stateBadge(approval_state) : badge("not sent")];
 }
@@ -163,7 +164,7 @@ export const decisionsView = (visit) =>
       [
         "Answer",
         (it) => [
-          stateBadge(it.edited ? "edited" : ({ approve: "approved", deny: "denied" }[word(it.verdict)] ?? "responded")),
+          stateBadge({ approve: "approved", deny: "denied", respond: "responded" }[word(it.verdict)] ?? "edited"),
           aside(it.reason),
         ],
       ],

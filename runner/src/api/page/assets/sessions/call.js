@@ -28,6 +28,7 @@ export class CallCard {
   #status = h("span", { class: "status" });
   #arguments = h("div", { hidden: "" });
   #story = h("div", { class: "story" });
+  #summary = h("p", { class: "text" });
   #json = "";
   /** Of the attempt that is in flight. */
   #startedAt = "";
@@ -75,6 +76,7 @@ export class CallCard {
     this.#told.set(approval.id, approval.decisions.length);
     [this.#approval, this.#startedAt] = [approval, ""];
     this.#setArguments(approval);
+    if (!approval.question) fill(this.#summary, prose(approval.summary));
     fill(this.#status, approvalBadge(approval));
   }
 
@@ -83,7 +85,7 @@ export class CallCard {
     if (kind === "APPROVAL_KIND_UNKNOWN_OUTCOME" && this.#startedAt)
       this.#tell(`Attempt ${this.#attempts} got no reply`);
     if (question) this.#story.append(folded(question.text, ""));
-    if (summary && !this.#told.size) this.#story.append(h("p", { class: "text" }, prose(summary)));
+    if (summary && !this.#told.size) this.#story.append(this.#summary);
     if (preview_info?.changes) this.#tell("Its preview had changed, so it was not sent, and people were asked again");
     if (doubt) this.#tell(`In doubt: ${doubt}.`);
   }

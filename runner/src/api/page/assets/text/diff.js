@@ -33,7 +33,9 @@ export function textBlock(text) {
     "diff",
     lines.map((line) => {
       inHunk = line.startsWith("@@") || (inHunk && /^([-+ \\]|$)/.test(line));
-      if (!inHunk || line.startsWith("@@")) return ["about", line];
+      // Only a diff's own headings are dimmed, or one such line could hide a whole script.
+      if (!inHunk || line.startsWith("@@"))
+        return [/^(@@|diff --git|index|---|\+\+\+) /.test(line) ? "about" : "", line];
       return [line.startsWith("+") ? "added" : line.startsWith("-") ? "removed" : "", line];
     }),
   );
