@@ -135,7 +135,8 @@ impl Executor for LedgerTool {
             sim.note("tools out of reach", &call.call_id);
             return Output::NotSent { why: "the tool refused the connection.".to_owned() };
         }
-        if self.name == "apply" && sim.chance(faults.tool_timeout) {
+        let is_lost = || self.name == "apply" && sim.chance(faults.lossy_apply);
+        if is_lost() {
             sim.note("calls lost on their way", &call.call_id);
             return Output::Unknown { why: "the connection broke.".to_owned() };
         }
@@ -146,7 +147,7 @@ impl Executor for LedgerTool {
         };
         sim.witness.lock().executed(sim, &call.session_id, execution);
         sim.pause(faults.tool_millis).await;
-        if sim.chance(faults.tool_timeout) {
+        if sim.chance(faults.tool_timeout) || is_lost() {
             sim.note("tool timeouts", &call.call_id);
             return Output::Unknown { why: "the tool timed out.".to_owned() };
         }

@@ -31,6 +31,9 @@ pub struct Faults {
     /// Until when, and the `Retry-After` meanwhile.
     pub model_outage: Option<(Instant, Option<Duration>)>,
     pub tool_timeout: f64,
+    /// The chance that a call of `apply` is lost, and again that its reply is. Most such calls are
+    /// approved only after the other faults have ended, so this one lasts.
+    pub lossy_apply: f64,
     /// The chance that an unscripted turn calls tools.
     pub appetite: f64,
     pub tool_millis: RangeInclusive<u64>,
@@ -54,6 +57,7 @@ impl Default for Faults {
             model_failure: 0.0,
             model_outage: None,
             tool_timeout: 0.0,
+            lossy_apply: 0.0,
             appetite: 0.2,
             tool_millis: 1..=300,
             restart_millis: 20..=400,

@@ -51,7 +51,8 @@ pub fn play(seed: u64, verbose: bool) -> Findings {
 
         sim.say("the faults end");
         let outage = sim.faults().outage;
-        *sim.faults.lock() = Faults { outage, ..Faults::default() };
+        *sim.faults.lock() =
+            Faults { outage, lossy_apply: faults.lossy_apply, ..Faults::default() };
         world.views.lock().hold_on = true;
         if faults.ticks {
             world.runners.live().into_iter().for_each(|node| world.reload_runner(node));
@@ -118,6 +119,7 @@ impl Weather {
                 hint_gap: rate(0.1),
                 hint_loss: sim.pick(&[0.0, 0.0, 0.0, 0.5]),
                 tool_timeout: rate(0.1),
+                lossy_apply: if mild.older_store { 0.0 } else { 0.3 },
                 ..mild
             },
         }

@@ -431,7 +431,7 @@ export interface Decision {
   /** Set if this decision edited the arguments. */
   arguments_json: string;
   time?: string;
-  /** The revision that this decision is about. An edit that changed the preview is about the revision before it, and so is no vote: its author has yet to see what it does. */
+  /** The revision that this decision is about. An edit of a call with a preview is about the revision before it, and so is no vote: its author has yet to see what it does. */
   revision: number;
   /** With RESPOND. */
   result: string;

@@ -459,7 +459,7 @@ class Decision(Message):
     """Set if this decision edited the arguments."""
     time: datetime | None = None
     revision: int = 0
-    """The revision that this decision is about. An edit that changed the preview is about the revision before it, and so is no vote: its author has yet to see what it does."""
+    """The revision that this decision is about. An edit of a call with a preview is about the revision before it, and so is no vote: its author has yet to see what it does."""
     result: str = ""
     """With RESPOND."""
     remember: bool = False
