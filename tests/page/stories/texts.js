@@ -78,8 +78,13 @@ async function drafts(page) {
   await open(page, "long");
   await open(page, "prose");
   assert.equal(await page.getByLabel("Result").inputValue(), "Half a thou");
+  // With the clock stopped, the form that a reload brings back stays in its first half second.
+  await page.clock.install();
+  await page.clock.pauseAt(Date.now() + 60_000);
   await page.reload();
   assert.equal(await page.getByLabel("Result").inputValue(), "Half a thou");
+  await see(page, "button[aria-disabled]", "Send as the result");
+  await page.clock.resume();
   await see(page, "#count", "3");
 }
 

@@ -44,8 +44,14 @@ export class Controls {
     setTimeout(() => {
       this.#armed = true;
       this.element.classList.add("armed");
-      this.element.querySelector("[aria-disabled]")?.removeAttribute("aria-disabled");
+      for (const sender of this.element.querySelectorAll("[aria-disabled]")) sender.removeAttribute("aria-disabled");
     }, ARMING_MS);
+  }
+
+  /** A button that sends an answer shows that it does nothing yet. @param {HTMLElement} sender */
+  #onceArmed(sender) {
+    if (!this.#armed) sender.setAttribute("aria-disabled", "true");
+    return sender;
   }
 
   /** The approval has been settled or edited. Finds out whether that was by this reader's answer. */
@@ -88,9 +94,8 @@ export class Controls {
     const approve = button(label, "primary", send, "a");
     approve.dataset.confirm = "";
     approve.append(h("kbd", { class: "confirm", "aria-hidden": "true" }, "↵"));
-    if (!this.#armed) approve.setAttribute("aria-disabled", "true");
     return [
-      approve,
+      this.#onceArmed(approve),
       !this.#approval.may_have_run && button("Edit", "", () => void this.#edit(), "e"),
       button("Respond", "", () => this.#respond(), "r"),
       button("Deny", "danger", () => this.#deny(), "d"),
@@ -101,9 +106,9 @@ export class Controls {
   #options({ options }) {
     const choose = (/** @type {string} */ result) => void this.#send({ verdict: "VERDICT_RESPOND", result });
     return [
-      ...options.map((option) => button(option, "option", () => choose(option))),
+      ...options.map((option) => this.#onceArmed(button(option, "option", () => choose(option)))),
       button(options.length ? "Something else" : "Answer", options.length ? "" : "primary", () => this.#respond(), "r"),
-      button("Decline", "danger", () => void this.#send({ verdict: "VERDICT_DENY" })),
+      this.#onceArmed(button("Decline", "danger", () => void this.#send({ verdict: "VERDICT_DENY" }))),
     ];
   }
 
@@ -187,7 +192,7 @@ export class Controls {
       this.element.closest("main")?.focus({ preventScroll: true });
     };
     const submit = h("button", { class: "primary" }, action, h("kbd", { "aria-hidden": "true" }, "Ctrl ↵"));
-    const buttons = h("div", { class: "buttons" }, submit, button("Cancel", "", leave));
+    const buttons = h("div", { class: "buttons" }, this.#onceArmed(submit), button("Cancel", "", leave));
     const form = h(
       "form",
       { class: "field" },
