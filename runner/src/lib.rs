@@ -25,3 +25,11 @@ pub use fermata_common::proto_json;
 pub mod grpc {
     pub use crate::{api::routes, store::StoreClient};
 }
+
+/// Each takes any bytes, and panics only at a fault of ours.
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::agent::{
+        model::fuzz::stream, model_loop::fuzz::arguments, tools::fuzz::mcp_output,
+    };
+}

@@ -8,6 +8,8 @@ mod chat;
 mod client;
 mod config;
 mod failure;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzz;
 mod json;
 mod partial;
 mod price;

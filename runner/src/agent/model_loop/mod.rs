@@ -2,6 +2,8 @@
 //! planner that it serves.
 
 mod answer;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzz;
 mod memory;
 mod model_call;
 mod output;

@@ -25,6 +25,8 @@ use async_trait::async_trait;
 use fermata_proto as pb;
 pub use fermata_session::plan::{IfUnknown, Output};
 
+#[cfg(feature = "fuzzing")]
+pub(crate) use self::mcp::fuzz;
 use self::schema::{Offer, Schema};
 pub(crate) use self::{
     answer::{output_tool, read_output},

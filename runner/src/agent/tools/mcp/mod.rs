@@ -3,6 +3,8 @@
 mod channel;
 mod connection;
 mod content;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod question;
 mod shrink;
 mod stdio;
