@@ -27,6 +27,7 @@ pub fn collect_if_due() {
     let now = Instant::now();
     if now >= DUE.get() {
         DUE.set(now + COLLECT_EVERY);
-        mimalloc::collect(false);
+        // Forced, which also gives back what threads that have ended left behind.
+        mimalloc::collect(true);
     }
 }

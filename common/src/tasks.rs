@@ -18,7 +18,8 @@ impl Tasks {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let stopped = self.stopped.clone();
+        // Boxed, since each future around it would hold another copy.
+        let (stopped, task) = (self.stopped.clone(), Box::pin(task));
         self.host.spawn(Box::pin(async move {
             stopped.run_until_cancelled(task).await;
         }));

@@ -30,9 +30,9 @@ pub struct CallRecord {
     /// As proposed or, after an edit, the approver's.
     pub arguments_json: String,
     /// Its latest approval, and the latest event about that.
-    pub approval: Option<(pb::Approval, Seq)>,
+    pub approval: Option<(Box<pb::Approval>, Seq)>,
     /// The approval that let it start, once its tool has asked a question.
-    pub(crate) before_question: Option<pb::Approval>,
+    pub(crate) before_question: Option<Box<pb::Approval>>,
     /// How many questions it has asked. Each answer leads to a start that is no repeat.
     pub(crate) questions: u32,
     /// Starts in the log. After a restore, the checkpoint also counts one that only may have been.
@@ -45,7 +45,7 @@ pub struct CallRecord {
 
 impl CallRecord {
     pub fn approval(&self) -> Option<&pb::Approval> {
-        self.approval.as_ref().map(|(approval, _)| approval)
+        self.approval.as_ref().map(|(approval, _)| &**approval)
     }
 
     /// Its latest approval, if that is a question.
@@ -55,7 +55,7 @@ impl CallRecord {
 
     /// Its latest approval that is not a question.
     pub fn consent(&self) -> Option<&pb::Approval> {
-        self.approval().filter(|it| it.question.is_none()).or(self.before_question.as_ref())
+        self.approval().filter(|it| it.question.is_none()).or(self.before_question.as_deref())
     }
 }
 
@@ -100,11 +100,11 @@ impl LogIndex {
             if approval.question.is_some()
                 && record.approval().is_none_or(|it| it.id != approval.id)
             {
-                record.before_question = record.consent().cloned();
+                record.before_question = record.consent().cloned().map(Box::new);
                 record.questions = record.questions.saturating_add(1);
             }
             record.arguments_json.clone_from(&approval.arguments_json);
-            record.approval = Some((approval.clone(), seq));
+            record.approval = Some((approval.clone().into(), seq));
         }
     }
 }

@@ -155,22 +155,33 @@ pub async fn add_up_all(writer: &Writer) -> Result<()> {
     }
 }
 
+/// Adds up a busy tenant's rows sooner than the rest. On sled, they then come and go within the journal,
+/// and never cost a write to the tree.
+pub async fn keep_adding_up_sampled(writer: Writer) {
+    let mut sampled = writer.sampled_tenant.subscribe();
+    while sampled.changed().await.is_ok() {
+        let tenant = sampled.borrow_and_update().clone();
+        // `add_up_all` meets any failure again, and reports it.
+        _ = add_up(&writer, &tenant).await;
+    }
+}
+
 /// Each write takes its rows away as it counts them, so none counts twice, whichever stores race.
 async fn add_up(writer: &Writer, tenant: &str) -> Result<()> {
     let (records, fresh) = (&writer.records, keys::fresh_usage().text(tenant));
     let (mut lost, mut after) = (0, None);
     while lost < MAX_RACES {
+        // Every such write replaces this record. It is read first, so its guard covers the rows and minutes too.
+        let month_path = keys::month_cost(tenant);
+        let stored = records.engine.get(&month_path.0).await?;
         let rows = records.engine.scan(fresh.scan(after.as_deref(), ROWS_PER_WRITE)).await?;
         let Some((last, _)) = rows.last() else { return Ok(()) };
-        let (mut batch, month_path) = (writer.batch(), keys::month_cost(tenant));
-        // Every such write replaces this record, so its guard covers the minutes too.
-        let stored = records.engine.get(&month_path.0).await?;
+        let mut batch = writer.batch();
         batch.guard(&month_path, stored.as_ref().map(|it| it.stamp));
         let month = stored.map(|record| skip_damaged(open(&month_path.0, &record))).transpose()?;
         let (mut month, mut minutes): (MonthCost, BTreeMap<_, _>) =
             (month.flatten().unwrap_or_default(), BTreeMap::new());
         for (key, record) in &rows {
-            batch.guard(&Path(key.clone()), Some(record.stamp));
             batch.delete(Path(key.clone()));
             let Some(row) = skip_damaged(open::<pb::UsageRow>(key, record))? else { continue };
             let millis = fresh.rest(key).number().unwrap_or(0);

@@ -13,8 +13,8 @@ use fermata_proto as pb;
 use fermata_proto::state_store_service_server::{
     SERVICE_NAME, StateStoreService, StateStoreServiceServer,
 };
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
@@ -65,20 +65,15 @@ fn from_runner<T>(request: Request<T>) -> Result<T> {
     Ok(message)
 }
 
-async fn commit(
-    store: Store,
-    tag: u64,
-    commit: pb::SaveCheckpointRequest,
-) -> (u64, pb::CommitResult) {
-    let result = match store.save_checkpoint(commit).await {
+fn commit_result(stored: Result<()>) -> pb::CommitResult {
+    match stored {
         Ok(()) => pb::CommitResult { stored: true, ..Default::default() },
         Err(error) => pb::CommitResult {
             reason: error.reason.name().to_owned(),
             message: error.message,
             stored: false,
         },
-    };
-    (tag, result)
+    }
 }
 
 /// Hands each RPC to the store's method of the same name. A runner's RPC may wrap what that gives.
@@ -147,7 +142,7 @@ service! {
         let results = batches
             .take_until(self.stop.clone().cancelled_owned())
             .flat_map(|batch| stream::iter(batch.commits))
-            .map(move |(tag, request)| commit(store.clone(), tag, request))
+            .map(move |(tag, request)| store.commit(request).map(move |it| (tag, commit_result(it))))
             .buffer_unordered(CONCURRENT_COMMITS)
             .ready_chunks(CONCURRENT_COMMITS)
             .map(|ready| Ok(pb::SaveCheckpointsResponse { results: ready.into_iter().collect() }));

@@ -40,6 +40,7 @@ impl Store {
         let committer = Committer::new(writer.clone());
         let liveness = Liveness::new(committer.clone());
         tasks.spawn(upkeep::keep_tidying(writer.clone()));
+        tasks.spawn(usage::keep_adding_up_sampled(writer.clone()));
         tasks.spawn(indexing::keep_complete(writer.clone()));
         tasks.spawn(liveness.clone().keep_watching());
         tasks.spawn(receipts::keep_sweeping(writer.clone()));
@@ -58,6 +59,15 @@ impl Store {
     /// Ends the runners' links and the background work. Leases stay as they are.
     pub fn stop(&self) {
         self.tasks.stopped.cancel();
+    }
+
+    /// The request is large, so it is checked and taken apart before any future holds it.
+    pub(super) fn commit(
+        &self,
+        request: pb::SaveCheckpointRequest,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (committer, commit) = (self.committer.clone(), request.try_into());
+        async move { checkpoints::save(&committer, commit?).await }
     }
 
     /// From now on, deletes each session that has been idle for `period`.
@@ -129,7 +139,7 @@ reads! {
 #[async_trait]
 impl StoreApi for Store {
     async fn save_checkpoint(&self, request: pb::SaveCheckpointRequest) -> Result<()> {
-        checkpoints::save(&self.committer, request.try_into()?).await
+        self.commit(request).await
     }
 
     async fn load_checkpoint(

@@ -128,7 +128,7 @@ impl Records {
         let scan = Scan {
             from: log.clone().number(after_seq + 1).0,
             until: log.number(head.state.seq.0).end(),
-            max_records: max_events,
+            max_records: max_events.min((head.state.seq.0 - after_seq) as usize),
             max_bytes: limits::PAGE_BYTES,
         };
         let mut page = Page::default();

@@ -7,6 +7,7 @@ use std::sync::{
 
 use fermata_common::{Host, Result, Time};
 use prometheus_client::metrics::counter::Counter;
+use tokio::sync::watch;
 
 use super::{
     Batch, Records,
@@ -25,6 +26,8 @@ pub struct Writer {
     pub failures: Counter,
     /// Since this store started, the indexes have been brought up to date, or had nothing to cover.
     pub has_indexed: Arc<AtomicBool>,
+    /// The tenant of a commit that was picked at random. Most are of those with many commits.
+    pub sampled_tenant: watch::Sender<String>,
     /// The data is known to be marked for this level, and no older store to use it.
     pub(super) allowed_level: Arc<AtomicU32>,
     host: Arc<dyn Host>,
@@ -35,12 +38,13 @@ pub struct Writer {
 impl Writer {
     pub fn new(engine: Arc<dyn Engine>, host: Arc<dyn Host>) -> Self {
         let (hints, writable) = (Hints::new(engine.clone()).into(), Arc::new(true.into()));
-        let (failures, has_indexed, allowed_level) = Default::default();
+        let (failures, has_indexed, sampled_tenant, allowed_level) = Default::default();
         Self {
             records: Records { engine },
             hints,
             failures,
             has_indexed,
+            sampled_tenant,
             allowed_level,
             host,
             writable,

@@ -20,6 +20,8 @@ use crate::{
 
 /// Lost races after which a write gives up. Racers within one store take turns, so few are needed.
 const MAX_RACES: usize = 64;
+/// Stamps are random, and so serve to pick commits.
+const SAMPLE_ONE_IN: u64 = 128;
 const LOCKS: usize = 64;
 /// Entries go stale when a session moves on through another store.
 const MAX_CACHED_HEADS: usize = 16_384;
@@ -85,6 +87,9 @@ impl Committer {
             heads.insert(head.key.clone(), Stamped { value: head.clone(), stamp });
         }
         self.seconds.observe(began.elapsed().as_secs_f64());
+        if stamp % SAMPLE_ONE_IN == 0 {
+            self.writer.sampled_tenant.send_replace(head.key.tenant.to_string());
+        }
         self.announce(change, asked.unwrap_or_default());
         for (_, change) in &related {
             self.take_cached_head(&change.head.key);

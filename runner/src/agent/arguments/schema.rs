@@ -23,7 +23,10 @@ pub struct Siblings(HashMap<String, Option<Value>>);
 
 impl Siblings {
     pub fn new(members: &[(String, &str)]) -> Self {
-        let tag = |json| strict::unquote(json).ok().filter(|text| !may_be_repaired(text));
+        let tag = |json: &str| {
+            let literal = Some(json).filter(|json| strict::opener(json) == Some('"'))?;
+            strict::unquote(literal).ok().filter(|text| !may_be_repaired(text))
+        };
         Self(members.iter().map(|(key, json)| (key.clone(), tag(json).map(Value::from))).collect())
     }
 

@@ -1,6 +1,6 @@
 //! The history as structured messages, calls and results.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use fermata_proto::{self as pb, Outcome, part};
 
@@ -21,17 +21,18 @@ const SILENT_FAILURE: &str = "The call failed with no output.";
 #[derive(Default)]
 pub struct Renderer {
     sizes: Sizes,
-    /// The messages of the last prompt. The next one shares most of them.
-    shown: HashMap<Piece, Arc<Message>>,
+    /// The messages of the last prompt. The next one mostly just adds to them.
+    shown: Vec<(Piece, Option<Arc<Message>>)>,
 }
 
 impl Renderer {
     pub fn forget_from(&mut self, changed: usize) {
         self.sizes.forget_from(changed);
-        self.shown.retain(|piece, _| match piece {
+        let unchanged = self.shown.iter().take_while(|(piece, _)| match piece {
             Piece::Whole(entry) | Piece::Cut(entry) => *entry < changed,
             Piece::Gap(_) => true,
         });
+        self.shown.truncate(unchanged.count());
     }
 
     pub fn measure(&mut self, source: Source, entries: usize) -> &Sizes {
@@ -53,19 +54,19 @@ impl Renderer {
             Material { conversation, sizes: &self.sizes, entries, frame_chars, gap_chars: 0 };
         let layout = page.lay_out(max_chars);
 
+        let same = self.shown.iter().zip(&layout.pieces).take_while(|((old, _), new)| old == *new);
+        self.shown.truncate(same.count());
+        let rest = &layout.pieces[self.shown.len()..];
+        self.shown
+            .extend(rest.iter().map(|&it| (it, message(conversation, it, cap).map(Arc::new))));
+
         let mut messages = Vec::with_capacity(layout.pieces.len() + 1);
-        let mut shown = HashMap::with_capacity(layout.pieces.len());
         let summary = conversation.summary_note().filter(|_| layout.last_gap.is_some());
-        for (index, &piece) in layout.pieces.iter().enumerate() {
-            let known = self.shown.get(&piece).cloned();
-            if let Some(message) = known.or_else(|| message(conversation, piece, cap).map(Arc::new))
-            {
-                messages.push(Arc::clone(shown.entry(piece).or_insert(message)));
-            }
+        for (index, (_, message)) in self.shown.iter().enumerate() {
+            messages.extend(message.clone());
             let summary = summary.filter(|_| layout.last_gap == Some(index));
             messages.extend(summary.map(|text| Arc::new(note(text))));
         }
-        self.shown = shown;
         messages.extend(closing.map(|text| Arc::new(note(text))));
         Rendered {
             system: Arc::clone(&conversation.system),

@@ -88,7 +88,7 @@ impl Sizes {
 }
 
 /// One message of a prompt.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Piece {
     Whole(usize),
     Cut(usize),
@@ -128,11 +128,10 @@ impl Material<'_> {
         let required = Plan { page: self, pins: self.pins(0) };
         let end = self.entries;
         // Dropping a few short entries can take more room than it frees.
-        let fewest = if required.chars(0, end) <= required.chars(end, end) { 0 } else { end };
-        let least = required.chars(fewest, end);
-
+        let (least, fewest) = (required.chars(0, end), 0).min((required.chars(end, end), end));
         let generous = Plan { page: self, pins: self.pins(max_chars / STEERING_SHARE) };
-        let plan = if generous.chars(end, end) <= max_chars { &generous } else { &required };
+        let is_generous = generous.pins != required.pins && generous.chars(end, end) <= max_chars;
+        let plan = if is_generous { &generous } else { &required };
         let (keep_from, whole_from) = match max_chars.checked_sub(least) {
             Some(room) => {
                 let stride = stride(max_chars, room);

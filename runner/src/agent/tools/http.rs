@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt::Write, time::Duration};
 
 use async_trait::async_trait;
-use http::{Method, header};
+use http::{HeaderName, Method, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::{
@@ -31,13 +31,14 @@ impl Executor for HttpTool {
 impl HttpTool {
     async fn post(&self, call: &Call, secrets: &mut Secrets) -> Result<Output, Failure> {
         let request = self.endpoint.request_for(&call.tenant, Method::POST, secrets).await?;
+        let name = HeaderName::from_static;
         let request = json_body(request, call.arguments_json.clone())
-            .header("idempotency-key", &*id_header(&call.call_id))
-            .header("fermata-tenant", &*id_header(&call.tenant))
-            .header("fermata-session-id", &*id_header(&call.session_id))
-            .header("fermata-run-id", &*id_header(&call.run_id))
-            .header("fermata-call-id", &*id_header(&call.call_id))
-            .header("fermata-context", ascii_json(call.context_object()))
+            .header(name("idempotency-key"), &*id_header(&call.call_id))
+            .header(name("fermata-tenant"), &*id_header(&call.tenant))
+            .header(name("fermata-session-id"), &*id_header(&call.session_id))
+            .header(name("fermata-run-id"), &*id_header(&call.run_id))
+            .header(name("fermata-call-id"), &*id_header(&call.call_id))
+            .header(name("fermata-context"), ascii_json(call.context_object()))
             .headers(trace::headers());
         let exchange = async {
             let mut response = request.send().await?;

@@ -117,6 +117,7 @@ impl Submitter {
                 this.send(origin.clone(), submission.clone())
             };
             let mut accepted = retry::briefly(send).instrument(request_span).await;
+            let is_granted = accepted.as_ref().is_ok_and(|it| it.grant.is_some());
             if let Ok(accepted) = &mut accepted {
                 // With a copy of the grant, whoever waits for a gateway's call needs no read.
                 let is_call = matches!(submission, Submission::Input(_, Input::Call(_)));
@@ -125,6 +126,10 @@ impl Submitter {
                 accepted.grant = copy;
             }
             drop((share, turn));
+            if is_granted {
+                // The driver goes first, so that its next commit is on its way while the reply is written.
+                tokio::task::yield_now().await;
+            }
             _ = reply.send(accepted);
         });
         replied.await.unwrap_or_else(|_| Err(shutting_down()))

@@ -39,6 +39,8 @@ type Result<T> = std::result::Result<T, EngineError>;
 const QUEUED_WRITES: usize = 4096;
 /// Few, since each thread that has used sled keeps megabytes of the pages that it freed.
 const SCAN_THREADS: usize = 2;
+/// A scan of no more records reads a leaf or two, which is cheaper than a hand-off to those threads.
+const SHORT_SCAN: usize = 16;
 
 /// What reads go to, or why there is nothing to read from at the moment.
 type Readable = RwLock<Result<Arc<Records>>>;
@@ -113,6 +115,9 @@ impl Engine for SledEngine {
     async fn scan(&self, scan: Scan) -> Result<Vec<(Key, Record)>> {
         let (records, scanners) =
             (self.records()?, self.scanners.as_ref().ok_or_else(|| self.stopped())?);
+        if scan.max_records <= SHORT_SCAN {
+            return records.read(|records| records.scan(scan));
+        }
         let scanned = scanners.spawn_blocking(move || records.read(|records| records.scan(scan)));
         scanned.await.map_err(|_| self.stopped())?
     }

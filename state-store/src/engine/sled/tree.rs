@@ -172,7 +172,12 @@ impl Tree {
         let (mut planned, mut reserves) = (Vec::new(), RESERVED.into_iter().cycle());
         let (mut gained, mut lost) = (0, 0);
         for (key, record) in changes {
-            let before = self.head(key)?;
+            let stored = if is_record_key(key) { self.sled(|db| db.get(key))? } else { None };
+            // It came and went within the journal.
+            if stored.is_none() && record.is_none() {
+                continue;
+            }
+            let before = stored.and_then(|stored| Head::new(IVec::default(), stored));
             let bytes = record.as_ref().map_or(0, |record| record.value.len());
             if before.is_none() && bytes >= reserve_from_bytes && reserves.next() == Some(true) {
                 self.sled(|db| db.insert(key, IVec::default()))?;
