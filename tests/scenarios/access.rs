@@ -243,6 +243,7 @@ async fn a_broken_auth_file_keeps_the_earlier_tokens() {
     edit_auth_file(&world, |text| text.replace("\"acme\"", "acme"));
     assert_contains(&runner.logged("the auth file is broken").await, "auth.toml:14");
     assert!(admits(&runner, "shop").await);
+    world.skip_history_check();
 
     edit_auth_file(&world, |_| token_entry("successor", "acme", &["caller"]));
     eventually("the new token", async || admits(&runner, "successor").await.then_some(())).await;
@@ -379,6 +380,7 @@ async fn a_runner_with_a_wrong_store_token_says_so_and_blames_no_caller() {
 #[tokio::test]
 async fn dev_with_auth_reaches_its_store_and_leaves_it_closed_to_others() {
     let world = World::with([says("Hello.")]).token("shop", "default", &["caller"]).prepare().await;
+    world.skip_history_check();
     edit_auth_file(&world, |_| token_entry("shop", "default", &["caller"]));
     let mut command = world.dev_command();
     command.arg("--ephemeral");

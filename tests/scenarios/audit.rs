@@ -153,6 +153,7 @@ async fn an_export_says_who_decided_what_was_proposed_what_ran_and_how_it_ended(
 async fn erasing_a_customer_keeps_who_decided_what_and_when_also_in_a_backup() {
     const SECRET: &str = "quetzal";
     let world = shop().start().await;
+    world.expect_deletions();
     world.tools.reply("refund", 200, SECRET);
     let arguments = json!({ "note": SECRET }).to_string();
     let done = begin(&world, "done", SECRET, &arguments).await;
@@ -198,10 +199,10 @@ async fn erasing_a_customer_keeps_who_decided_what_and_when_also_in_a_backup() {
 #[tokio::test]
 async fn what_the_first_release_stored_is_listed_too() {
     let (opened, restored) = tokio::join!(office().prepare(), office().start());
-    unpack(&std::fs::read_to_string(fixture("sled.txt")).unwrap(), &opened.path("data"));
+    unpack(&std::fs::read_to_string(fixture("v1", "sled.txt")).unwrap(), &opened.path("data"));
     opened.start_store().await;
     opened.start_runner().await;
-    restore(&restored, &std::fs::read(fixture("backup.bin")).unwrap()).await.unwrap();
+    restore(&restored, &std::fs::read(fixture("v1", "backup.bin")).unwrap()).await.unwrap();
     for world in [opened, restored] {
         let decisions = exported(&world, &[]).await;
         assert!(decisions.iter().any(|it| it["sent"] == true && it["outcome"] == "OUTCOME_OK"));

@@ -8,17 +8,24 @@ use crate::support::*;
 /// A command whose target is the same in every world, so that an approval holds in another one.
 const SCRIPT_TOOL: &str = r#"tools.script.command = ["sh", "commands/tool.sh", "script"]"#;
 
-/// The model makes the calls that the first message names, and then says "Done.".
 pub fn office() -> Setup {
-    let turn = |request: &Request| match (request.turns(), request.user_texts()[0]) {
+    office_with(script(turn))
+}
+
+pub fn office_with(model: Script) -> Setup {
+    World::with(model).config(SCRIPT_TOOL)
+}
+
+/// The model makes the calls that the first message names, and then says "Done.".
+pub fn turn(request: &Request) -> Turn {
+    match (request.turns(), request.user_texts()[0]) {
         (0, "script") => calls("script", json!({ "night": 7 })),
         (0, "lookup") => calls("lookup", json!({})),
         (0, "both") => calls("script", json!({})).calls("lookup", json!({})),
         (0, "chain") => calls("script", json!({})),
         (1, "chain") => calls("lookup", json!({})),
         _ => says("Done."),
-    };
-    World::with(script(turn)).config(SCRIPT_TOOL)
+    }
 }
 
 pub async fn begin<'w>(world: &'w World, session_id: &str, text: &str) -> Run<'w> {
@@ -68,6 +75,7 @@ pub async fn deletions(world: &World) -> Vec<pb::Deletion> {
 pub async fn delete(world: &World, session_id: &str, request_id: &str) -> Result<(), Status> {
     let request =
         pb::DeleteSessionRequest { session_id: session_id.into(), request_id: request_id.into() };
+    world.expect_deletions();
     world.store_client().delete_session(request).await.map(drop)
 }
 

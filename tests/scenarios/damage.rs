@@ -83,6 +83,7 @@ async fn a_damaged_head_stops_its_session_alone() {
 #[tokio::test]
 async fn data_of_a_newer_format_is_refused_and_left_alone() {
     let world = office().start().await;
+    world.skip_history_check();
     finish_one(&world, "finished").await;
     let set_version = |version: u8| {
         move |key: &Key, value: &mut Vec<u8>| {

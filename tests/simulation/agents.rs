@@ -37,7 +37,7 @@ pub fn policy() -> Policy {
     Policy {
         unasked: names(&["lookup", "sync", "confirm", "pick", "read_result", "delegate"]),
         repeatable: names(&["sync"]),
-        companions: Vec::new(),
+        ..Policy::default()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The real runner and store, in simulated time, among seeded faults. See `docs/simulation.md`.
+//! The real runner and store, in simulated time, among seeded faults. See `docs/testing.md`.
 
 mod agents;
 mod campaign;

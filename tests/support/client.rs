@@ -74,6 +74,10 @@ impl Server {
         Self { credentials, ..self.clone() }
     }
 
+    pub fn process(&self) -> Arc<Process> {
+        self.process.clone()
+    }
+
     pub fn channel(&self) -> Channel {
         self.channel.clone()
     }

@@ -23,6 +23,8 @@ pub struct Policy {
     pub repeatable: Vec<String>,
     /// Tools that preview or reconcile another, and so get calls that no log has.
     pub companions: Vec<String>,
+    /// Sessions were deleted, so the tools may know of calls that no log has.
+    pub has_deletions: bool,
 }
 
 /// Each log is one session's, from its first event. A run that has not ended may have open calls.
@@ -45,6 +47,9 @@ pub fn violations(logs: &[Vec<pb::Event>], ledger: &[Execution], policy: &Policy
     }
     let mut executed = BTreeMap::<&str, usize>::new();
     for execution in ledger.iter().filter(|it| !listed(&policy.companions, &it.tool)) {
+        if policy.has_deletions && !calls.contains_key(&execution.key) {
+            continue;
+        }
         let count = executed.entry(&execution.key).or_default();
         *count += 1;
         if let Err(why) = check_execution(execution, *count, calls.get(&execution.key)) {

@@ -4,7 +4,10 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
 };
 
@@ -15,7 +18,7 @@ use super::{
     Credentials, Port, Process, Provider, ROOT, Run, RunnerClient, Script, Server, Setup,
     StoreClient, Tools, eventually, fermata, pb, persist,
     promises::{self, Policy},
-    secret_of,
+    secret_of, within,
 };
 
 pub struct World {
@@ -27,6 +30,8 @@ pub struct World {
     runners: Mutex<Vec<Server>>,
     processes: Mutex<Vec<Arc<Process>>>,
     store_port: OnceLock<Port>,
+    /// The history has yet to be checked.
+    is_unchecked: AtomicBool,
     // Last, so that the processes are gone before their files.
     folder: TempDir,
 }
@@ -53,6 +58,7 @@ impl World {
             runners: Mutex::default(),
             processes: Mutex::default(),
             store_port: OnceLock::new(),
+            is_unchecked: true.into(),
             folder,
         };
         world.reconfigure("");
@@ -295,8 +301,19 @@ impl World {
         logs
     }
 
-    /// Ends a scenario: holds the stored logs and the tools' ledger against Fermata's promises.
+    pub fn expect_deletions(&self) {
+        self.policy.lock().has_deletions = true;
+    }
+
+    /// For a scenario that leaves no store that the harness could read.
+    pub fn skip_history_check(&self) {
+        self.is_unchecked.store(false, Ordering::Relaxed);
+    }
+
+    /// Holds the stored logs and the tools' ledger against Fermata's promises. A world that has had a
+    /// store does this when it is dropped, unless its scenario has.
     pub async fn check_history(&self) {
+        self.skip_history_check();
         // The ledger first: whatever is in it by now must already be in a log.
         let ledger = self.tools.ledger();
         let logs = self.stored_logs().await;
@@ -312,6 +329,17 @@ impl Drop for World {
     fn drop(&mut self) {
         if thread::panicking() {
             eprintln!("---- the provider's complaints ----\n{:#?}", self.provider.faults());
+        } else if *self.is_unchecked.get_mut() && !self.stores.lock().is_empty() {
+            let check = async {
+                match newest(&self.stores) {
+                    Some(store) => self.adopt(store.process(), "store").await,
+                    None => self.start_store().await,
+                };
+                within("the check of the history", self.check_history()).await;
+            };
+            // A drop blocks the scenario's runtime, so the check needs a runtime and a connection of its own.
+            let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+            thread::scope(|scope| drop(scope.spawn(|| runtime().unwrap().block_on(check))));
         }
     }
 }

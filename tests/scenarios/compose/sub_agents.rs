@@ -207,6 +207,7 @@ async fn a_restored_tree_waits_as_one_and_what_was_in_flight_is_not_repeated() {
         (source.send("> > refund + > lookup").await, source.send("> > lookup").await);
     let asked = waiting.next_approval().await;
     held.reached(2).await;
+    source.check_history().await;
     let counts = restore(&target, &back_up(&source).await.unwrap()).await.unwrap();
     assert_eq!((counts.sessions, counts.pending_approvals), (7, 1));
 

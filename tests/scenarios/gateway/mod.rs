@@ -13,7 +13,7 @@ use crate::support::*;
 pub const DESK: &str = "[gateways.desk]
 tools = ['refund', 'lookup', 'deploy']
 hold = '50ms'
-page_url = 'https://approvals.example'
+console_url = 'https://approvals.example'
 rules = [{ tool = 'lookup', action = 'allow' }]";
 const ORDER: &str = r#"{"order":123456789012345678901234567890, "rate":1.10}"#;
 

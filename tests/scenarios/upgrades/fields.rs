@@ -55,8 +55,8 @@ fn set(message: &mut DynamicMessage, path: &[FieldDescriptor], number: i32) {
 
 /// `base`, each time with one new thing in it.
 fn samples<M: prost::Name + Default>(base: M) -> Vec<(String, M)> {
-    let released = include_bytes!("../../../proto/released.binpb");
-    let released = DescriptorPool::decode(&released[..]).unwrap();
+    let first_release = include_bytes!("../../fixtures/protos-0.1.binpb");
+    let released = DescriptorPool::decode(&first_release[..]).unwrap();
     let current = DescriptorPool::decode(pb::DESCRIPTORS).unwrap();
     let descriptor = current.get_message_by_name(&M::full_name()).unwrap();
     let sample = |(path, number): (Vec<FieldDescriptor>, i32)| {
@@ -67,6 +67,18 @@ fn samples<M: prost::Name + Default>(base: M) -> Vec<(String, M)> {
         (names.join("."), message.transcode_to().unwrap())
     };
     new_paths(&descriptor, &released).into_iter().map(sample).collect()
+}
+
+#[test]
+fn a_field_that_the_last_release_lacks_has_a_higher_level() {
+    // Raise this when `released.binpb` is renewed.
+    const RELEASED: Level = level::SECOND;
+    let released = DescriptorPool::decode(&include_bytes!("../../../proto/released.binpb")[..]);
+    let (released, current) = (released.unwrap(), DescriptorPool::decode(pb::DESCRIPTORS).unwrap());
+    for name in ["fermata.v1.Event", "fermata.v1.Checkpoint"] {
+        let new = new_paths(&current.get_message_by_name(name).unwrap(), &released);
+        assert!(new.is_empty() || Level::CURRENT > RELEASED, "{name} has new fields");
+    }
 }
 
 #[test]
