@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use fermata_common::{Host, SystemHost, Time, limits, parse_duration};
 use fermata_proto as pb;
 use fermata_runner::agent::attachment;
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use serde_json::value::RawValue;
 
 use crate::exit::Exit;
@@ -96,8 +97,12 @@ pub fn future(text: &str) -> anyhow::Result<pb::Timestamp> {
 }
 
 fn time(text: &str, from_now: impl Fn(u64) -> u64) -> anyhow::Result<pb::Timestamp> {
-    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse::<jiff::Timestamp>());
-    let millis = time.map(|time| time.as_millisecond().max(0) as u64).ok();
+    let midnight = || {
+        let date: Date = text.parse().ok().filter(|date: &Date| date.to_string() == text)?;
+        // 9999-12-31, which people write for "never", lies just past the last timestamp.
+        Some(TimeZone::UTC.to_timestamp(date.into()).unwrap_or(Timestamp::MAX))
+    };
+    let millis = text.parse().ok().or_else(midnight).map(|it| it.as_millisecond().max(0) as u64);
     let span = || Some(from_now(parse_duration(text).ok()?.as_millis().try_into().ok()?));
     let example = "write a date in UTC such as 2027-01-31, a time such as 2027-01-31T09:00:00+01:00, or a duration such as 7d";
     Ok(Time::from_millis(millis.or_else(span).context(example)?).into())
@@ -119,6 +124,15 @@ fn read_bytes(source: impl Read) -> anyhow::Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_date_is_its_midnight_in_utc_up_to_the_last_one() {
+        assert_eq!(past("2027-01-31").unwrap(), past("2027-01-31T01:00:00+01:00").unwrap());
+        assert!(past("9999-12-31").unwrap().seconds > past("9999-12-30").unwrap().seconds);
+        for bad in ["2027-02-30", "2027-01-31T09:00:00"] {
+            assert!(past(bad).is_err(), "{bad}");
+        }
+    }
 
     #[test]
     fn an_object_keeps_its_digits_and_nothing_else_passes() {

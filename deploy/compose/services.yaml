@@ -1,6 +1,6 @@
 # What sled.yaml and postgres.yaml share. It is not meant to be started.
 x-confined: &confined
-  image: fermata:0.1.0
+  image: fermata:0.2.0
   pull_policy: never
   restart: unless-stopped
   read_only: true

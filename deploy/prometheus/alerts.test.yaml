@@ -121,3 +121,12 @@ tests:
       - expr: &FermataRunnerOverloaded count(ALERTS{alertname="FermataRunnerOverloaded", alertstate="firing"})
         eval_time: 22m
       - { expr: *FermataRunnerOverloaded, eval_time: 35m, exp_samples: [{ value: 1 }] }
+
+  - interval: 1m
+    input_series:
+      - series: 'fermata_model_fallbacks_total{agent="ops"}'
+        values: 0x5 1x25 1+1x30
+    promql_expr_test:
+      - expr: &FermataRunsFallBack count(ALERTS{alertname="FermataRunsFallBack", alertstate="firing", agent="ops"})
+        eval_time: 28m
+      - { expr: *FermataRunsFallBack, eval_time: 60m, exp_samples: [{ value: 1 }] }

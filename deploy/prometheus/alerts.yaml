@@ -83,6 +83,13 @@ groups:
         annotations:
           summary: An agent's model or tool server keeps failing.
 
+      - alert: FermataRunsFallBack
+        expr: sum by (agent) (increase(fermata_model_fallbacks_total[10m])) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: An agent's runs keep giving up their model for its fallback.
+
       - alert: FermataApprovalWaitsLong
         expr: max(fermata_oldest_pending_approval_age_seconds) > 4 * 3600
         labels: { severity: warning }

@@ -12,7 +12,7 @@ pub struct RunFailure {
 
 macro_rules! causes {
     ($($variant:ident = $name:literal),*) => {
-        /// Stored as `RunError.reason`. `docs/errors.md` says what to do about each.
+        /// Stored as `RunError.reason`. `docs/runs.md` says what to do about each.
         #[derive(Clone, Debug, PartialEq, Eq)]
         pub enum Cause {
             $($variant,)*
@@ -21,6 +21,8 @@ macro_rules! causes {
         }
 
         impl Cause {
+            pub const NAMES: &[&str] = &[$($name),*];
+
             pub fn name(&self) -> &str {
                 match self { $(Self::$variant => $name,)* Self::Other(name) => name }
             }

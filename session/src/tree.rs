@@ -11,9 +11,6 @@ use crate::{
     state::{State, Status},
 };
 
-/// How a sub-agent's result begins if it had setbacks, which its own words might leave out.
-pub const SETBACKS: &str = "[Of the sub-agent's calls, ";
-
 /// Refuses a sub-agent's session, saying that it `cannot` do something.
 pub fn require_root(state: &State, cannot: &str) -> Result<()> {
     let Some(root) = state.ancestors().first() else { return Ok(()) };
@@ -143,9 +140,10 @@ fn result_of(
             )
         }
     };
+    // Its own words might leave these out.
     let text = match setbacks {
         Some(pb::Setbacks { denied, unknown }) => format!(
-            "{SETBACKS}{denied} were denied and {unknown} have an unknown outcome. Do not have them made again.]\n{text}"
+            "[Of the sub-agent's calls, {denied} were denied and {unknown} have an unknown outcome. Do not have them made again.]\n{text}"
         ),
         None => text,
     };

@@ -9,4 +9,4 @@ resources:
 images:
   - name: fermata
     newName: registry.example.com/fermata
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -28,7 +28,7 @@ pub struct Gateway {
     /// The same for any other, and for `fermata_wait`.
     pub wait: Duration,
     /// Where people open the console.
-    pub page_url: Option<String>,
+    pub console_url: Option<String>,
 }
 
 /// Whose tools and rules it has.

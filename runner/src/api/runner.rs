@@ -76,26 +76,14 @@ impl Runner {
         store: Arc<dyn StoreApi>,
         host: Arc<dyn Host>,
     ) -> Self {
-        Self::start_within(Capacity::default(), settings, agents, store, host)
-    }
-
-    /// As [`Self::start`], for a runner that takes no more work than fits its capacity.
-    pub fn start_within(
-        capacity: Capacity,
-        settings: Settings,
-        agents: Agents,
-        store: Arc<dyn StoreApi>,
-        host: Arc<dyn Host>,
-    ) -> Self {
         let webhook_events =
             WebhookEvents { approval_requested: settings.notify, ..Default::default() };
-        let tenant_runs = capacity.tenant_runs.clone();
-        let config = LiveConfig { agents, tenant_runs, webhook_events, ..Default::default() };
-        Self::start_with(config, capacity, settings, store, host)
+        let config = LiveConfig { agents, webhook_events, ..Default::default() };
+        Self::start_with(config, Capacity::default(), settings, store, host)
     }
 
-    /// As [`Self::start_within`], with all of a config. That overrules `Settings::notify` and
-    /// `Capacity::tenant_runs`.
+    /// As [`Self::start`], with a whole config, for a runner that takes no more work than fits its
+    /// capacity. The config overrules `Settings::notify` and `Capacity::tenant_runs`.
     pub fn start_with(
         config: LiveConfig,
         capacity: Capacity,

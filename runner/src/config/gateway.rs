@@ -35,7 +35,7 @@ pub(super) struct Table {
     pub rules: Vec<RuleConfig>,
     hold: Option<Span>,
     wait: Option<Span>,
-    page_url: Option<String>,
+    console_url: Option<String>,
 }
 
 impl Table {
@@ -57,7 +57,7 @@ impl Table {
             tenants: self.tenants.clone(),
             hold: time("hold", self.hold, HOLD)?,
             wait: time("wait", self.wait, WAIT)?,
-            page_url: self.page_url.as_deref().map(page_url).transpose()?,
+            console_url: self.console_url.as_deref().map(console_url).transpose()?,
         })
     }
 
@@ -125,7 +125,7 @@ impl Table {
     }
 }
 
-fn page_url(text: &str) -> Result<String, Mistake> {
+fn console_url(text: &str) -> Result<String, Mistake> {
     let is_bare = |url: &reqwest::Url| {
         matches!(url.scheme(), "http" | "https")
             && url.password().is_none()
@@ -133,6 +133,6 @@ fn page_url(text: &str) -> Result<String, Mistake> {
     };
     text.parse().ok().filter(is_bare).map(String::from).ok_or_else(|| {
         let message = "give the address of the console, such as https://approvals.example.com";
-        Mistake::at(&["page_url"], message)
+        Mistake::at(&["console_url"], message)
     })
 }

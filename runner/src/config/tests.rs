@@ -196,7 +196,12 @@ fn a_gateway_is_checked_like_an_agent_and_needs_no_model() {
         "own rules",
     );
     assert_refused(desk("agent = 'ops'\nhold = '2h'"), 18, "gateways.desk.hold", "an hour");
-    assert_refused(desk("agent = 'ops'\npage_url = 'x'"), 18, "gateways.desk.page_url", "https://");
+    assert_refused(
+        desk("agent = 'ops'\nconsole_url = 'x'"),
+        18,
+        "gateways.desk.console_url",
+        "https://",
+    );
     assert_refused(load("[gateways.ops]\ntools = ['*']"), 16, "gateways.ops", "has this name too");
     assert_refused(load("[gateways.'a/b']\nagent = 'ops'"), 16, "gateways.\"a/b\"", "letters");
     for (rest, words) in

@@ -94,3 +94,8 @@ def test_a_run_takes_files_waits_for_its_time_and_keeps_to_its_limits(tmp_path):
         with pytest.raises(ValueError, match="above zero"):
             fermata.start(agent, "Go", max_cost=0)
         assert fermata.list_schedules() == []
+        statuses = [run.status for run in fermata.list_runs()]
+        assert statuses == ["RUN_STATUS_LIMIT_REACHED", "RUN_STATUS_CANCELLED"]
+        [cancelled] = fermata.list_runs(status="RUN_STATUS_CANCELLED")
+        assert cancelled.session_id in [session.id for session in fermata.list_sessions()]
+        assert list(fermata.list_sessions(labels={"no": "such"})) == []

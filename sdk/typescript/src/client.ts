@@ -309,6 +309,36 @@ export class Fermata implements AsyncDisposable {
     } while (request.page_token);
   }
 
+  /** In the order of their ids, through every page. */
+  async *listSessions(
+    options: { state?: wire.SessionState; agent?: string; labels?: Record<string, string> } = {},
+  ): AsyncGenerator<wire.Session> {
+    const request = { ...options, page_token: "" };
+    do {
+      const page = await this.call("ListSessions", request);
+      yield* page.sessions;
+      request.page_token = page.next_page_token;
+    } while (request.page_token);
+  }
+
+  /** The runs that have ended, the latest first. */
+  async *listRuns(
+    options: { status?: wire.RunStatus; session?: string; agent?: string; since?: Date } = {},
+  ): AsyncGenerator<wire.Run> {
+    const { status, session, agent, since } = options;
+    const request = { status, session_id: session, agent, since: since?.toISOString(), page_token: "" };
+    for (const backoff = this.#transport.backoff(); ; ) {
+      const page = await this.call("ListRuns", request);
+      if (page.incomplete) {
+        await backoff.after(new FermataError("unavailable", "STORE_UNAVAILABLE", "the store is still indexing older runs"));
+        continue;
+      }
+      yield* page.runs;
+      if (!page.next_page_token) return;
+      request.page_token = page.next_page_token;
+    }
+  }
+
   /** The pending approvals, and then each change, once: also those during a break. */
   watchApprovals({
     session,

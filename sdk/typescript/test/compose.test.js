@@ -76,4 +76,13 @@ test("a run takes files, waits for its time and keeps to its limits", async (t) 
   await assert.rejects(fermata.start(agent, "Go", { maxCost: 2.5 }), /price/);
   await assert.rejects(fermata.start(agent, "Go", { maxCost: 0 }), /above zero/);
   assert.deepEqual(await fermata.listSchedules(), []);
+  const all = async (items, field) => {
+    const found = [];
+    for await (const item of items) found.push(item[field]);
+    return found;
+  };
+  assert.deepEqual(await all(fermata.listRuns(), "status"), ["RUN_STATUS_LIMIT_REACHED", "RUN_STATUS_CANCELLED"]);
+  const [cancelled] = await all(fermata.listRuns({ status: "RUN_STATUS_CANCELLED" }), "session_id");
+  assert.ok((await all(fermata.listSessions(), "id")).includes(cancelled));
+  assert.deepEqual(await all(fermata.listSessions({ labels: { no: "such" } }), "id"), []);
 });

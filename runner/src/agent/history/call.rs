@@ -42,6 +42,8 @@ pub struct StoredResult {
     pub seq: Option<Seq>,
     /// Only the start of its text is here, and none of its images' data.
     pub is_shortened: bool,
+    /// It is a sub-agent's, and begins with a count of denials and unknown outcomes.
+    pub has_setbacks: bool,
 }
 
 impl StoredResult {
@@ -54,6 +56,7 @@ impl StoredResult {
             image_chars: images_chars(attachments),
             seq: None,
             is_shortened: false,
+            has_setbacks: false,
         }
     }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use fermata_common::limits::clip;
 use fermata_proto::{self as pb, Outcome};
-use fermata_session::tree;
 
 use super::{
     Window, chars,
@@ -73,8 +72,7 @@ impl SummaryJob {
             conversation.calls.numbered().filter(|(_, call)| (from..end).contains(&call.entry))
         {
             let Some(result) = call.result.as_ref().filter(|it| {
-                matches!(it.outcome, Outcome::Denied | Outcome::Unknown)
-                    || it.text.starts_with(tree::SETBACKS)
+                matches!(it.outcome, Outcome::Denied | Outcome::Unknown) || it.has_setbacks
             }) else {
                 continue;
             };

@@ -171,7 +171,7 @@ impl Client {
             return words::unfinished(
                 &progress.id,
                 Some(progress),
-                self.gateway.page_url.as_deref(),
+                self.gateway.console_url.as_deref(),
             );
         }
         self.note_handed_over(progress);
@@ -201,7 +201,7 @@ impl Client {
         });
         match progress.end.as_ref().map(pb::RunFinished::status) {
             None => {
-                let delay = words::delay(Some(progress), self.gateway.page_url.as_deref());
+                let delay = words::delay(Some(progress), self.gateway.console_url.as_deref());
                 (task["status"], task["statusMessage"]) = ("working".into(), delay.into());
             }
             Some(RunStatus::Cancelled) => {

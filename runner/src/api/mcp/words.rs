@@ -31,7 +31,7 @@ pub fn maybe_stored(failure: &Error) -> Value {
 }
 
 /// What holds the call up, in one sentence.
-pub fn delay(progress: Option<&Progress>, page_url: Option<&str>) -> String {
+pub fn delay(progress: Option<&Progress>, console_url: Option<&str>) -> String {
     let is_started = progress.is_some_and(|it| it.is_started);
     let Some(approval) = progress.and_then(|it| it.pending.values().next()) else {
         return "This call is in progress, and has no result yet.".to_owned();
@@ -47,17 +47,17 @@ pub fn delay(progress: Option<&Progress>, page_url: Option<&str>) -> String {
         _ if is_started => ("This call has begun, and waits for a person's approval", "decide"),
         _ => ("This call has not run yet: it waits for a person's approval", "decide"),
     };
-    let place = match page_url {
+    let place = match console_url {
         Some(url) => format!("at {url}#/approvals/{}", approval.id),
         None => format!("in Fermata's console, under {}", approval.id),
     };
     format!("{state}. They can {command} {place}")
 }
 
-pub fn unfinished(id: &CallId, progress: Option<&Progress>, page_url: Option<&str>) -> Value {
+pub fn unfinished(id: &CallId, progress: Option<&Progress>, console_url: Option<&str>) -> Value {
     let mut result = error(format!(
         "{}\nDo not repeat it: it is stored, and goes on by itself. To get its result, call {WAIT_TOOL} with {{\"id\": \"{id}\"}}, now or later.",
-        delay(progress, page_url)
+        delay(progress, console_url)
     ));
     let approval = progress.and_then(|it| it.pending.keys().next());
     result["_meta"] = meta(id, if approval.is_some() { "waiting" } else { "running" });

@@ -220,6 +220,8 @@ class Fermata:
     events = _iterating(AsyncFermata.events)
     get_approval = _blocking(AsyncFermata.get_approval)
     list_approvals = _iterating(AsyncFermata.list_approvals)
+    list_sessions = _iterating(AsyncFermata.list_sessions)
+    list_runs = _iterating(AsyncFermata.list_runs)
     watch_approvals = _iterating(AsyncFermata.watch_approvals)
     list_agents = _blocking(AsyncFermata.list_agents)
     get_usage = _blocking(AsyncFermata.get_usage)

@@ -19,6 +19,7 @@ from ._host import Host, Hosting, drain_on_sigterm, put, until_signalled
 from ._local import Local, Models, PathLike
 from ._message import Method, Request, Response, micros, moment
 from ._output import Output, T, schema_json
+from ._pages import pages
 from ._run import AsyncApproval, AsyncRun, get_approval, new_request_id, watch
 from ._tool import Tool
 from ._transport import Settings, Transport
@@ -380,13 +381,38 @@ class AsyncFermata:
     ) -> AsyncGenerator[AsyncApproval, None]:
         """Oldest first, through every page."""
         request = wire.ListApprovalsRequest(session_id=session, agent=agent, state=state)
-        while True:
-            page = await self.call(wire.LIST_APPROVALS, request)
+        async for page in pages(await self._open(), wire.LIST_APPROVALS, request):
             for approval in page.approvals:
                 yield AsyncApproval.of(approval, await self._open())
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+
+    async def list_sessions(
+        self,
+        *,
+        state: wire.SessionState = "SESSION_STATE_UNSPECIFIED",
+        agent: str = "",
+        labels: Mapping[str, str] | None = None,
+    ) -> AsyncGenerator[wire.Session, None]:
+        """In the order of their ids, through every page."""
+        request = wire.ListSessionsRequest(state=state, agent=agent, labels=dict(labels or {}))
+        async for page in pages(await self._open(), wire.LIST_SESSIONS, request):
+            for session in page.sessions:
+                yield session
+
+    async def list_runs(
+        self,
+        *,
+        status: wire.RunStatus = "RUN_STATUS_UNSPECIFIED",
+        session: str = "",
+        agent: str = "",
+        since: datetime | None = None,
+    ) -> AsyncGenerator[wire.Run, None]:
+        """The runs that have ended, the latest first."""
+        request = wire.ListRunsRequest(
+            status=status, session_id=session, agent=agent, since=moment(since)
+        )
+        async for page in pages(await self._open(), wire.LIST_RUNS, request):
+            for run in page.runs:
+                yield run
 
     async def watch_approvals(
         self, *, session: str = "", agent: str = ""

@@ -178,7 +178,8 @@ impl Conversation {
             Kind::CallFinished(end) => {
                 self.move_if_late(&end.call_id);
                 let result = StoredResult::new(end.outcome(), &end.text, &end.attachments);
-                self.finish_call(&end.call_id, StoredResult { seq: Some(event.seq), ..result });
+                let (seq, has_setbacks) = (Some(event.seq), end.setbacks.is_some());
+                self.finish_call(&end.call_id, StoredResult { seq, has_setbacks, ..result });
             }
             Kind::ApprovalRequested(approval)
             | Kind::ApprovalChanged(approval)

@@ -94,7 +94,7 @@ fn without_namespace(name: &str) -> Option<&str> {
     NAMESPACES.iter().find_map(|space| name.strip_prefix(space)?.strip_prefix(['.', ':', '/']))
 }
 
-fn read_arguments(raw: &str, tool: Option<&Tool>) -> Result<String, String> {
+pub(super) fn read_arguments(raw: &str, tool: Option<&Tool>) -> Result<String, String> {
     let json = arguments::read(raw, tool.map(Tool::schema))?;
     let Some(tool) = tool else { return Ok(json) };
     let json = arguments::restore_keys(json, tool.schema(), tool.real_keys())?;
