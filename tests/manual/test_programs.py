@@ -68,7 +68,8 @@ def test_curl_alone(tmp_path):
 
 
 def test_the_tutorial(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
+    any_port = ("127.0.0.1", 0)
+    with socket.create_server(any_port) as one, socket.create_server(any_port) as two:
         runner, store = (f"127.0.0.1:{it.getsockname()[1]}" for it in (one, two))
     folder = Path(os.environ["FERMATA_BIN"]).parent
     env = {

@@ -243,7 +243,6 @@ async fn a_broken_auth_file_keeps_the_earlier_tokens() {
     edit_auth_file(&world, |text| text.replace("\"acme\"", "acme"));
     assert_contains(&runner.logged("the auth file is broken").await, "auth.toml:14");
     assert!(admits(&runner, "shop").await);
-    world.skip_history_check();
 
     edit_auth_file(&world, |_| token_entry("successor", "acme", &["caller"]));
     eventually("the new token", async || admits(&runner, "successor").await.then_some(())).await;

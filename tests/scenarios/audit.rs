@@ -153,7 +153,6 @@ async fn an_export_says_who_decided_what_was_proposed_what_ran_and_how_it_ended(
 async fn erasing_a_customer_keeps_who_decided_what_and_when_also_in_a_backup() {
     const SECRET: &str = "quetzal";
     let world = shop().start().await;
-    world.expect_deletions();
     world.tools.reply("refund", 200, SECRET);
     let arguments = json!({ "note": SECRET }).to_string();
     let done = begin(&world, "done", SECRET, &arguments).await;

@@ -75,7 +75,6 @@ pub async fn deletions(world: &World) -> Vec<pb::Deletion> {
 pub async fn delete(world: &World, session_id: &str, request_id: &str) -> Result<(), Status> {
     let request =
         pb::DeleteSessionRequest { session_id: session_id.into(), request_id: request_id.into() };
-    world.expect_deletions();
     world.store_client().delete_session(request).await.map(drop)
 }
 

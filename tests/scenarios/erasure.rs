@@ -20,7 +20,6 @@ async fn a_deleted_sessions_texts_leave_every_file_of_a_running_store() {
 
     let request =
         pb::DeleteSessionRequest { session_id: run.session_id.clone(), ..Default::default() };
-    world.expect_deletions();
     world.store_client().delete_session(request).await.unwrap();
     world.store().logged("compacted the data folder").await;
     assert!(!is_stored());

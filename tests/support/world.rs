@@ -301,8 +301,31 @@ impl World {
         logs
     }
 
-    pub fn expect_deletions(&self) {
-        self.policy.lock().has_deletions = true;
+    async fn has_deletions(&self) -> bool {
+        let tenants = self.setup.lock().tenants.clone();
+        for tenant in tenants {
+            let mut store = self.store().with(self.credentials().in_tenant(&tenant)).store_client();
+            let page = store.list_deletions(pb::ListDeletionsRequest::default()).await.unwrap();
+            if !page.into_inner().deletions.is_empty() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Has a store take the harness's token, over a new connection, whatever the scenario has left.
+    async fn reach_a_store(&self) {
+        let (tokens, file) = (self.setup.lock().auth_file.clone(), self.path("auth.toml"));
+        if !tokens.is_empty() && fs::read(&file).ok().is_none_or(|it| it != tokens.as_bytes()) {
+            fs::write(file, tokens).unwrap();
+            while let Some(store) = newest(&self.stores) {
+                store.kill().await;
+            }
+        }
+        match newest(&self.stores) {
+            Some(store) => self.adopt(store.process(), "store").await,
+            None => self.start_store().await,
+        };
     }
 
     /// For a scenario that leaves no store that the harness could read.
@@ -317,7 +340,9 @@ impl World {
         // The ledger first: whatever is in it by now must already be in a log.
         let ledger = self.tools.ledger();
         let logs = self.stored_logs().await;
-        let mut broken = promises::violations(&logs, &ledger, &self.policy.lock());
+        let has_deletions = self.has_deletions().await;
+        let policy = Policy { has_deletions, ..self.policy.lock().clone() };
+        let mut broken = promises::violations(&logs, &ledger, &policy);
         broken.extend(self.provider.faults());
         let log = self.log();
         broken.extend(log.lines().filter(|line| line.contains("panicked at")).map(str::to_owned));
@@ -331,10 +356,7 @@ impl Drop for World {
             eprintln!("---- the provider's complaints ----\n{:#?}", self.provider.faults());
         } else if *self.is_unchecked.get_mut() && !self.stores.lock().is_empty() {
             let check = async {
-                match newest(&self.stores) {
-                    Some(store) => self.adopt(store.process(), "store").await,
-                    None => self.start_store().await,
-                };
+                self.reach_a_store().await;
                 within("the check of the history", self.check_history()).await;
             };
             // A drop blocks the scenario's runtime, so the check needs a runtime and a connection of its own.
@@ -366,7 +388,11 @@ async fn read_log(mut store: StoreClient, session_id: &str) -> Vec<pb::Event> {
         let after_seq = log.last().map_or(0, |event| event.seq);
         let request =
             pb::ListEventsRequest { session_id: session_id.into(), after_seq, page_size: 0 };
-        let page = store.list_events(request).await.unwrap().into_inner();
+        let page = match store.list_events(request).await {
+            // Retention may have deleted it since it was listed.
+            Err(status) if status.code() == tonic::Code::NotFound => return Vec::new(),
+            page => page.unwrap().into_inner(),
+        };
         let last = page.events.last().is_none_or(|event| event.seq >= page.last_seq);
         log.extend(page.events);
         if last {

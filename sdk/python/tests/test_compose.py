@@ -99,3 +99,5 @@ def test_a_run_takes_files_waits_for_its_time_and_keeps_to_its_limits(tmp_path):
         [cancelled] = fermata.list_runs(status="RUN_STATUS_CANCELLED")
         assert cancelled.session_id in [session.id for session in fermata.list_sessions()]
         assert list(fermata.list_sessions(labels={"no": "such"})) == []
+        assert list(fermata.list_runs(labels={"no": "such"})) == []
+        assert list(fermata.list_runs(until=datetime.fromtimestamp(1).astimezone())) == []

@@ -301,6 +301,7 @@ export class Fermata implements AsyncDisposable {
   async *listApprovals(
     options: { session?: string; agent?: string; state?: wire.ApprovalState } = {},
   ): AsyncGenerator<Approval> {
+    checkKeys("listApprovals()", options, "session agent state");
     const request = { session_id: options.session, agent: options.agent, state: options.state, page_token: "" };
     do {
       const page = await this.call("ListApprovals", request);
@@ -313,6 +314,7 @@ export class Fermata implements AsyncDisposable {
   async *listSessions(
     options: { state?: wire.SessionState; agent?: string; labels?: Record<string, string> } = {},
   ): AsyncGenerator<wire.Session> {
+    checkKeys("listSessions()", options, "state agent labels");
     const request = { ...options, page_token: "" };
     do {
       const page = await this.call("ListSessions", request);
@@ -323,14 +325,30 @@ export class Fermata implements AsyncDisposable {
 
   /** The runs that have ended, the latest first. */
   async *listRuns(
-    options: { status?: wire.RunStatus; session?: string; agent?: string; since?: Date } = {},
+    options: {
+      status?: wire.RunStatus;
+      session?: string;
+      agent?: string;
+      labels?: Record<string, string>;
+      since?: Date;
+      until?: Date;
+    } = {},
   ): AsyncGenerator<wire.Run> {
-    const { status, session, agent, since } = options;
-    const request = { status, session_id: session, agent, since: since?.toISOString(), page_token: "" };
-    for (const backoff = this.#transport.backoff(); ; ) {
+    checkKeys("listRuns()", options, "status session agent labels since until");
+    const { session, since, until, ...filters } = options;
+    const request = {
+      ...filters,
+      session_id: session,
+      since: since?.toISOString(),
+      until: until?.toISOString(),
+      page_token: "",
+    };
+    for (const backoff = this.#transport.backoff(); ;) {
       const page = await this.call("ListRuns", request);
       if (page.incomplete) {
-        await backoff.after(new FermataError("unavailable", "STORE_UNAVAILABLE", "the store is still indexing older runs"));
+        await backoff.after(
+          new FermataError("unavailable", "STORE_UNAVAILABLE", "the store is still indexing older runs"),
+        );
         continue;
       }
       yield* page.runs;
@@ -340,11 +358,9 @@ export class Fermata implements AsyncDisposable {
   }
 
   /** The pending approvals, and then each change, once: also those during a break. */
-  watchApprovals({
-    session,
-    agent,
-    signal,
-  }: Stoppable & { session?: string; agent?: string } = {}): AsyncGenerator<Approval> {
+  watchApprovals(options: Stoppable & { session?: string; agent?: string } = {}): AsyncGenerator<Approval> {
+    checkKeys("watchApprovals()", options, "session agent signal");
+    const { session, agent, signal } = options;
     return watchApprovals(this.#transport, { session_id: session, agent }, signal);
   }
 

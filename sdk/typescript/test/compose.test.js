@@ -85,4 +85,8 @@ test("a run takes files, waits for its time and keeps to its limits", async (t) 
   const [cancelled] = await all(fermata.listRuns({ status: "RUN_STATUS_CANCELLED" }), "session_id");
   assert.ok((await all(fermata.listSessions(), "id")).includes(cancelled));
   assert.deepEqual(await all(fermata.listSessions({ labels: { no: "such" } }), "id"), []);
+  for (const filter of [{ labels: { no: "such" } }, { until: new Date(1000) }])
+    assert.deepEqual(await all(fermata.listRuns(filter), "id"), []);
+  for (const list of ["listRuns", "listSessions", "listApprovals"])
+    await assert.rejects(all(fermata[list]({ customer: "ada" })), /has no option `customer`/);
 });

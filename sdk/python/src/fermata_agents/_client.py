@@ -404,11 +404,18 @@ class AsyncFermata:
         status: wire.RunStatus = "RUN_STATUS_UNSPECIFIED",
         session: str = "",
         agent: str = "",
+        labels: Mapping[str, str] | None = None,
         since: datetime | None = None,
+        until: datetime | None = None,
     ) -> AsyncGenerator[wire.Run, None]:
         """The runs that have ended, the latest first."""
         request = wire.ListRunsRequest(
-            status=status, session_id=session, agent=agent, since=moment(since)
+            status=status,
+            session_id=session,
+            agent=agent,
+            labels=dict(labels or {}),
+            since=moment(since),
+            until=moment(until),
         )
         async for page in pages(await self._open(), wire.LIST_RUNS, request):
             for run in page.runs:
