@@ -355,13 +355,13 @@ impl Drop for World {
         if thread::panicking() {
             eprintln!("---- the provider's complaints ----\n{:#?}", self.provider.faults());
         } else if *self.is_unchecked.get_mut() && !self.stores.lock().is_empty() {
-            let check = async {
+            let check = async || {
                 self.reach_a_store().await;
                 within("the check of the history", self.check_history()).await;
             };
             // A drop blocks the scenario's runtime, so the check needs a runtime and a connection of its own.
             let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
-            thread::scope(|scope| drop(scope.spawn(|| runtime().unwrap().block_on(check))));
+            thread::scope(|scope| drop(scope.spawn(|| runtime().unwrap().block_on(check()))));
         }
     }
 }
