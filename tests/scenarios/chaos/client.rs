@@ -1,7 +1,7 @@
 //! One session's client. It picks a runner at random each time, repeats requests by `request_id`, and
 //! reconnects by `after_seq`.
 
-use std::{fmt::Debug, sync::atomic::Ordering, time::Duration};
+use std::{fmt::Debug, pin::pin, sync::atomic::Ordering, time::Duration};
 
 use fastrand::Rng;
 use pb::{event::Kind, watch_session_response::Response};
@@ -15,6 +15,7 @@ use crate::support::*;
 /// How long a client bears with a silent runner, at first.
 const PATIENCE: Duration = Duration::from_millis(1500);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const STALLED_AFTER: Duration = Duration::from_secs(20);
 const LEAST_RUNS: usize = 2;
 
 /// What a client did, and what it was told.
@@ -68,7 +69,7 @@ impl Client<'_> {
         self.diary.run_ids.push(started.run_id);
         self.chaos.runs_in_flight.fetch_add(1, Ordering::Relaxed);
         let finished = loop {
-            match within(&format!("the next event of {task}"), self.next_event()).await {
+            match self.next_event_of(task).await {
                 Kind::ApprovalRequested(asked) => self.decide(asked.approval.unwrap()).await,
                 Kind::RunFinished(finished) => break finished,
                 _ => {}
@@ -77,6 +78,19 @@ impl Client<'_> {
         self.chaos.runs_in_flight.fetch_sub(1, Ordering::Relaxed);
         assert_eq!(finished.status(), pb::RunStatus::Completed, "{task}: {finished:?}");
         assert_eq!(finished.text, workload::answer_to(task));
+    }
+
+    /// A dead worker is given up after ten seconds under one runner, which constant faults may never allow.
+    async fn next_event_of(&mut self, task: &str) -> Kind {
+        let stalled_runs = &self.chaos.stalled_runs;
+        let mut next = pin!(self.next_event());
+        if let Ok(kind) = timeout(STALLED_AFTER, &mut next).await {
+            return kind;
+        }
+        stalled_runs.fetch_add(1, Ordering::Relaxed);
+        let kind = within(&format!("the next event of {task}"), next).await;
+        stalled_runs.fetch_sub(1, Ordering::Relaxed);
+        kind
     }
 
     async fn decide(&mut self, approval: pb::Approval) {

@@ -87,7 +87,8 @@ pub async fn deal(chaos: &Chaos, engine: Engine) {
         met.extend(join_all(round.iter().map(|fault| strike(chaos, fault))).await);
         round.iter().for_each(|fault| *kinds.entry(fault.kind).or_default() += 1);
         let caught_up = async || {
-            (chaos.runs_in_flight.load(Ordering::Relaxed) <= MOST_RUNS_IN_FLIGHT).then_some(())
+            let has_room = chaos.runs_in_flight.load(Ordering::Relaxed) <= MOST_RUNS_IN_FLIGHT;
+            (has_room && chaos.stalled_runs.load(Ordering::Relaxed) == 0).then_some(())
         };
         eventually("the fleet to catch up", caught_up).await;
         chaos.dealt.send_replace(met.len());

@@ -67,6 +67,8 @@ struct Chaos {
     dealt: watch::Sender<usize>,
     /// Runs that were acknowledged, and whose end their client has not seen.
     runs_in_flight: AtomicUsize,
+    /// Those that have had no event for long. Faults wait for them.
+    stalled_runs: AtomicUsize,
 }
 
 impl Chaos {
@@ -80,6 +82,7 @@ impl Chaos {
             workers: Mutex::default(),
             dealt: watch::Sender::new(0),
             runs_in_flight: AtomicUsize::new(0),
+            stalled_runs: AtomicUsize::new(0),
         };
         chaos.fleet.tools.slow_down(workload::TOOL_LATENCY);
         chaos.runners = join_all((0..RUNNERS).map(|place| chaos.launch_runner(place))).await.into();
