@@ -1,8 +1,7 @@
 //! One lease's task. It plans, commits, and only then acts.
 
 use std::{
-    collections::BTreeMap, marker::PhantomData, panic::AssertUnwindSafe, pin::pin, sync::Arc,
-    time::Duration,
+    collections::BTreeMap, marker::PhantomData, panic::AssertUnwindSafe, sync::Arc, time::Duration,
 };
 
 use fermata_common::{Error, Reason, Result, Time};
@@ -124,8 +123,7 @@ impl Driver {
                 self.catch_up().await?;
             }
             if let Some(seq) = self.session.forget_later_queued() {
-                let page = self.work.during(pin!(self.log.page(seq.previous(), 1))).await?;
-                for event in &page.events {
+                for event in &self.work.during(self.log.page(seq.previous(), 1)).await?.events {
                     self.session.recall_queued(event.try_into()?)?;
                 }
             }
@@ -194,10 +192,9 @@ impl Driver {
     }
 
     async fn refresh_agent(&mut self) -> Result<()> {
-        let Self { agent, context, log, session, work, .. } = self;
-        let found =
-            work.during(pin!(agent.refresh(context, &log.lease.session, &session.state))).await?;
-        match found {
+        let refresh =
+            self.agent.refresh(&self.context, &self.log.lease.session, &self.session.state);
+        match self.work.during(refresh).await? {
             Found::OtherTools if self.work.tools.is_some() => {
                 self.work.tools_are_stale = true;
                 self.perform(Effect::LoadTools(Vec::new())).await?;
@@ -326,7 +323,7 @@ impl Driver {
             let (level, now) = (state.level, self.now());
             let mut mark = Draft::new(&self.log.lease.session, state, SYSTEM_ACTOR, now);
             let commit = pb::SaveCheckpointRequest { alone: true, ..self.new_commit() };
-            match self.context.saver.save(&mut mark, level, &commit).await {
+            match self.context.saver.save(&mut mark, level, commit).await {
                 Err(error) if error.reason == Reason::Conflict => {}
                 Err(error) if error.reason == Reason::UpgradeNeeded => {
                     tokio::time::sleep(UPGRADE_POLL).await
@@ -363,7 +360,7 @@ impl Driver {
     async fn catch_up(&mut self) -> Result<()> {
         loop {
             let load = self.log.page(self.session.state.seq, 0);
-            let page = self.work.during(pin!(load.instrument(self.observer.span.clone()))).await?;
+            let page = self.work.during(load.instrument(self.observer.span.clone())).await?;
             self.read(&page.events)?;
             if page.state.seq <= self.session.state.seq {
                 (self.session.state, self.labels) = (page.state, page.labels);
@@ -408,8 +405,8 @@ impl Driver {
         let context = self.context.clone();
         draft.session.state.bookmark = self.recall.transcript.bookmark().cloned();
         let commit = pb::SaveCheckpointRequest { release, ..self.new_commit() };
-        let save = context.saver.save(&mut draft, self.session.state.level, &commit);
-        let saved = self.work.during(pin!(save.instrument(self.observer.span.clone()))).await;
+        let save = context.saver.save(&mut draft, self.session.state.level, commit);
+        let saved = self.work.during(save.instrument(self.observer.span.clone())).await;
         let Draft { session, events, now, .. } = draft;
         if let Err(error) = saved {
             // An earlier try may have landed, and the store told only the other runners.

@@ -1,7 +1,7 @@
 //! A session's model and tool calls in flight. They run inside the driver's task, so dropping the
 //! driver ends them.
 
-use std::{collections::VecDeque, pin::Pin, sync::Arc};
+use std::{collections::VecDeque, sync::Arc};
 
 use fermata_proto::part;
 use fermata_session::{
@@ -67,8 +67,9 @@ impl Work {
         self.facts.extract_if(.., |fact| matches!(fact, Fact::Proposed(_))).count() > 0
     }
 
-    /// Awaits `other` while the calls go on. It comes pinned, so that it is not copied.
-    pub async fn during<T>(&mut self, mut other: Pin<&mut impl Future<Output = T>>) -> T {
+    /// Awaits `other` while the calls go on.
+    pub async fn during<T>(&mut self, other: impl Future<Output = T>) -> T {
+        let mut other = std::pin::pin!(other);
         loop {
             tokio::select! {
                 biased;

@@ -1,6 +1,5 @@
 //! [`StoreApi`] over gRPC, for any number of stores that share a database.
 
-use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -96,6 +95,7 @@ impl StoreClient {
             request.metadata_mut().insert(telemetry::TRACEPARENT, parent);
         }
         let connection = self.current();
+        // Boxed, or its size would be added to that of every streamed commit.
         let call = Box::pin(call(connection.client.clone(), request));
         let response = self.attempt(&connection, call).await?;
         connection.note_answer();
@@ -105,7 +105,7 @@ impl StoreClient {
     async fn attempt<U>(
         &self,
         connection: &Connection,
-        call: impl Future<Output = Result<U, Status>> + Unpin,
+        call: impl Future<Output = Result<U, Status>>,
     ) -> Result<U> {
         let result = tokio::select! {
             biased;
@@ -239,22 +239,17 @@ fn too_old(status: Status) -> Status {
 
 #[async_trait]
 impl StoreApi for StoreClient {
-    async fn save_checkpoint(&self, request: pb::SaveCheckpointRequest) -> Result<()> {
-        // It is large, and is handed on many times.
-        let mut request = Box::new(request);
+    async fn save_checkpoint(&self, mut request: pb::SaveCheckpointRequest) -> Result<()> {
         request.newer_lease = request.lease.take_if(|_| request.level > 0);
         let bytes = request.encoded_len();
         limits::check_size("a commit", bytes, limits::STORE_MESSAGE_BYTES)?;
         // A large commit would hold up those behind it, and a trace needs a call of its own.
         if bytes > BATCH_BYTES || telemetry::is_recording() {
-            // Boxed, or its size would be added to that of every streamed commit.
-            let call = Box::pin(
-                self.unary(*request, |mut c, r| async move { c.save_checkpoint(r).await }),
-            );
-            return call.await.map(drop);
+            self.unary(request, |mut c, r| async move { c.save_checkpoint(r).await }).await?;
+            return Ok(());
         }
         let connection = self.current();
-        self.attempt(&connection, pin!(connection.commits().save(request, bytes))).await?;
+        self.attempt(&connection, connection.commits().save(request, bytes)).await?;
         connection.note_answer();
         Ok(())
     }

@@ -27,7 +27,7 @@ pub(super) struct Commits {
 struct Queued {
     tag: u64,
     bytes: usize,
-    commit: Box<pb::SaveCheckpointRequest>,
+    commit: pb::SaveCheckpointRequest,
 }
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl Commits {
     /// Fails as the unary call would have. `bytes` is the commit's encoded size.
     pub async fn save(
         &self,
-        commit: Box<pb::SaveCheckpointRequest>,
+        commit: pb::SaveCheckpointRequest,
         bytes: usize,
     ) -> Result<(), Status> {
         // Without a slot the stream is ending, and the reader is about to learn why.
@@ -127,7 +127,7 @@ fn poll_batch(
     let mut next = ready!(queued.poll_recv(context));
     let (mut commits, mut total) = (BTreeMap::new(), 0);
     while let Some(Queued { tag, bytes, commit }) = next {
-        commits.insert(tag, *commit);
+        commits.insert(tag, commit);
         total += bytes;
         next = if total < BATCH_BYTES { queued.try_recv().ok() } else { None };
     }
@@ -149,7 +149,7 @@ mod tests {
     fn a_message_takes_what_is_waiting_up_to_its_size() {
         let (queue, mut queued) = mpsc::channel(8);
         for tag in 1..=5 {
-            let commit = Box::default();
+            let commit = pb::SaveCheckpointRequest::default();
             assert!(queue.try_send(Queued { tag, bytes: BATCH_BYTES / 3 + 1, commit }).is_ok());
         }
         let mut next = || {

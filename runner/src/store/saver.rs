@@ -57,7 +57,7 @@ impl Saver {
         &self,
         draft: &mut Draft,
         before: Level,
-        commit: &pb::SaveCheckpointRequest,
+        commit: pb::SaveCheckpointRequest,
     ) -> Result<()> {
         let mut needed = level::raise(&mut draft.session.state, &draft.events);
         loop {

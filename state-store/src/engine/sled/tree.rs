@@ -172,7 +172,7 @@ impl Tree {
         let (mut planned, mut reserves) = (Vec::new(), RESERVED.into_iter().cycle());
         let (mut gained, mut lost) = (0, 0);
         for (key, record) in changes {
-            let stored = if is_record_key(key) { self.sled(|db| db.get(key))? } else { None };
+            let stored = self.stored(key)?;
             // It came and went within the journal.
             if stored.is_none() && record.is_none() {
                 continue;
@@ -228,11 +228,12 @@ impl Tree {
         Ok(())
     }
 
+    fn stored(&self, key: &[u8]) -> Result<Option<IVec>> {
+        if is_record_key(key) { self.sled(|db| db.get(key)) } else { Ok(None) }
+    }
+
     fn head(&self, key: &[u8]) -> Result<Option<Head>> {
-        if !is_record_key(key) {
-            return Ok(None);
-        }
-        Ok(self.sled(|db| db.get(key))?.and_then(|stored| Head::new(key.into(), stored)))
+        Ok(self.stored(key)?.and_then(|stored| Head::new(key.into(), stored)))
     }
 
     /// The record, and whether it is whole.
