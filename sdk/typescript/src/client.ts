@@ -302,12 +302,9 @@ export class Fermata implements AsyncDisposable {
     options: { session?: string; agent?: string; state?: wire.ApprovalState } = {},
   ): AsyncGenerator<Approval> {
     checkKeys("listApprovals()", options, "session agent state");
-    const request = { session_id: options.session, agent: options.agent, state: options.state, page_token: "" };
-    do {
-      const page = await this.call("ListApprovals", request);
+    const request = { session_id: options.session, agent: options.agent, state: options.state };
+    for await (const page of this.#pages("ListApprovals", request))
       for (const approval of page.approvals) yield bind(approval, this.#transport);
-      request.page_token = page.next_page_token;
-    } while (request.page_token);
   }
 
   /** In the order of their ids, through every page. */
@@ -315,12 +312,7 @@ export class Fermata implements AsyncDisposable {
     options: { state?: wire.SessionState; agent?: string; labels?: Record<string, string> } = {},
   ): AsyncGenerator<wire.Session> {
     checkKeys("listSessions()", options, "state agent labels");
-    const request = { ...options, page_token: "" };
-    do {
-      const page = await this.call("ListSessions", request);
-      yield* page.sessions;
-      request.page_token = page.next_page_token;
-    } while (request.page_token);
+    for await (const page of this.#pages("ListSessions", options)) yield* page.sessions;
   }
 
   /** The runs that have ended, the latest first. */
@@ -336,24 +328,25 @@ export class Fermata implements AsyncDisposable {
   ): AsyncGenerator<wire.Run> {
     checkKeys("listRuns()", options, "status session agent labels since until");
     const { session, since, until, ...filters } = options;
-    const request = {
-      ...filters,
-      session_id: session,
-      since: since?.toISOString(),
-      until: until?.toISOString(),
-      page_token: "",
-    };
+    const request = { ...filters, session_id: session, since: since?.toISOString(), until: until?.toISOString() };
+    for await (const page of this.#pages("ListRuns", request)) yield* page.runs;
+  }
+
+  async *#pages<M extends "ListApprovals" | "ListSessions" | "ListRuns">(
+    method: M,
+    request: Init<wire.Calls[M]["request"]>,
+  ): AsyncGenerator<wire.Calls[M]["response"]> {
     for (const backoff = this.#transport.backoff(); ;) {
-      const page = await this.call("ListRuns", request);
-      if (page.incomplete) {
+      const page = await this.call(method, request);
+      if ("incomplete" in page && page.incomplete) {
         await backoff.after(
           new FermataError("unavailable", "STORE_UNAVAILABLE", "the store is still indexing older runs"),
         );
         continue;
       }
-      yield* page.runs;
+      yield page;
       if (!page.next_page_token) return;
-      request.page_token = page.next_page_token;
+      request = { ...request, page_token: page.next_page_token };
     }
   }
 
