@@ -95,6 +95,19 @@ fn the_checker_notices_each_broken_promise() {
     }
 }
 
+#[test]
+fn a_deletion_excuses_only_its_own_calls() {
+    let ledger = ["deleted", "stray"].map(|key| Execution {
+        tool: "refund".into(),
+        key: key.into(),
+        arguments: "{}".into(),
+    });
+    let policy = Policy { deleted_calls: vec!["deleted".into()], ..Policy::default() };
+    let broken = violations(&[], &ledger, &policy);
+    assert_eq!(broken.len(), 1);
+    assert_contains(&broken[0], "stray");
+}
+
 #[tokio::test]
 async fn the_provider_refuses_each_broken_history() {
     #[allow(deprecated, reason = "ring is the provider that needs no cmake")]

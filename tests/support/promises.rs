@@ -23,8 +23,8 @@ pub struct Policy {
     pub repeatable: Vec<String>,
     /// Tools that preview or reconcile another, and so get calls that no log has.
     pub companions: Vec<String>,
-    /// Sessions were deleted, so the tools may know of calls that no log has.
-    pub has_deletions: bool,
+    /// Calls whose log may have been deleted with their session.
+    pub deleted_calls: Vec<String>,
 }
 
 /// Each log is one session's, from its first event. A run that has not ended may have open calls.
@@ -47,7 +47,7 @@ pub fn violations(logs: &[Vec<pb::Event>], ledger: &[Execution], policy: &Policy
     }
     let mut executed = BTreeMap::<&str, usize>::new();
     for execution in ledger.iter().filter(|it| !listed(&policy.companions, &it.tool)) {
-        if policy.has_deletions && !calls.contains_key(&execution.key) {
+        if !calls.contains_key(&execution.key) && policy.deleted_calls.contains(&execution.key) {
             continue;
         }
         let count = executed.entry(&execution.key).or_default();

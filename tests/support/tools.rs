@@ -96,6 +96,25 @@ impl Tools {
         ledger
     }
 
+    /// The ids of the calls that these sessions made.
+    pub fn calls_of(&self, sessions: &[String]) -> Vec<String> {
+        let mut calls = Vec::new();
+        for (call, headers) in &self.state.lock().received {
+            let session = headers.get("fermata-session-id");
+            if session.is_some_and(|session| sessions.iter().any(|it| it == session)) {
+                calls.push(call.key.clone());
+            }
+        }
+        for pid in self.command_pids() {
+            let environment = self.command_environment(pid);
+            let value = |name| environment.lines().find_map(|line| line.strip_prefix(name));
+            if sessions.iter().any(|it| value("FERMATA_SESSION_ID=") == Some(it)) {
+                calls.extend(value("FERMATA_CALL_ID=").map(str::to_owned));
+            }
+        }
+        calls
+    }
+
     pub fn executions(&self, tool: &str) -> Vec<Execution> {
         self.ledger().into_iter().filter(|call| call.tool == tool).collect()
     }
@@ -153,6 +172,9 @@ async fn mcp(
             let meta = &params["_meta"];
             let key = meta["fermata/idempotency_key"].as_str().unwrap();
             headers.insert("idempotency-key", key.parse().unwrap());
+            if let Ok(session) = meta["fermata/session_id"].as_str().unwrap().parse() {
+                headers.insert("fermata-session-id", session);
+            }
             if let Some(traceparent) = meta["traceparent"].as_str() {
                 headers.insert("meta-traceparent", traceparent.parse().unwrap());
             }

@@ -301,16 +301,22 @@ impl World {
         logs
     }
 
-    async fn has_deletions(&self) -> bool {
+    async fn deleted_sessions(&self) -> Vec<String> {
+        let mut sessions = Vec::new();
         let tenants = self.setup.lock().tenants.clone();
         for tenant in tenants {
             let mut store = self.store().with(self.credentials().in_tenant(&tenant)).store_client();
-            let page = store.list_deletions(pb::ListDeletionsRequest::default()).await.unwrap();
-            if !page.into_inner().deletions.is_empty() {
-                return true;
+            let mut request = pb::ListDeletionsRequest::default();
+            loop {
+                let page = store.list_deletions(request.clone()).await.unwrap().into_inner();
+                sessions.extend(page.deletions.into_iter().map(|it| it.session_id));
+                if page.next_page_token.is_empty() {
+                    break;
+                }
+                request.page_token = page.next_page_token;
             }
         }
-        false
+        sessions
     }
 
     /// Has a store take the harness's token, over a new connection, whatever the scenario has left.
@@ -340,8 +346,8 @@ impl World {
         // The ledger first: whatever is in it by now must already be in a log.
         let ledger = self.tools.ledger();
         let logs = self.stored_logs().await;
-        let has_deletions = self.has_deletions().await;
-        let policy = Policy { has_deletions, ..self.policy.lock().clone() };
+        let deleted_calls = self.tools.calls_of(&self.deleted_sessions().await);
+        let policy = Policy { deleted_calls, ..self.policy.lock().clone() };
         let mut broken = promises::violations(&logs, &ledger, &policy);
         broken.extend(self.provider.faults());
         let log = self.log();
