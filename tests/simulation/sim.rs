@@ -63,7 +63,8 @@ pub fn simulate<T>(
     story: impl AsyncFnOnce(Arc<Sim>) -> T,
 ) -> (T, Findings) {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.enable_time().start_paused(true).build().unwrap().block_on(async {
+    let runtime = builder.enable_time().start_paused(true).build().unwrap();
+    let (outcome, mut findings, sim) = runtime.block_on(async {
         let sim = Arc::new(Sim {
             faults: Mutex::default(),
             witness: Mutex::default(),
@@ -74,8 +75,15 @@ pub fn simulate<T>(
             verbose,
         });
         let outcome = story(sim.clone()).await;
-        (outcome, std::mem::take(&mut *sim.findings.lock()))
-    })
+        let findings = std::mem::take(&mut *sim.findings.lock());
+        (outcome, findings, sim)
+    });
+    // With its tasks gone, only a cycle of references keeps a process, and many seeds would fill the memory.
+    drop(runtime);
+    for process in sim.processes.lock().iter().filter_map(Weak::upgrade) {
+        findings.broken.push((Promise::NoStrangeError, format!("{} is never freed", process.name)));
+    }
+    (outcome, findings)
 }
 
 impl Sim {

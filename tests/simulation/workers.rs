@@ -109,15 +109,19 @@ impl World {
             });
             process.serve(worker.clone().listen());
             process.serve(worker.clone().beat());
-            self.workers.lock().push(worker);
+            self.workers.lock().push(Arc::downgrade(&worker));
             process.died().await;
-            self.workers.lock().retain(|worker| !worker.process.is_dead());
             self.sim.pause(self.sim.faults().restart_millis).await;
         }
     }
 
     pub fn any_worker(&self) -> Option<Arc<Worker>> {
-        let workers = self.workers.lock();
+        let listed = self.workers.lock();
+        let workers: Vec<_> = listed
+            .iter()
+            .filter_map(|it| it.upgrade())
+            .filter(|it| !it.process.is_dead())
+            .collect();
         (!workers.is_empty()).then(|| self.sim.pick(&workers))
     }
 

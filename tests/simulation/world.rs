@@ -1,6 +1,9 @@
 //! Runners and stores on one database. Each is started again soon after it dies.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use fermata_runner::{Capacity, LiveConfig, Runner, Settings};
 use fermata_state_store::{Store, engine::MemoryEngine};
@@ -99,7 +102,7 @@ pub struct World {
     /// Clients that still have something to say.
     pub clients: TaskTracker,
     pub views: Arc<Mutex<Views>>,
-    pub workers: Arc<Mutex<Vec<Arc<Worker>>>>,
+    pub workers: Arc<Mutex<Vec<Weak<Worker>>>>,
 }
 
 impl World {

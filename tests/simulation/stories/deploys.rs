@@ -17,7 +17,7 @@ fn a_rollback_takes_over_after_half_a_minute_and_only_from_a_version_that_was_ho
         assert_eq!(stand_by("old").await, new);
 
         keeper.abort();
-        world.workers.lock().pop().unwrap().process.kill("worker crashes");
+        world.workers.lock().pop().unwrap().upgrade().unwrap().process.kill("worker crashes");
         sleep(25 * SECOND).await;
         assert_eq!(stand_by("old").await, new, "it may only be restarting");
         sleep(6 * SECOND).await;
