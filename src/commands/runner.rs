@@ -77,7 +77,7 @@ pub struct RunnerArgs {
     #[arg(long, env = "FERMATA_MAX_RUNS", value_name = "N", default_value = "4096")]
     max_runs: NonZeroUsize,
 
-    /// The memory that this process may use, such as 512MiB. Default: its cgroup's limit, or else the machine's.
+    /// The memory that this process may use, such as 512MiB. Default: on Linux, its cgroup's limit or the machine's; elsewhere, no limit.
     #[arg(long, env = "FERMATA_MAX_MEMORY", value_name = "SIZE", value_parser = memory_size)]
     max_memory: Option<usize>,
 

@@ -123,6 +123,7 @@ async fn messages_with_large_images_make_prompts_that_a_provider_takes() {
     assert!((8_000_000..17_000_000).contains(&largest), "a prompt of {largest} bytes");
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_runner_holds_only_the_next_of_the_queued_messages() {
     const QUEUED: usize = 40;

@@ -179,6 +179,7 @@ fn keep_lines(pipe: impl Read + Send + 'static) -> watch::Receiver<Vec<String>> 
 }
 
 /// Covers the case that no destructor does: the test binary itself is killed.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 fn die_with_this_thread(command: &mut Command) {
     #[cfg(target_os = "linux")]
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
