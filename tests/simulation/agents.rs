@@ -16,7 +16,7 @@ use fermata_runner::{
 };
 
 use crate::{
-    companions::{Find, Plan},
+    companions::{Find, Plan, Server},
     model::StrictModel,
     process::Process,
     promises::{Execution, Policy},
@@ -82,8 +82,10 @@ async fn simulated(agent: &Agent, process: &Arc<Process>) -> Arc<Agent> {
         tool
     };
     let mut tools: Vec<_> = configured.iter().cloned().map(simulate).collect();
-    let source =
-        Arc::new(Source { tools: Toolset::new(tools.clone()).into(), process: process.clone() });
+    let source = Arc::new(Server(Source {
+        tools: Toolset::new(tools.clone()).into(),
+        process: process.clone(),
+    }));
     for Tool { companions, .. } in &mut tools {
         let companions = companions.preview.iter_mut().chain(&mut companions.reconcile);
         companions.for_each(|companion| companion.source = source.clone());
@@ -99,9 +101,9 @@ async fn simulated(agent: &Agent, process: &Arc<Process>) -> Arc<Agent> {
     })
 }
 
-struct Source {
+pub struct Source {
     tools: Arc<Toolset>,
-    process: Arc<Process>,
+    pub process: Arc<Process>,
 }
 
 #[async_trait]

@@ -17,7 +17,8 @@ use crate::{
 };
 
 const SEEDS: u64 = 1000;
-const FAILURES_SHOWN: usize = 10;
+/// For each promise, so that a common failure does not hide a rare one.
+const FAILURES_SHOWN: usize = 5;
 
 /// A thousand seeds that never meet one of these prove too little.
 const MUST_OCCUR: &str = "approvals by a quorum, approvals denied, approvals edited, \
@@ -45,7 +46,7 @@ const MUST_OCCUR: &str = "approvals by a quorum, approvals denied, approvals edi
 struct Tally {
     counts: BTreeMap<&'static str, u64>,
     /// By seed, the first thing that went wrong.
-    failures: BTreeMap<u64, String>,
+    failures: BTreeMap<u64, (Promise, String)>,
     seeds_by_promise: BTreeMap<Promise, u64>,
 }
 
@@ -76,8 +77,8 @@ impl Tally {
         for (what, count) in findings.counts {
             *self.counts.entry(what).or_default() += count;
         }
-        if let Some((promise, how)) = findings.broken.first() {
-            self.failures.insert(seed, format!("{promise:?} {how}"));
+        if let Some(first) = findings.broken.first() {
+            self.failures.insert(seed, first.clone());
         }
         let promises: BTreeSet<_> = findings.broken.iter().map(|(promise, _)| *promise).collect();
         for promise in promises {
@@ -89,8 +90,12 @@ impl Tally {
     fn report(&self, seeds: u64) -> String {
         let mut lines = vec![String::new()];
         lines.extend(self.counts.iter().map(|(what, count)| format!("{count:>10}  {what}")));
-        let shown = self.failures.iter().take(FAILURES_SHOWN);
-        lines.extend(shown.map(|(seed, how)| format!("FERMATA_SIM_SEED={seed}: {how}")));
+        for promise in self.seeds_by_promise.keys() {
+            let failures = self.failures.iter().filter(|(_, (first, _))| first == promise);
+            for (seed, (_, how)) in failures.take(FAILURES_SHOWN) {
+                lines.push(format!("FERMATA_SIM_SEED={seed}: {promise:?} {how}"));
+            }
+        }
         lines.push(format!("result: {} of {seeds} seeds fail", self.failures.len()));
         let broken = self.seeds_by_promise.iter();
         lines.extend(broken.map(|(promise, seeds)| format!("result: {seeds} break {promise:?}")));

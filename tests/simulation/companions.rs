@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use fermata_proto::{self as pb, ApprovalState, Finding, Outcome, event::Kind};
-use fermata_runner::tools::{Call, Executor, Output};
+use fermata_runner::tools::{Call, Executor, Output, ToolSource, Toolset};
 use serde_json::json;
 
 use crate::{
-    agents::result_of,
+    agents::{Source, result_of},
     process::Process,
     sim::{Promise, Sim},
     witness::{Session, Witness},
@@ -21,6 +21,34 @@ pub struct Previews {
     drift: BTreeMap<String, u32>,
     /// By approval: what `plan` said after it was approved. `None` is a failure.
     after_consent: BTreeMap<String, Vec<Option<String>>>,
+}
+
+impl Previews {
+    fn note(&mut self, session: &Session, text: &Option<String>) {
+        let approved =
+            session.approvals.values().filter(|it| it.state() == ApprovalState::Approved);
+        for approval in approved {
+            self.after_consent.entry(approval.id.clone()).or_default().push(text.clone());
+        }
+    }
+}
+
+/// The companions' server. A preview also fails when that cannot list its tools.
+pub struct Server(pub Source);
+
+#[async_trait]
+impl ToolSource for Server {
+    async fn toolset(&self) -> Result<Arc<Toolset>, String> {
+        self.0.toolset().await.inspect_err(|_| {
+            // A listing names no session.
+            let Witness { sessions, previews, .. } = &mut *self.0.process.sim.witness.lock();
+            sessions.values().for_each(|session| previews.note(session, &None));
+        })
+    }
+
+    fn reserves(&self, name: &str) -> bool {
+        self.0.reserves(name)
+    }
 }
 
 pub struct Plan(pub Arc<Process>);
@@ -36,15 +64,7 @@ impl Executor for Plan {
             let drift = previews.drift.entry(call.session_id.clone()).or_default();
             *drift += u32::from(drifts);
             let text = (!fails).then(|| format!("{} at {drift}", call.arguments_json));
-            for approval in sessions[&call.session_id].approvals.values() {
-                if approval.state() == ApprovalState::Approved {
-                    previews
-                        .after_consent
-                        .entry(approval.id.clone())
-                        .or_default()
-                        .push(text.clone());
-                }
-            }
+            previews.note(&sessions[&call.session_id], &text);
             text
         };
         sim.pause(faults.tool_millis).await;

@@ -79,7 +79,8 @@ fn check_times(sim: &Sim, session: &Session) {
             Kind::ModelResponded(_) => &event.run_id,
             _ => continue,
         };
-        let is_early = due.get(awaited).map(|time| Time::from(*time)) > event.time.map(Time::from);
+        // Only the first counts: a later turn may be stamped by a runner whose clock is behind.
+        let is_early = due.remove(awaited).map(Time::from) > event.time.map(Time::from);
         sim.require(!is_early, Promise::TimersFireOnce, format_args!("{event:?} came early"));
     }
 }
