@@ -40,7 +40,7 @@ pub struct StoreArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Lookup {
-    /// The store, in which a part of a session's id is looked up. Default: the local one, if the runner is.
+    /// A store in which to look up a part of a session's id, before the runner is asked. Default: the local one, if the runner is.
     #[arg(long, env = "FERMATA_STORE", value_name = "URL")]
     store: Option<String>,
 }

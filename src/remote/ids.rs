@@ -131,30 +131,68 @@ fn announce<'a>(given: &str, id: &'a str) -> anyhow::Result<&'a str> {
     Screen::Err.line(Tone::Faint, &format!("Taking {given} as {id}.")).map(|()| id)
 }
 
-/// Only a store lists sessions, so a command that talks to the runner may have none to search.
-async fn sessions<'a>(store: Option<&Store>, given: &'a str) -> anyhow::Result<Search<'a>> {
-    let store = store.ok_or_else(|| anyhow::anyhow!("that needs --store"))?;
+async fn sessions(
+    given: &str,
+    list: impl AsyncFn(pb::ListSessionsRequest) -> anyhow::Result<pb::ListSessionsResponse>,
+) -> anyhow::Result<Search<'_>> {
     let mut search = Search::new("session", given);
     let page = async |page_token| {
         let request =
             pb::ListSessionsRequest { page_size: PAGE_SIZE, page_token, ..Default::default() };
-        let page = store.read(async |mut it| it.list_sessions(request.clone()).await).await?;
+        let page = list(request).await?;
         Ok((page.sessions.into_iter().map(|it| it.id).collect(), page.next_page_token))
     };
     search.scan(page).await.map(|()| search)
 }
 
-/// Does `act` to the session that `given` names.
-pub async fn on_session<T>(
-    store: Option<&Store>,
-    given: &str,
-    reach: Reach,
-    act: impl AsyncFn(&str) -> anyhow::Result<T>,
-) -> anyhow::Result<T> {
-    exact_or_part(given, reach, sessions(store, given), act).await
+impl Store {
+    /// Does `act` to the session that `given` names.
+    pub async fn on_session<T>(
+        &self,
+        given: &str,
+        reach: Reach,
+        act: impl AsyncFn(&str) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        exact_or_part(given, reach, self.search_sessions(given), act).await
+    }
+
+    async fn search_sessions<'a>(&self, given: &'a str) -> anyhow::Result<Search<'a>> {
+        let list = async |request: pb::ListSessionsRequest| {
+            self.read(async |mut it| it.list_sessions(request.clone()).await).await
+        };
+        sessions(given, list).await
+    }
 }
 
 impl Runner {
+    /// Does `act` to the session that `given` names.
+    pub async fn on_session<T>(
+        &self,
+        store: Option<&Store>,
+        given: &str,
+        reach: Reach,
+        act: impl AsyncFn(&str) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        exact_or_part(given, reach, self.search_sessions(store, given), act).await
+    }
+
+    /// A store lists sessions only for operators, and a runner of release 0.1 for nobody.
+    async fn search_sessions<'a>(
+        &self,
+        store: Option<&Store>,
+        given: &'a str,
+    ) -> anyhow::Result<Search<'a>> {
+        if let Some(store) = store
+            && let Ok(search) = store.search_sessions(given).await
+        {
+            return Ok(search);
+        }
+        let list = async |request: pb::ListSessionsRequest| {
+            self.read(async |mut it| it.list_sessions(request.clone()).await).await
+        };
+        sessions(given, list).await
+    }
+
     /// Does `act` to the approval that `given` names. Settled ones count, so that a command that is
     /// repeated never moves on to another approval.
     pub async fn on_approval<T>(
@@ -204,7 +242,7 @@ impl Runner {
         if !is_part || !self.session(given).await.is_err_and(|it| Exit::of(&it) == Exit::NotFound) {
             return Ok(None);
         }
-        let Ok(mut search) = sessions(store, given).await else { return Ok(None) };
+        let Ok(mut search) = self.search_sessions(store, given).await else { return Ok(None) };
         search.found.retain(|id| is_minted(id));
         search.pick(Reach::CHANGE)
     }

@@ -29,7 +29,7 @@ use tower::util::MapResponse;
 
 pub use self::args::{Lookup, RunnerArgs, StoreArgs, local_runner, wrong_store};
 use self::fault::{Fault, Service};
-pub use self::ids::{Reach, on_session};
+pub use self::ids::Reach;
 pub use self::listing::{Age, Paging};
 use self::stranger::{Finding, Stranger};
 pub use self::watch::Update;

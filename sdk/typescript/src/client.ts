@@ -6,7 +6,7 @@ import { type Agent, withSubAgents } from "./agent.js";
 import { type Approval, bind, getApproval, watchApprovals } from "./approval.js";
 import { explain, FermataError, hasReason, type Log, warn } from "./errors.js";
 import { type Event, stored } from "./events.js";
-import { writeExactly } from "./json.js";
+import { timestamp, writeExactly } from "./json.js";
 import { Local, type LocalOptions } from "./local.js";
 import type { Output } from "./output.js";
 import { type ForkOptions, forkRequest, type StartOptions, startRequest } from "./requests.js";
@@ -328,7 +328,7 @@ export class Fermata implements AsyncDisposable {
   ): AsyncGenerator<wire.Run> {
     checkKeys("listRuns()", options, "status session agent labels since until");
     const { session, since, until, ...filters } = options;
-    const request = { ...filters, session_id: session, since: since?.toISOString(), until: until?.toISOString() };
+    const request = { ...filters, session_id: session, since: timestamp(since), until: timestamp(until) };
     for await (const page of this.#pages("ListRuns", request)) yield* page.runs;
   }
 
@@ -367,7 +367,7 @@ export class Fermata implements AsyncDisposable {
 
   /** The tenant's tokens and cost, by agent and model. By default, this month's. */
   getUsage({ since, until }: { since?: Date; until?: Date } = {}): Promise<wire.GetUsageResponse> {
-    return this.call("GetUsage", { since: since?.toISOString(), until: until?.toISOString() });
+    return this.call("GetUsage", { since: timestamp(since), until: timestamp(until) });
   }
 
   async listSchedules(): Promise<wire.Schedule[]> {

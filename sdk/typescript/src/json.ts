@@ -35,6 +35,13 @@ export function duration(milliseconds: number | undefined): string | undefined {
   return `${(milliseconds / 1000).toFixed(3)}s`;
 }
 
+/** As protobuf writes a timestamp. */
+export function timestamp(time: Date | undefined): string | undefined {
+  if (time !== undefined && !(time instanceof Date))
+    throw new TypeError(`a point in time is a Date, and not ${JSON.stringify(time)}`);
+  return time?.toISOString();
+}
+
 /** US dollars in millionths. To the runner zero means no cap, so no amount may round to that. */
 export function micros(dollars: number | undefined): string | undefined {
   if (dollars === undefined) return undefined;

@@ -1,6 +1,6 @@
 // From a program's options to the requests that begin a run.
 
-import { micros, writeExactly } from "./json.js";
+import { micros, timestamp, writeExactly } from "./json.js";
 import { type Output, schemaJson } from "./output.js";
 import { checkKeys, oneOf, type Tool } from "./tool.js";
 import { type Init, requestId } from "./transport.js";
@@ -71,7 +71,7 @@ export async function startRequest(text: string, options: StartOptions): Promise
     client_tools: options.clientTools,
     attachments: await Promise.all((options.attachments ?? []).map(attachmentOf)),
     output_schema_json: schemaJson(options.output),
-    not_before: options.notBefore?.toISOString(),
+    not_before: timestamp(options.notBefore),
     budget: Object.values(budget).some(Boolean) ? budget : undefined,
     ...{ text, instructions, labels, tools, history },
   };

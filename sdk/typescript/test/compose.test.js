@@ -87,6 +87,7 @@ test("a run takes files, waits for its time and keeps to its limits", async (t) 
   assert.deepEqual(await all(fermata.listSessions({ labels: { no: "such" } }), "id"), []);
   for (const filter of [{ labels: { no: "such" } }, { until: new Date(1000) }])
     assert.deepEqual(await all(fermata.listRuns(filter), "id"), []);
+  await assert.rejects(all(fermata.listRuns({ since: "2027-01-01" })), /is a Date, and not "2027-01-01"/);
   for (const list of ["listRuns", "listSessions", "listApprovals"])
     await assert.rejects(all(fermata[list]({ customer: "ada" })), /has no option `customer`/);
 });

@@ -18,7 +18,7 @@ use self::view::View;
 use crate::display::Tone;
 use crate::exit::Exit;
 use crate::input::{self, Format};
-use crate::remote::{Lookup, Reach, Runner, RunnerArgs, Store, on_session};
+use crate::remote::{Lookup, Reach, Runner, RunnerArgs, Store};
 use crate::terminal::Screen;
 
 #[derive(clap::Args)]
@@ -129,7 +129,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             warn_of_lookalike(&runner, store, given).await?;
         } else if !is_chat {
             let find = async |id: &str| runner.session(id).await;
-            template.session_id = on_session(store, given, Reach::CHANGE, find).await?.id;
+            template.session_id = runner.on_session(store, given, Reach::CHANGE, find).await?.id;
         } else if let Some(id) = runner.session_meant(store, given).await? {
             Screen::Err.line(Tone::Plain, &format!("Going on with session {id}."))?;
             template.session_id = id;

@@ -6,7 +6,7 @@ use crate::{
     display::{Tone, words},
     exit::Exit,
     input::{self, Format},
-    remote::{Reach, Store, StoreArgs, on_session, request_id},
+    remote::{Reach, Store, StoreArgs, request_id},
     terminal::report,
 };
 
@@ -41,7 +41,7 @@ impl Args {
             let done = store.write(async |mut client| client.delete_session(request.clone()).await);
             Ok((id.to_owned(), done.await?))
         };
-        let (id, done) = on_session(Some(&store), id, Reach::DELETE, delete).await?;
+        let (id, done) = store.on_session(id, Reach::DELETE, delete).await?;
         let said = format!("Deleted session {id}.");
         report(self.format.json, &done, |look| look.line(Tone::Plain, &said))
     }

@@ -4,7 +4,7 @@ use fermata_proto as pb;
 
 use super::{Target, how_to_follow};
 use crate::display::session;
-use crate::remote::{Lookup, Reach, RunnerArgs, on_session, request_id};
+use crate::remote::{Lookup, Reach, RunnerArgs, request_id};
 use crate::terminal::report;
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ impl Args {
             };
             runner.write(async |mut client| client.fork_session(request.clone()).await).await
         };
-        let done = on_session(store.as_ref(), &self.target.id, Reach::CHANGE, fork).await?;
+        let done = runner.on_session(store.as_ref(), &self.target.id, Reach::CHANGE, fork).await?;
         report(self.target.format.json, &done, |look| {
             let origin: String = done.fork.iter().map(|fork| session::fork(look, fork)).collect();
             origin + &how_to_follow(look, &runner, &done.session_id, &done.run_id)

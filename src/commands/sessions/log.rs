@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Target;
 use crate::display::{Narrator, Voice, event, json, session};
-use crate::remote::{Reach, Store, StoreArgs, on_session};
+use crate::remote::{Reach, Store, StoreArgs};
 use crate::terminal::Screen;
 
 /// The store pushes nothing to ops tools, so following means asking again.
@@ -114,7 +114,7 @@ impl Log {
         };
         // A program that asks for one name must not be handed another.
         let reach = if self.target.format.json { Reach::Minted(1) } else { Reach::Any };
-        on_session(Some(store), &self.target.id, reach, find).await
+        store.on_session(&self.target.id, reach, find).await
     }
 
     /// Hands over events up to `limit` (0: none), and gives the log's end.

@@ -11,7 +11,7 @@ use fermata_proto as pb;
 
 use crate::display::{Look, Tone, escape};
 use crate::input::Format;
-use crate::remote::{Lookup, Reach, Runner, RunnerArgs, on_session, request_id};
+use crate::remote::{Lookup, Reach, Runner, RunnerArgs, request_id};
 use crate::terminal::report;
 
 #[derive(clap::Args)]
@@ -108,7 +108,7 @@ impl Cancel {
             };
             Ok((id.to_owned(), runner.cancel(request).await?))
         };
-        let (id, done) = on_session(store.as_ref(), &id, Reach::CHANGE, cancel).await?;
+        let (id, done) = runner.on_session(store.as_ref(), &id, Reach::CHANGE, cancel).await?;
         report(format.json, &done, |look| {
             look.line(
                 Tone::Plain,
@@ -127,7 +127,7 @@ impl Retry {
             let done = runner.write(async |mut client| client.retry_run(request.clone()).await);
             Ok((id.to_owned(), done.await?))
         };
-        let (id, done) = on_session(store.as_ref(), &id, Reach::CHANGE, retry).await?;
+        let (id, done) = runner.on_session(store.as_ref(), &id, Reach::CHANGE, retry).await?;
         report(format.json, &done, |look| how_to_follow(look, &runner, &id, &done.run_id))
     }
 }

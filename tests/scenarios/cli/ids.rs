@@ -78,3 +78,14 @@ async fn a_chosen_name_or_a_message_is_never_redirected() {
     }
     world.check_history().await;
 }
+
+#[tokio::test]
+async fn a_caller_gives_a_part_although_the_store_lists_nothing_for_it() {
+    let world = World::with(refund()).token("app", "default", &["caller"]).start().await;
+    let run = world.send("Refund order 7").await;
+    run.next_approval().await;
+    let token = secret_of("app");
+    ask(&world, &["sessions", "list", "--token", &token]).await.with(5);
+    ask(&world, &["sessions", "cancel", end_of(&run.session_id), "--token", &token]).await.with(0);
+    assert_eq!(run.finished().await.status(), pb::RunStatus::Cancelled);
+}
